@@ -1,0 +1,31 @@
+"""The errors and warnings that rankfill raises on purpose. Each message names the cause and the remedy."""
+
+import warnings
+
+
+class RankfillError(Exception):
+    """The base of every error that rankfill raises on purpose."""
+
+
+class InputError(RankfillError, ValueError):
+    """Data, a file or a setting that cannot be used as it stands."""
+
+
+class LimitError(InputError):
+    """Input past one of the limits in `rankfill.limits`."""
+
+
+class ModelFileError(InputError):
+    """A model file that is damaged, foreign or from a newer release."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped short of its tolerance."""
+
+
+def warn_unconverged(solver: str, gap: float, target: float, remedy: str) -> None:
+    warnings.warn(
+        f"{solver} stopped at a relative gap of {gap:.2g}, above the target {target:.2g}. {remedy}",
+        ConvergenceWarning,
+        stacklevel=3,
+    )

@@ -1,0 +1,1 @@
+"""Who gets observed: models of the missing mechanism."""
