@@ -1,0 +1,133 @@
+"""Turning lines of (row id, column id, value) into sorted, distinct cells, with few copies of the lines."""
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from rankfill.arrays import Array, Floats, Integers
+from rankfill.data.labels import Labels, as_ids, as_integer, identity
+from rankfill.errors import InputError
+
+_BLOCK = 1 << 20
+
+
+def factorize(series: nw.Series[Any]) -> tuple[Integers, Labels]:
+    """Each line's position among the column's sorted, distinct ids."""
+    name = str(series.name)
+    absent = series.is_null() | series.is_nan() if series.dtype.is_float() else series.is_null()
+    if absent.any():
+        raise InputError(f"Record {absent.arg_true()[0] + 1} has no id in {name!r}. Give it one, or remove it.")
+    if series.dtype.is_integer() and len(series):
+        ids = series.to_numpy()
+        low, high = int(ids.min()), int(ids.max())
+        if high - low < max(len(ids), _BLOCK) and high < 2**63:
+            return _factorize_compact(ids, low, high, name)
+    codes, distinct = _hash_codes(series)
+    ranks, labels = _sort_ids(distinct, name)
+    return ranks[codes], labels
+
+
+def _factorize_compact(ids: Array, low: int, high: int, name: str) -> tuple[Integers, Labels]:
+    """Integers in a narrow range need a lookup table only."""
+    codes = np.subtract(ids, low, dtype=np.int64, casting="unsafe").astype(np.int32)
+    present = np.zeros(high - low + 1, dtype=bool)
+    present[codes] = True
+    return (np.cumsum(present, dtype=np.int32) - 1)[codes], Labels(np.flatnonzero(present) + low, name)
+
+
+def _hash_codes(series: nw.Series[Any]) -> tuple[Array, Array]:
+    if series.implementation.is_pandas_like():
+        codes, distinct = series.to_native().factorize()
+        return codes, as_ids(distinct)
+    import polars as pl
+
+    column = series.to_polars()
+    if column.dtype in (pl.Categorical, pl.Enum):
+        column = column.cast(pl.String)
+    distinct = column.unique()
+    if column.dtype == pl.String:
+        return column.cast(pl.Enum(distinct)).to_physical().to_numpy(), as_ids(distinct)
+    numbers = pl.int_range(len(distinct), dtype=pl.Int32, eager=True)
+    return column.replace_strict(distinct, numbers).to_numpy(), as_ids(distinct.to_list())
+
+
+def _sort_ids(distinct: Array, name: str) -> tuple[Integers, Labels]:
+    keys = distinct
+    if distinct.dtype == object:
+        texts = [identity(label) for label in distinct]
+        integers = [as_integer(text) for text in texts]
+        if None not in integers:
+            keys = distinct = np.array(integers, dtype=np.int64)
+        elif all(isinstance(label, int | float) for label in distinct):
+            keys = distinct
+        else:
+            keys = np.array(texts, dtype=np.dtypes.StringDType())
+    _, first, ranks = np.unique(keys, return_index=True, return_inverse=True)
+    return ranks.astype(np.int32), Labels(distinct[first], name)
+
+
+def arrange(
+    rows: Integers, columns: Integers, values: Array, row_labels: Labels, column_labels: Labels, duplicates: str | None
+) -> tuple[Integers, Integers, Floats, list[str]]:
+    """New arrays of the cells that have a value, sorted by row then column, each once; and notes on repeats."""
+    if duplicates not in (None, "mean", "last"):
+        raise InputError(f"--duplicates (duplicates= in Python) must be 'mean' or 'last', not {duplicates!r}.")
+
+    def name(row: Any, column: Any) -> str:
+        return f"({row_labels.show(row)}, {column_labels.show(column)})"
+
+    if not np.isfinite(values).all():
+        if (infinite := np.flatnonzero(np.isinf(values))).size:
+            cell = name(rows[infinite[0]], columns[infinite[0]])
+            raise InputError(f"The cell {cell} is infinite. Correct it, or mark it as missing.")
+        present = ~np.isnan(values)
+        rows, columns, values = rows[present], columns[present], values[present]
+    rows, columns, values = _sort(rows, columns, values, len(row_labels), len(column_labels))
+    repeat = (rows[1:] == rows[:-1]) & (columns[1:] == columns[:-1])
+    if not repeat.any():
+        return rows, columns, values, []
+    clashes = np.flatnonzero(repeat & (values[1:] != values[:-1]))
+    if clashes.size and duplicates is None:
+        at = clashes[0]
+        raise InputError(
+            f"The cell {name(rows[at], columns[at])} has two values, {values[at]:.15g} and {values[at + 1]:.15g}. "
+            "Choose with --duplicates mean or --duplicates last (duplicates= in Python)."
+        )
+    ends = np.flatnonzero(np.append(~repeat, True))
+    merged = values[ends]
+    if duplicates == "mean":
+        counts = np.diff(ends, prepend=-1)
+        # Averaging the differences leaves exact repeats exact.
+        merged += np.add.reduceat(values - np.repeat(merged, counts), ends - counts + 1) / counts
+    rule = f"each cell takes its {duplicates} value" if clashes.size else "exact repeats count once"
+    return rows[ends], columns[ends], merged, [f"{int(repeat.sum()):,} of the records repeated a cell; {rule}."]
+
+
+def _sort(
+    rows: Integers, columns: Integers, values: Array, height: int, width: int
+) -> tuple[Integers, Integers, Floats]:
+    """A stable sort, so that "last" means the last line."""
+    count = len(values)
+    keys = rows.astype(np.int64)
+    keys *= width
+    keys += columns
+    if np.all(keys[1:] >= keys[:-1]):
+        return rows.astype(np.int32), columns.astype(np.int32), values.astype(np.float64)
+    blocks = [slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK)]
+    bits = count.bit_length()
+    if (height * width) << bits <= 2**64:
+        # With the line number in the low bits, an in-place sort does an argsort's work several times faster.
+        packed = keys.view(np.uint64)
+        packed <<= np.uint64(bits)
+        for block in blocks:
+            packed[block] |= np.arange(block.start, block.stop, dtype=np.uint64)
+        packed.sort()
+        keys &= (1 << bits) - 1
+        order = keys
+    else:
+        order = np.argsort(keys, kind="stable")
+    ordered = np.empty(count)
+    for block in blocks:
+        ordered[block] = values[order[block]]
+    return rows[order].astype(np.int32, copy=False), columns[order].astype(np.int32, copy=False), ordered

@@ -1,0 +1,83 @@
+"""The ways in which a user may point at a set of cells."""
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from rankfill.arrays import Integers
+from rankfill.data.frames import as_frame, row_labels_of, split_wide
+from rankfill.data.labels import Labels, as_ids
+from rankfill.errors import InputError
+
+Cells = tuple[Integers, Integers]
+
+
+def is_sparse(data: Any) -> bool:
+    return hasattr(data, "tocoo")
+
+
+def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> Cells:
+    shape = (len(row_labels), len(column_labels))
+    if is_sparse(cells):
+        _require_shape(cells.shape, shape)
+        stored = cells.tocoo()
+        chosen = stored.data if stored.dtype == bool else ~np.isnan(stored.data)
+        return stored.row[chosen].astype(np.int64), stored.col[chosen].astype(np.int64)
+    if (frame := as_frame(cells)) is not None:
+        kinds = list(frame.schema.values())
+        if kinds and all(kind == nw.Boolean for kind in kinds[1:] or kinds):
+            table = split_wide(frame)
+            if kinds[0] == nw.Boolean or row_labels_of(frame)[1]:
+                rows, columns = np.nonzero(table.dense == 1)
+                return translate(rows, table.row_labels, row_labels, "row"), translate(
+                    columns, table.column_labels, column_labels, "column"
+                )
+        if len(kinds) != 2:
+            raise InputError("A frame of cells must be all True and False, or have two columns: row id and column id.")
+        names = frame.columns
+        if [str(name) for name in names] == [column_labels.name, row_labels.name]:
+            names = names[::-1]
+        cells = tuple(frame.get_column(name) for name in names)
+    elif not isinstance(cells, tuple):
+        table_like = cells if isinstance(cells, np.ndarray) else np.array(list(cells), dtype=object)
+        if table_like.dtype == bool or (table_like.size and isinstance(table_like.flat[0], bool | np.bool_)):
+            _require_shape(table_like.shape, shape)
+            rows, columns = np.nonzero(table_like)
+            return rows, columns
+        if not all(isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2 for pair in cells):
+            raise InputError("Give cells as (row, column) pairs, or as a boolean array of the data's shape.")
+        cells = ([pair[0] for pair in cells], [pair[1] for pair in cells])
+    if len(cells) != 2:
+        raise InputError("A tuple of cells must be (row ids, column ids). Put (row, column) pairs in a list.")
+    rows, columns = _known(cells[0], row_labels, "row"), _known(cells[1], column_labels, "column")
+    try:
+        rows, columns = np.broadcast_arrays(rows, columns)
+    except ValueError:
+        raise InputError(f"The cells have {rows.size} row ids but {columns.size} column ids.") from None
+    return rows.flatten(), columns.flatten()
+
+
+def translate(positions: Integers, source: Labels, target: Labels, side: str) -> Integers:
+    """Positions among `source` as positions among `target`: by label, or by position where `source` has none."""
+    if source.positional and len(source) == len(target) and np.any(target.search(source.values) < 0):
+        return positions.astype(np.int64)
+    if source.positional and len(source) != len(target):
+        raise InputError(f"The cells come from a table of {len(source)} {side}s, but the data has {len(target)}.")
+    found = target.search(source.values)[positions]
+    _known(source.take(positions[found < 0][:1]), target, side)
+    return found
+
+
+def _known(keys: Any, labels: Labels, side: str) -> Integers:
+    positions = labels.locate(keys)
+    if np.any(positions < 0):
+        stray = as_ids(keys)[positions < 0].tolist()[0]
+        example = f" Its {side}s have ids such as {labels.show(0)}." if len(labels) else ""
+        raise InputError(f"The data has no {side} {stray!r}.{example}")
+    return positions
+
+
+def _require_shape(given: tuple[int, ...], shape: tuple[int, int]) -> None:
+    if given != shape:
+        raise InputError(f"The mask has shape {given}, but the data has shape {shape}.")
