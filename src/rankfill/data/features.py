@@ -54,8 +54,9 @@ class Features:
 
 
 def _matrix(table: Any) -> Array:
+    dense = table.toarray() if hasattr(table, "toarray") else table
     try:
-        array = np.ma.filled(np.ma.array(table.toarray() if hasattr(table, "toarray") else table, float), np.nan)
+        array: Array = np.ma.filled(np.ma.array(dense, dtype=np.float64), np.nan)
     except (TypeError, ValueError):
         raise InputError("An array of features must hold numbers only. Put text features in a frame.") from None
     if array.ndim != 2:

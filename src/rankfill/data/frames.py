@@ -101,7 +101,7 @@ def split_wide(frame: nw.DataFrame[Any]) -> WideTable:
         form = WideForm(native.iloc[:, text].copy(), tuple(text), native.columns.copy())
         column_labels = index_labels(native.columns[numeric])
     else:
-        form = WideForm(native[[names[place] for place in text]].clone(), tuple(text), tuple(names))
+        form = WideForm(native.drop([names[place] for place in numeric]), tuple(text), tuple(names))
         column_labels = Labels.of([names[place] for place in numeric])
     notes = [f"Column {names[0]!r} labels the rows."] if in_first else []
     notes += carried_note([names[place] for place in text[in_first:]])

@@ -63,8 +63,9 @@ class Observations:
     def from_dense(
         cls, dense: Floats, row_labels: Labels, column_labels: Labels, form: Form, notes: Iterable[str] = ()
     ) -> Observations:
-        cells = np.nonzero(~np.isnan(dense))
-        return replace(cls.from_cells(*cells, dense[cells], row_labels, column_labels), form=form, notes=tuple(notes))
+        rows, columns = np.nonzero(~np.isnan(dense))
+        cells = cls.from_cells(rows, columns, dense[rows, columns], row_labels, column_labels)
+        return replace(cells, form=form, notes=tuple(notes))
 
     @classmethod
     def from_long(cls, frame: Any, *, row: Any, column: Any, value: Any, duplicates: str | None = None) -> Observations:

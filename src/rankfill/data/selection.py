@@ -29,9 +29,10 @@ def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> Cells
         if kinds and all(kind == nw.Boolean for kind in kinds[1:] or kinds):
             table = split_wide(frame)
             if kinds[0] == nw.Boolean or row_labels_of(frame)[1]:
-                rows, columns = np.nonzero(table.dense == 1)
-                return translate(rows, table.row_labels, row_labels, "row"), translate(
-                    columns, table.column_labels, column_labels, "column"
+                marked = np.nonzero(table.dense == 1)
+                return (
+                    translate(marked[0], table.row_labels, row_labels, "row"),
+                    translate(marked[1], table.column_labels, column_labels, "column"),
                 )
         if len(kinds) != 2:
             raise InputError("A frame of cells must be all True and False, or have two columns: row id and column id.")
@@ -43,8 +44,8 @@ def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> Cells
         table_like = cells if isinstance(cells, np.ndarray) else np.array(list(cells), dtype=object)
         if table_like.dtype == bool or (table_like.size and isinstance(table_like.flat[0], bool | np.bool_)):
             _require_shape(table_like.shape, shape)
-            rows, columns = np.nonzero(table_like)
-            return rows, columns
+            marked = np.nonzero(table_like)
+            return marked[0], marked[1]
         if not all(isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2 for pair in cells):
             raise InputError("Give cells as (row, column) pairs, or as a boolean array of the data's shape.")
         cells = ([pair[0] for pair in cells], [pair[1] for pair in cells])
