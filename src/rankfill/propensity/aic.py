@@ -1,0 +1,68 @@
+"""Choose a nuclear-norm penalty by Akaike's criterion, with few solves."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Protocol, TypeVar
+
+from rankfill.progress import announce
+
+STEP = 0.8
+MOST_STEPS = 30
+MOST_REFINEMENTS = 3
+
+
+class Fit(Protocol):
+    @property
+    def loss(self) -> float: ...
+
+    @property
+    def rank(self) -> int: ...
+
+
+FitT = TypeVar("FitT", bound=Fit)
+
+
+def choose_by_aic(
+    solve: Callable[[float, FitT | None], FitT], largest: float, shape: tuple[int, int], stage: str
+) -> tuple[float, FitT, list[tuple[float, float, int]]]:
+    """Minimise AIC = 2 loss + 2r(n₁ + n₂ − r) over penalties up to `largest`, the one at which the rank r is zero.
+
+    `solve(penalty, start)` is given a neighbouring fit to start from. Returns the chosen penalty, its fit, and
+    (penalty, AIC, rank) for every penalty tried, largest first.
+    """
+    fits: dict[float, FitT] = {}
+
+    def visit(penalty: float, start: FitT | None) -> None:
+        fits[penalty] = solve(penalty, start)
+        announce(stage, len(fits))
+
+    def criterion(loss: float, rank: int) -> float:
+        return 2 * loss + 2 * rank * (sum(shape) - rank)
+
+    def aic(penalty: float) -> float:
+        return criterion(fits[penalty].loss, fits[penalty].rank)
+
+    visit(largest, None)
+    penalty = largest
+    for _ in range(MOST_STEPS if largest > 0 else 0):
+        previous = fits[penalty]
+        penalty *= STEP
+        visit(penalty, previous)
+        # A rise alone proves little, since factors enter shrunk to nothing and pay their way later. The loss that
+        # shrinkage costs goes as the penalty squared, so the last step shows how much of it is left to win back.
+        recoverable = (previous.loss - fits[penalty].loss) * STEP**2 / (1 - STEP**2)
+        if aic(penalty) - 2 * max(recoverable, 0) > min(map(aic, fits)):
+            break
+
+    for _ in range(MOST_REFINEMENTS if largest > 0 else 0):
+        # Between two penalties AIC can be no lower than with the smaller one's loss and the larger one's rank.
+        floor, low, high = min(
+            (criterion(fits[low].loss, fits[high].rank), low, high) for low, high in pairwise(sorted(fits))
+        )
+        if floor >= min(map(aic, fits)):
+            break
+        visit((low * high) ** 0.5, fits[high])
+
+    tried = sorted(fits, reverse=True)
+    chosen = min(tried, key=aic)
+    return chosen, fits[chosen], [(penalty, aic(penalty), fits[penalty].rank) for penalty in tried]

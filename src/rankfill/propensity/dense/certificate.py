@@ -1,0 +1,102 @@
+"""How far an iterate is from optimal and from feasible, whichever solver made it."""
+
+import numpy as np
+
+from rankfill.arrays import Array
+from rankfill.propensity.dense.cells import Cells
+from rankfill.propensity.dense.problem import Iterate, Solution
+
+
+def split_forces(cells: Cells, iterate: Iterate) -> tuple[Array, Array, Array]:
+    """Write the multipliers as observed − missing − box: what the likelihood can supply from inside the box, on its
+    two kinds of cell, and the rest."""
+    box, offset, force = cells.problem.box, iterate.offset, iterate.multiplier + iterate.sum_multiplier
+    (missing_low, observed_low), (missing_high, observed_high) = (
+        cells.link.pull(np.array([-offset, offset]) + edge).astype(cells.dtype) for edge in (box, -box)
+    )
+    observed = np.clip(force, observed_low, observed_high) * (cells.signs > 0)
+    missing = np.clip(-force, missing_low, missing_high) * (cells.signs < 0)
+    return observed, missing, observed - missing - force if box < np.inf else np.zeros_like(force)
+
+
+def fitted_rank(cells: Cells, iterate: Iterate, deviations: Array) -> int:
+    """The rank of Z, less the directions that are there only to flatten it against the box.
+
+    Those are many and small, and are not free parameters. A direction counts if a Newton step on its singular value,
+    with the box's force taken away, would leave it positive. With the box inactive, all count.
+    """
+    if cells.problem.box == np.inf:
+        return len(iterate.singular_values)
+    margins = cells.signs * (iterate.offset + cells.clip(deviations))
+    curvature = cells.applicable(cells.link.curvature(margins, cells.link.pull(margins)))
+
+    def along_each(forces: Array, power: int) -> Array:
+        left, right = (
+            iterate.left**power * cells.row_copies[:, None],
+            iterate.right**power * cells.column_copies[:, None],
+        )
+        return np.asarray(np.sum(left * (forces @ right), axis=0))
+
+    return int(np.count_nonzero(along_each(curvature, 2) + along_each(split_forces(cells, iterate)[2], 1) > 0))
+
+
+def lower_bound(cells: Cells, iterate: Iterate, penalty: float) -> float:
+    """A value that no feasible point's objective is below.
+
+    Take residuals R, box forces B and a number ν (zero without ΣZ = 0) with ‖R − B − νJ‖op ≤ penalty. Then
+
+        objective ≥ Σ entropy(|R|) − box · Σ|B| − μ ΣR
+
+    at every feasible point. The iterate's multipliers are split into R and B, and repaired until they qualify.
+    """
+    problem, link = cells.problem, cells.link
+    box, offset = float(problem.box), iterate.offset
+    observed, missing, box_force = split_forces(cells, iterate)
+
+    upward, downward = cells.total(observed), cells.total(missing)
+    if problem.offset is not None:
+        offset_cost = offset * (upward - downward)
+    elif abs(offset) == problem.offset_bound:
+        offset_cost = abs(offset * (upward - downward))
+    else:
+        # A free μ needs ΣR = 0. Scaling the stronger side down keeps every residual possible.
+        if upward > downward:
+            observed *= downward / upward
+        elif downward > upward:
+            missing *= upward / downward
+        offset_cost = 0.0
+
+    norm = cells.operator_norm(observed - missing - box_force - iterate.sum_multiplier)
+    scale = penalty / norm if norm > penalty else 1.0
+    box_cost = box * cells.total(np.abs(box_force)) if box < np.inf else 0.0
+    return cells.total(link.entropy(scale * (observed + missing))) - scale * (box_cost + offset_cost)
+
+
+def infeasibility(cells: Cells, deviations: Array) -> float:
+    outside = float(max(deviations.max(), -deviations.min())) - cells.problem.box
+    return max(outside, abs(cells.total(deviations)) / cells.count if cells.problem.zero_sum else 0.0)
+
+
+def certify(cells: Cells, iterate: Iterate, penalty: float, tol: float, iterations: int) -> Solution:
+    deviations = iterate.left @ iterate.right.T
+    loss = cells.loss(iterate.offset + cells.clip(deviations))
+    objective = loss + penalty * float(iterate.singular_values.sum())
+    # A slightly infeasible point can score below the bound, which is no more converged than scoring above it.
+    gap = abs(objective - lower_bound(cells, iterate, penalty)) / max(objective, 1.0)
+    violation = infeasibility(cells, deviations)
+    return Solution(
+        iterate.offset,
+        iterate.left,
+        iterate.right,
+        iterate.singular_values,
+        iterate.multiplier,
+        iterate.sum_multiplier,
+        penalty=penalty,
+        rank=fitted_rank(cells, iterate, deviations),
+        loss=loss,
+        objective=objective,
+        gap=gap,
+        infeasibility=violation,
+        iterations=iterations,
+        converged=gap <= tol and violation <= tol**0.5,
+    )
