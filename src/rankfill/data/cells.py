@@ -18,6 +18,8 @@ def factorize(series: nw.Series[Any]) -> tuple[Integers, Labels]:
     absent = series.is_null() | series.is_nan() if series.dtype.is_float() else series.is_null()
     if absent.any():
         raise InputError(f"Record {absent.arg_true()[0] + 1} has no id in {name!r}. Give it one, or remove it.")
+    if series.dtype == nw.String and series.implementation.is_polars():
+        series = _integers_if_canonical(series)
     if series.dtype.is_integer() and len(series):
         ids = series.to_numpy()
         low, high = int(ids.min()), int(ids.max())
@@ -26,6 +28,20 @@ def factorize(series: nw.Series[Any]) -> tuple[Integers, Labels]:
     codes, distinct = _hash_codes(series)
     ranks, labels = _sort_ids(distinct, name)
     return ranks[codes], labels
+
+
+def _integers_if_canonical(series: nw.Series[Any]) -> nw.Series[Any]:
+    """Parsing is quicker than hashing, and safe where no id has a sign or a leading zero."""
+    import polars as pl
+
+    text = pl.col("id")
+    odd = (text < "1") & (text != "0")
+    frame = series.to_polars().to_frame("id")
+    for part in (frame.head(100), frame):
+        parsed = part.lazy().select(pl.when(~odd).then(text.cast(pl.Int64, strict=False))).collect(engine="streaming")
+        if parsed.to_series().has_nulls():
+            return series
+    return nw.from_native(parsed.to_series(), series_only=True)
 
 
 def _factorize_compact(ids: Array, low: int, high: int, name: str) -> tuple[Integers, Labels]:

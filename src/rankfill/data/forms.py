@@ -36,6 +36,7 @@ class WideForm:
     carried: Any
     places: tuple[int, ...]
     names: Any
+    has_header: bool = True
 
     def rebuild(self, dense: Floats) -> Any:
         if hasattr(self.carried, "iloc"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import re
+import unicodedata
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ def identity(label: Any) -> str:
         if _MOMENT.match(label):
             with suppress(ValueError):
                 return identity(datetime.datetime.fromisoformat(label))
-        return str(label)
+        return unicodedata.normalize("NFC", str(label))
     if isinstance(label, np.datetime64):
         return identity(label.astype("datetime64[us]").item())
     if isinstance(label, float | np.floating) and float(label).is_integer():

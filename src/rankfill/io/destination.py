@@ -1,0 +1,97 @@
+"""Where output may go, and getting it there whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rankfill import limits
+from rankfill.data import Observations
+from rankfill.data.forms import SparseForm, WideForm
+from rankfill.errors import InputError, LimitError, RankfillError
+from rankfill.io.table import Source
+from rankfill.io.workbook import check_fits_sheet
+
+_EXTENSIONS = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".xlsx")
+
+
+def table_format(destination: Source) -> str:
+    name = ".csv" if destination == "-" else Path(destination).name.lower()
+    for extension in _EXTENSIONS:
+        if name.endswith(extension):
+            return extension
+    raise InputError(f"Cannot tell the format of {destination}. End its name in one of {', '.join(_EXTENSIONS)}.")
+
+
+def is_written_long(data: Observations) -> bool:
+    return data.is_long or isinstance(data.form, SparseForm)
+
+
+def check_destination(
+    destination: Source, inputs: Iterable[Source | None] = (), data: Observations | None = None, *, table: bool = True
+) -> None:
+    """Refuse an output that would fail or do harm, before any work is spent on it.
+
+    With `data`, the completed matrix is held against the limits. `table=False` is for a model file or a report,
+    whose name may end in anything.
+    """
+    extension = table_format(destination) if table else None
+    if destination != "-":
+        try:
+            _check_path(destination, [Path(source) for source in inputs if source not in (None, "-") and source])
+        except (OSError, RuntimeError) as error:
+            raise InputError(f"Cannot write {destination}: {error}.") from None
+    if data is None:
+        return
+    height, width = data.shape
+    if not is_written_long(data):
+        data.check_dense()
+        width = len(data.form.names) if isinstance(data.form, WideForm) else width
+    elif height * width > limits.STREAMED_OUTPUT_CELLS:
+        raise LimitError(
+            f"Writing every cell of {height:,} × {width:,} is past the limit of {limits.STREAMED_OUTPUT_CELLS:,} "
+            "lines. Ask for the cells you need with `predict`, or for each row's best with `top`."
+        )
+    else:
+        height, width = height * width, 4
+    if extension == ".xlsx":
+        check_fits_sheet(height + 1, width)
+
+
+def _check_path(destination: Source, inputs: list[Path]) -> None:
+    path = Path(destination).resolve()
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {destination}: the folder {path.parent} does not exist. Create it first.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"Cannot write {destination}: it is a folder or a device. Give a file name.")
+    if not os.access(path.parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        raise InputError(f"Cannot write {destination}: permission denied. Choose another place.")
+    for source in inputs:
+        if path == source.resolve() or (source.exists() and path.exists() and path.samefile(source)):
+            raise InputError(f"The output {destination} would overwrite {source}. Choose another name.")
+        if source.is_dir() and any(folder.samefile(source) for folder in path.parents):
+            raise InputError(f"The output {destination} is inside the input folder {source}. Choose another place.")
+
+
+@contextmanager
+def atomic(path: Source) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` only if the block ends well."""
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".rankfill-{secrets.token_hex(6)}.partial")
+    try:
+        if target.exists() and not target.is_file():
+            raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+        partial.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, partial)
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise RankfillError(f"Cannot write {path}: {error.strerror or error}. Nothing was changed.") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()

@@ -1,0 +1,106 @@
+"""Telling a long table from a wide one, and which column plays which part."""
+
+import re
+
+import polars as pl
+
+from rankfill.data.frames import ID_NAME
+from rankfill.errors import InputError
+from rankfill.io.numbers import Spelling
+from rankfill.io.table import ColumnKey, Table, find_column, option
+
+Keys = tuple[ColumnKey | None, ...]
+ROLES = ("row", "column", "value")
+_NAMES = {
+    "row": "row|user|customer|person|respondent|participant|subject|student|patient|unit|state|country|protein|gene",
+    "column": "col|column|item|movie|film|product|song|book|variable|feature|question",
+    "value": "value|rating|score",
+}
+_SAMPLE_ROWS = 10_000
+
+
+def plays(name: str, role: str) -> bool:
+    return bool(re.fullmatch(rf"({_NAMES[role]})s?[\W_]?(id|name)?", name, re.IGNORECASE))
+
+
+def names_rows(name: str) -> bool:
+    """Whether a column of this name holds ids rather than measurements."""
+    usual = name.lower() in ("name", "label", "sample", "year", "date", "__index_level_0__")
+    return usual or bool(ID_NAME.fullmatch(name)) or plays(name, "row") or plays(name, "column")
+
+
+def assign_roles(header: list[str] | None, width: int, keys: Keys) -> list[int]:
+    """The place of each role's column: as given, else by its usual name, else the next in order."""
+    roles = ROLES[: len(keys)]
+    places = {
+        role: find_column(key, header, width, role) for role, key in zip(roles, keys, strict=True) if key is not None
+    }
+    if len(set(places.values())) < len(places):
+        raise InputError("--row, --column and --value (row=, column= and value= in Python) must all differ.")
+    if width < len(roles):
+        raise InputError(f"Expected a column each for {', '.join(roles)}, but there are only {width}.")
+    names = header or ["?"] * width
+    for role in roles:
+        fitting = [at for at, name in enumerate(names) if plays(name, role) and at not in places.values()]
+        if role not in places and fitting:
+            places[role] = fitting[0]
+    # A frame's saved index, or a timestamp, is the last resort.
+    spare = sorted(
+        set(range(width)) - set(places.values()),
+        key=lambda at: (names[at].lower() in ("", "index", "unnamed: 0", "timestamp"), at),
+    )
+    return [places[role] if role in places else spare.pop(0) for role in roles]
+
+
+def is_long(table: Table, spelling: Spelling) -> bool:
+    width, header = len(table.columns), table.header or []
+    if width < 3:
+        return False
+    named = [any(plays(name, role) for name in header) for role in ROLES]
+    if all(named):
+        return True
+    row, column, value = assign_roles(table.header, width, (None, None, None))
+    step = len(table) // _SAMPLE_ROWS + 1
+    sample = Table([series.gather_every(step) for series in table.columns], table.lines.gather_every(step))
+    sample.drop_blank_rows()
+    kinds = [_id_kind(sample.columns[place], spelling) for place in (row, column)]
+    if None in kinds:
+        return False
+    marks = [spelling.classify(series) for series in sample.columns]
+    numeric = [at for at, (number, word) in enumerate(marks) if number.sum() > word.sum() and at not in (row, column)]
+    if kinds == ["text", "text"] and numeric == [value] and (width == 3 or _repeats(table.columns[row])):
+        return True
+    if value not in numeric or not _repeats(table.columns[row]):
+        return False
+    pairs = pl.DataFrame({"row": sample.columns[row], "column": sample.columns[column]})
+    distinct = pairs.n_unique() / len(pairs)
+    evident = "text" in kinds or (named[0] and named[1])
+    gaps = [at for at in numeric if not marks[at][0].all()]
+    if width > 4 and not (evident and distinct == 1 and _repeats(table.columns[column])):
+        return False
+    if distinct <= 0.5 and not (evident and width == 3):
+        return False
+    grid = _repeats(table.columns[column]) or not header or (named[0] and named[1])
+    sole_value = width <= 4 or named[2]
+    if grid and sole_value and (set(gaps) <= {value} if evident else not gaps and not spelling.missing):
+        return True
+    raise InputError(
+        f"This table may be long (a line for each cell, with ids in columns {table.title(row)} and "
+        f"{table.title(column)}) or wide (a matrix as it stands). Say which with --layout long or --layout wide "
+        f"(layout= in Python); if it is long, {option('value')} picks the column of values."
+    )
+
+
+def _id_kind(cells: pl.Series, spelling: Spelling) -> str | None:
+    """For a column that could hold ids, "text" or "integer"; otherwise None."""
+    if cells.dtype.is_nested() or cells.dtype == pl.Binary or not len(cells):
+        return None
+    number, word = spelling.classify(cells)
+    if word.sum() > number.sum():
+        return "text" if 10 * cells.null_count() < len(cells) else None
+    whole = cells.cast(pl.String).str.contains(r"^-?[0-9]+(\.0)?$").fill_null(False)
+    return "integer" if whole.all() else None
+
+
+def _repeats(cells: pl.Series) -> bool:
+    return any((part := ids.drop_nulls()).n_unique() < len(part) for ids in (cells.head(_SAMPLE_ROWS), cells))

@@ -1,0 +1,71 @@
+"""Tables out, a batch at a time."""
+
+import gzip
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import polars as pl
+
+from rankfill.errors import RankfillError
+from rankfill.io.destination import atomic, table_format
+from rankfill.io.table import Source
+from rankfill.io.workbook import write_workbook
+
+
+def write_table(batches: Iterable[pl.DataFrame], destination: Source, *, header: bool = True) -> None:
+    """Write batches of one schema as CSV or TSV (plain or .gz), Parquet or xlsx, by the destination's extension.
+
+    "-" is CSV on standard output. A file appears whole or not at all. NaN is written as an empty cell.
+    """
+    extension = table_format(destination)
+    batches = (batch.fill_nan(None) for batch in batches)
+    if destination == "-":
+        try:
+            sys.stdout.flush()
+            _write_text(batches, sys.stdout.buffer.write, ",", header)
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            raise  # the reader has seen enough, as `head` does; the caller ends quietly
+        except OSError as error:
+            raise RankfillError(f"Cannot write to standard output: {error.strerror or error}.") from error
+        return
+    with atomic(destination) as path:
+        if extension == ".parquet":
+            _write_parquet(batches, path)
+        elif extension == ".xlsx":
+            write_workbook(batches, path, header)
+        else:
+            separator = "\t" if extension.startswith(".tsv") else ","
+            with path.open("wb") as file:
+                packed = extension.endswith(".gz")
+                with gzip.GzipFile("", "wb", compresslevel=4, fileobj=file, mtime=0) if packed else file as stream:
+                    _write_text(batches, stream.write, separator, header)
+
+
+def _write_text(batches: Iterable[pl.DataFrame], write: Callable[[bytes], int], separator: str, header: bool) -> None:
+    for batch in batches:
+        # A rating of 4 goes back as 4, not 4.0.
+        batch = batch.with_columns(pl.selectors.float().cast(pl.String).str.strip_suffix(".0"))
+        gap = "NA" if batch.width == 1 else ""  # alone on a line, an empty cell would read as no row
+        try:
+            write(batch.write_csv(separator=separator, include_header=header, null_value=gap).encode())
+        except pl.exceptions.ComputeError as error:
+            raise RankfillError(f"These columns cannot be written as text ({error}). Write .parquet.") from None
+        header = False
+
+
+def _write_parquet(batches: Iterable[pl.DataFrame], path: Path) -> None:
+    """polars cannot append to a file, so batches wait on disk and are joined by a streaming copy."""
+    with tempfile.TemporaryDirectory(prefix=".rankfill-", dir=path.parent) as folder:
+        parts: list[Path] = []
+        try:
+            for batch in batches:
+                parts.append(Path(folder, f"{len(parts)}.parquet"))
+                batch.write_parquet(parts[-1], compression="lz4")
+            (pl.scan_parquet(parts, glob=False, hive_partitioning=False) if parts else pl.LazyFrame()).sink_parquet(
+                path
+            )
+        except pl.exceptions.ComputeError as error:  # how polars reports a full disk
+            raise OSError(str(error)) from error
