@@ -155,6 +155,12 @@ def test_long_data_takes_new_ids():
         data.extended(Labels.of(["b", "a"]), data.column_labels)
 
 
+def test_cells_too_many_to_pack_are_sorted_too():
+    side = Labels(np.broadcast_to(np.int64(0), 2**31 - 1))
+    data = Observations.from_cells([9, 2, 9, 2], [2**30, 5, 0, 5], [1, 2, 3, 4], side, side, duplicates="last")
+    assert (data.columns.tolist(), data.values.tolist()) == ([5, 0, 2**30], [4, 3, 1])
+
+
 def test_a_huge_sparse_matrix_stays_sparse():
     rows, columns = np.random.default_rng(0).integers(10**6, size=(2, 1000))
     data = Observations.of(sparse.coo_array((np.arange(1000), (rows, columns)), shape=(10**6, 10**6)))

@@ -9,7 +9,7 @@ from rankfill.arrays import Array, Floats, Integers
 from rankfill.data.labels import Labels, as_ids, as_integer, identity
 from rankfill.errors import InputError
 
-_BLOCK = 1 << 20
+_BLOCK = 1 << 15
 
 
 def factorize(series: nw.Series[Any]) -> tuple[Integers, Labels]:
@@ -23,11 +23,11 @@ def factorize(series: nw.Series[Any]) -> tuple[Integers, Labels]:
     if series.dtype.is_integer() and len(series):
         ids = series.to_numpy()
         low, high = int(ids.min()), int(ids.max())
-        if high - low < max(len(ids), _BLOCK) and high < 2**63:
+        if high - low < max(len(ids), 1 << 20) and high < 2**63:
             return _factorize_compact(ids, low, high, name)
     codes, distinct = _hash_codes(series)
     ranks, labels = _sort_ids(distinct, name)
-    return ranks[codes], labels
+    return np.concatenate([ranks[:0], *(ranks[codes[block]] for block in _blocks(len(codes)))]), labels
 
 
 def _integers_if_canonical(series: nw.Series[Any]) -> nw.Series[Any]:
@@ -38,18 +38,26 @@ def _integers_if_canonical(series: nw.Series[Any]) -> nw.Series[Any]:
     odd = (text < "1") & (text != "0")
     frame = series.to_polars().to_frame("id")
     for part in (frame.head(100), frame):
-        parsed = part.lazy().select(pl.when(~odd).then(text.cast(pl.Int64, strict=False))).collect(engine="streaming")
+        parsed = part.lazy().select(pl.when(~odd).then(text.cast(pl.Int32, strict=False))).collect(engine="streaming")
         if parsed.to_series().has_nulls():
             return series
     return nw.from_native(parsed.to_series(), series_only=True)
 
 
+def _blocks(count: int) -> list[slice]:
+    """Working by blocks keeps NumPy's temporaries in the cache, and out of the peak memory."""
+    return [slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK)]
+
+
 def _factorize_compact(ids: Array, low: int, high: int, name: str) -> tuple[Integers, Labels]:
     """Integers in a narrow range need a lookup table only."""
-    codes = np.subtract(ids, low, dtype=np.int64, casting="unsafe").astype(np.int32)
     present = np.zeros(high - low + 1, dtype=bool)
-    present[codes] = True
-    return (np.cumsum(present, dtype=np.int32) - 1)[codes], Labels(np.flatnonzero(present) + low, name)
+    for block in _blocks(len(ids)):
+        present[ids[block].astype(np.int64) - low] = True
+    ranks, codes = np.cumsum(present, dtype=np.int32) - 1, np.empty(len(ids), dtype=np.int32)
+    for block in _blocks(len(ids)):
+        codes[block] = ranks[ids[block].astype(np.int64) - low]
+    return codes, Labels(np.flatnonzero(present) + low, name)
 
 
 def _hash_codes(series: nw.Series[Any]) -> tuple[Array, Array]:
@@ -125,25 +133,25 @@ def _sort(
 ) -> tuple[Integers, Integers, Floats]:
     """A stable sort, so that "last" means the last line."""
     count = len(values)
-    keys = rows.astype(np.int64)
-    keys *= width
-    keys += columns
+    bits = count.bit_length()
+    keys = np.empty(count, dtype=np.int64)
+    for block in _blocks(count):
+        keys[block] = rows[block].astype(np.int64) * width + columns[block]
     if np.all(keys[1:] >= keys[:-1]):
         return rows.astype(np.int32), columns.astype(np.int32), values.astype(np.float64)
-    blocks = [slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK)]
-    bits = count.bit_length()
-    if (height * width) << bits <= 2**64:
-        # With the line number in the low bits, an in-place sort does an argsort's work several times faster.
-        packed = keys.view(np.uint64)
-        packed <<= np.uint64(bits)
-        for block in blocks:
-            packed[block] |= np.arange(block.start, block.stop, dtype=np.uint64)
-        packed.sort()
-        keys &= (1 << bits) - 1
-        order = keys
-    else:
+    if (height * width) << bits > 2**64:
         order = np.argsort(keys, kind="stable")
-    ordered = np.empty(count)
-    for block in blocks:
-        ordered[block] = values[order[block]]
-    return rows[order].astype(np.int32, copy=False), columns[order].astype(np.int32, copy=False), ordered
+        return rows[order], columns[order], values[order]
+    # With the line number in the low bits, an in-place sort does an argsort's work several times faster.
+    packed = keys.view(np.uint64)
+    for block in _blocks(count):
+        packed[block] = packed[block] << bits | np.arange(block.start, block.stop, dtype=np.uint64)
+    packed.sort()
+    rows, columns = np.empty(count, dtype=np.int32), np.empty(count, dtype=np.int32)
+    ordered = keys.view(np.float64)  # each value takes the place of its key, once that is unpacked
+    for block in _blocks(count):
+        cells = packed[block] >> bits
+        rows[block] = quotients = cells // width
+        columns[block] = cells - quotients * width
+        ordered[block] = values[keys[block] & (1 << bits) - 1]
+    return rows, columns, ordered

@@ -22,18 +22,19 @@ def usual_width(rows: Rows) -> int:
 
 def find_start(rows: Rows, header: bool | None, spelling: Spelling) -> tuple[int, bool]:
     """Among a file's first rows: how many are titles, and whether the next is a header."""
-    width = usual_width(rows)
+    comments = next((at for at, row in enumerate(rows) if row[0] != "#" and not row[0].startswith("# ")), 0)
+    if comments and len(rows[0]) == usual_width(rows[comments:]) and all(rows[0]) and len(rows[0]) > 1:
+        comments = 0  # a header whose first name is "#" or "# of visits"
+    width = usual_width(rows[comments:])
     full = max(sum(map(bool, row)) for row in rows if len(row) == width)
-    titles = 0
+    titles = comments
     while titles < len(rows) - 1 and _may_be_title(rows[titles], width, full, spelling):
         titles += 1
     # Rows are passed over only above a plain header: otherwise they might be data.
-    if titles and header is not False:
+    if titles > comments and header is not False:
         below = _is_header(rows[titles:], spelling)
         if below or (header and below is None):
             return titles, True
-    comments = next((at for at, row in enumerate(rows) if any(row) and not row[0].startswith(("# ", "% "))), 0)
-    comments = comments if any(map(any, rows[:comments])) else 0
     if header is None and (header := _is_header(rows[comments:], spelling)) is None:
         raise InputError(
             f"The first row, which starts {', '.join(rows[comments][:5])[:80]}, may be column names or data. "

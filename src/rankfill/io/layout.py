@@ -16,6 +16,7 @@ _NAMES = {
     "column": "col|column|item|movie|film|product|song|book|variable|feature|question",
     "value": "value|rating|score",
 }
+_LAST_RESORT = ("", "index", "unnamed: 0", "__index_level_0__", "timestamp")
 _SAMPLE_ROWS = 10_000
 
 
@@ -25,7 +26,7 @@ def plays(name: str, role: str) -> bool:
 
 def names_rows(name: str) -> bool:
     """Whether a column of this name holds ids rather than measurements."""
-    usual = name.lower() in ("name", "label", "sample", "year", "date", "__index_level_0__")
+    usual = name.lower() in ("name", "label", "sample", "year", "date")
     return usual or bool(ID_NAME.fullmatch(name)) or plays(name, "row") or plays(name, "column")
 
 
@@ -44,10 +45,9 @@ def assign_roles(header: list[str] | None, width: int, keys: Keys) -> list[int]:
         fitting = [at for at, name in enumerate(names) if plays(name, role) and at not in places.values()]
         if role not in places and fitting:
             places[role] = fitting[0]
-    # A frame's saved index, or a timestamp, is the last resort.
     spare = sorted(
         set(range(width)) - set(places.values()),
-        key=lambda at: (names[at].lower() in ("", "index", "unnamed: 0", "timestamp"), at),
+        key=lambda at: (names[at].lower() in _LAST_RESORT, at),
     )
     return [places[role] if role in places else spare.pop(0) for role in roles]
 

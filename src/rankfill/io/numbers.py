@@ -58,6 +58,8 @@ class Spelling:
 
 def parse_numbers(table: Table, places: list[int], spelling: Spelling) -> Floats:
     """The columns at `places` as a float64 matrix, NaN where missing. One decimal mark holds for them all."""
+    if places and all(table.columns[place].dtype == pl.String for place in places):
+        return spelling.blank_codes(_parse_text(table, places, spelling)).reshape(len(places), len(table)).T
     values = np.empty((len(places), len(table)))
     text = []
     for slot, place in enumerate(places):
@@ -69,8 +71,7 @@ def parse_numbers(table: Table, places: list[int], spelling: Spelling) -> Floats
         else:
             raise InputError(f"Column {table.title(place)} holds {column.dtype}, not numbers. See {option('value')}.")
     if text:
-        parsed = _parse_text(table, [places[slot] for slot in text], spelling)
-        values[text] = spelling.blank_codes(parsed).reshape(len(text), len(table))
+        values[text] = parse_numbers(table, [places[slot] for slot in text], spelling).T
     return values.T
 
 
@@ -81,7 +82,7 @@ def _parse_text(table: Table, places: list[int], spelling: Spelling) -> Floats:
         slot, row = divmod(at := marks.arg_true()[0], len(table))
         return f"{table.where(row, places[slot])} has {cells[at][:60]!r}"
 
-    values = cells.cast(pl.Float64, strict=False)
+    values = cells.to_frame().select(pl.all().cast(pl.Float64, strict=False)).to_series()
     if values.null_count() > cells.null_count():
         odd = cells.filter(values.is_null()).drop_nulls().unique()
         cells = cells.set(cells.is_in(odd.filter(spelling.is_missing(odd)).implode()).fill_null(False), None)

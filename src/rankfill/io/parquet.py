@@ -1,5 +1,6 @@
 """Parquet, as one file or a folder of parts."""
 
+import json
 from io import BytesIO
 from pathlib import Path
 
@@ -36,13 +37,19 @@ def read_parquet(source: Path | bytes) -> Table:
             partitioned = "=" in str(files[0].parent.relative_to(source))
             scan = pl.scan_parquet(files, glob=False, hive_partitioning=partitioned)
         check_size(scan.select(pl.len()).collect().item() * len(scan.collect_schema()) * 8)
+        index = _pandas_index(BytesIO(source) if isinstance(source, bytes) else files[0])
+        scan = scan.select(pl.selectors.by_name(index), ~pl.selectors.by_name(index))
         frame = scan.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String)).collect()
     if frame.is_empty():
         raise InputError("There are no rows of data.")
-    if "__index_level_0__" in frame.columns:  # pandas saves its index last
-        frame = frame.select("__index_level_0__", pl.exclude("__index_level_0__"))
     lines = pl.int_range(1, len(frame) + 1, dtype=pl.UInt32, eager=True)
-    return Table(frame.get_columns(), lines, frame.columns, "row", notes=["A Parquet table."])
+    return Table(frame.get_columns(), lines, frame.columns, "row", notes=["A Parquet table."], indexed=len(index) == 1)
+
+
+def _pandas_index(file: Path | BytesIO) -> list[str]:
+    """pandas saves its index as the last columns, and names them in the file's metadata."""
+    saved = json.loads(pl.read_parquet_metadata(file).get("pandas", "{}"))
+    return [name for name in saved.get("index_columns", ()) if isinstance(name, str)]
 
 
 def parquet_columns(
@@ -52,7 +59,7 @@ def parquet_columns(
     files = parquet_files(path)
     with decoding(f"Parquet file, {files[0]}"):
         schema = pl.scan_parquet(files[0], glob=False, hive_partitioning=False).collect_schema()
-    names = schema.names()
+        names = list(dict.fromkeys([*_pandas_index(files[0]), *schema]))
     row_name, column_name, value_name = (names[at] for at in assign_roles(names, len(names), (row, column, value)))
     unsure = len(names) > 4 and value is None and not plays(value_name, "value")
     if unsure or schema[row_name].is_float() or schema[column_name].is_float() or not schema[value_name].is_numeric():

@@ -13,9 +13,11 @@ import polars as pl
 from rankfill.arrays import Array
 from rankfill.data import Features, Labels, Observations
 from rankfill.data.cells import factorize
+from rankfill.data.frames import ID_NAME
+from rankfill.data.labels import identity
 from rankfill.errors import InputError
 from rankfill.io import matrices, shaping
-from rankfill.io.layout import assign_roles, is_long
+from rankfill.io.layout import assign_roles, is_long, names_rows
 from rankfill.io.numbers import Spelling, parse_numbers
 from rankfill.io.parquet import read_parquet
 from rankfill.io.source import load, open_zip
@@ -120,28 +122,43 @@ def read_features(
         if header is None and not table.header and not labels.positional:
             _promote_header(table, labels, spelling)
         names = shaping.column_names(table)
-        label = names.index(labels.name) if labels.name in names else None
-        if label is None and not labels.positional:
-            table.drop_blank_rows()
-            found = labels.search(table.columns[0].drop_nulls().to_list()) >= 0
-            label = 0 if not table.header and found.any() and table.columns[0].is_unique().all() else None
-            if label is None and not table.header:
-                raise InputError(
-                    f"The first column needs distinct ids to match the data's, such as {labels.show(0)}."
-                )
+        label = _feature_ids(table, labels, spelling)
+        ids = labels
         if label is not None:
             table.drop_blank_rows()
-            names[label] = labels.name or "id"
-            shaping.labels_in(table, label)
-        numeric = [at for at in range(len(names)) if at != label and shaping.holds_values(table, at, spelling)]
+            ids = shaping.labels_in(table, label)
+        elif len(table) != len(labels):
+            raise InputError(f"There are {len(table):,} rows and no ids, but the data has {len(labels):,}.")
+        places = [place for place in range(len(names)) if place != label]
+        numeric = [place for place in places if shaping.holds_values(table, place, spelling)]
         values = dict(zip(numeric, parse_numbers(table, numeric, spelling).T, strict=True))
-        columns = [
-            pl.Series(name, values[at])
-            if at in values
-            else _as_text(table.columns[at], spelling, at == 0 or at == label)
-            for at, name in enumerate(names)
-        ]
-        return Features.of(pl.DataFrame(dict(zip(names, columns, strict=True))), labels)
+        columns = {names[at]: values[at] if at in values else _as_text(table.columns[at], spelling) for at in places}
+        return Features.of(Features(ids, columns), labels)
+
+
+def _feature_ids(table: Table, labels: Labels, spelling: Spelling) -> int | None:
+    """The column that holds the ids; None where the rows go by position, as the data's own do."""
+    header = table.header or []
+    if labels.name in header:
+        return header.index(labels.name)
+    if header and (table.indexed or ID_NAME.fullmatch(header[0])):
+        if not labels.positional or np.all(labels.search(table.columns[0].drop_nulls()) >= 0):
+            return 0
+        raise InputError(
+            f"Column {table.title(0)} has ids, but the data has none and goes by position, from 0. "
+            "Label the data too, or remove the column and give the rows in the data's order."
+        )
+    if labels.positional:
+        return None
+    first = table.columns[0].drop_nulls()
+    if not first.dtype.is_nested() and first.is_unique().all():
+        matched = np.count_nonzero(labels.search(first) >= 0)
+        if spelling.classify(first)[1].any() or (header and names_rows(header[0])) or 2 * matched >= len(labels):
+            return 0
+    raise InputError(
+        f"No column has ids to match with the data's, such as {labels.show(0)}. "
+        f"Put them first, under the name {labels.name or 'id'!r}."
+    )
 
 
 def _promote_header(table: Table, labels: Labels, spelling: Spelling) -> None:
@@ -152,10 +169,10 @@ def _promote_header(table: Table, labels: Labels, spelling: Spelling) -> None:
         table.keep(slice(1, None))
 
 
-def _as_text(cells: pl.Series, spelling: Spelling, may_be_ids: bool) -> pl.Series:
-    if cells.dtype != pl.String or may_be_ids:
-        return cells
-    return cells.set(spelling.is_missing(cells), None).cast(pl.Categorical)
+def _as_text(cells: pl.Series, spelling: Spelling) -> Array:
+    if cells.dtype == pl.String:
+        cells = cells.set(spelling.is_missing(cells), None)
+    return np.array([None if cell is None else identity(cell) for cell in cells.to_list()], dtype=object)
 
 
 @contextmanager

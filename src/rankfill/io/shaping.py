@@ -11,7 +11,7 @@ from rankfill.data.cells import factorize
 from rankfill.data.forms import LongForm, WideForm, unused_name
 from rankfill.data.frames import ID_NAME, carried_note
 from rankfill.errors import InputError
-from rankfill.io.layout import ROLES, Keys, assign_roles, names_rows
+from rankfill.io.layout import ROLES, Keys, assign_roles, names_rows, plays
 from rankfill.io.numbers import Spelling, parse_numbers
 from rankfill.io.table import ColumnKey, Table, find_column, option
 
@@ -106,7 +106,8 @@ def holds_values(table: Table, place: int, spelling: Spelling) -> bool:
     if cells.has_nulls():
         return True
     name = table.header[place] if table.header else ""
-    if name and ID_NAME.fullmatch(name) and (number | word).all():
+    ids = (name and ID_NAME.fullmatch(name)) or (place == 0 and (table.indexed or plays(name, "row")))
+    if ids and (number | word).all():
         return False
     return not (cells.dtype == pl.String and cells.str.contains("^0[0-9]+$").any())
 
@@ -122,11 +123,10 @@ def _label_place(table: Table, spelling: Spelling) -> int | None:
             continue
         if not holds_values(rows, place, spelling):
             return place
-        whole = ids.cast(pl.String).cast(pl.Int64, strict=False)
-        if header and place == 0 and not whole.has_nulls():
+        if header and place == 0:
+            whole = ids.cast(pl.String).cast(pl.Int64, strict=False)
             counting = len(ids) >= 10 and (whole.diff().drop_nulls() == 1).all()
-            if counting or names_rows(header[0]) or (not header[0].isdecimal() and all(map(str.isdecimal, header[1:]))):
+            pivoted = not header[0].isdecimal() and all(map(str.isdecimal, header[1:]))
+            if table.indexed or names_rows(header[0]) or (not whole.has_nulls() and (counting or pivoted)):
                 return place
-        elif header and place == 0 and names_rows(header[0]) and spelling.classify(ids)[1].any():
-            return place
     return None

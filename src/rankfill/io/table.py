@@ -26,6 +26,8 @@ class Table:
     unit: str = "line"
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
+    indexed: bool = False
+    """Whether the file itself says that the first column labels the rows."""
 
     def __len__(self) -> int:
         return len(self.lines)

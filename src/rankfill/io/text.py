@@ -1,5 +1,6 @@
 """Delimited text as a grid of fields. Nothing is converted here, so ids stay as typed."""
 
+import codecs
 import csv
 import re
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ def to_utf8(raw: bytes) -> bytes:
     match = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, preemptive_behaviour=False).best()
     if match is None:
         raise InputError("This is neither a known format nor text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
-    return str(match).encode()
+    return raw.removeprefix(codecs.BOM_UTF8) if match.encoding == "utf_8" else str(match).encode()
 
 
 def read_text(text: bytes, header: bool | None, spelling: Spelling) -> Table:
