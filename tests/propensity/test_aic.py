@@ -31,7 +31,7 @@ def test_both_steps_find_the_rank_of_the_papers_simulation():
 def test_a_uniform_mask_has_rank_zero(shape, share):
     _, fit, curve = choose(Problem(np.random.default_rng(0).random(shape) < share, zero_sum=True))
     assert fit.rank == 0
-    assert len(curve) <= 5
+    assert len(curve) <= 6
 
 
 def test_the_walk_goes_on_past_an_early_rise_and_reports_each_step():

@@ -6,9 +6,9 @@ from typing import Protocol, TypeVar
 
 from rankfill.progress import announce
 
-STEP = 0.8
-MOST_STEPS = 30
-MOST_REFINEMENTS = 3
+STEP = 0.7
+MOST_STEPS = 20
+MOST_REFINEMENTS = 4
 
 
 class Fit(Protocol):
@@ -36,7 +36,7 @@ def choose_by_aic(
         fits[penalty] = solve(penalty, start)
         announce(stage, len(fits))
 
-    def criterion(loss: float, rank: int) -> float:
+    def criterion(loss: float, rank: float) -> float:
         return 2 * loss + 2 * rank * (sum(shape) - rank)
 
     def aic(penalty: float) -> float:
@@ -54,13 +54,18 @@ def choose_by_aic(
         if aic(penalty) - 2 * max(recoverable, 0) > min(map(aic, fits)):
             break
 
-    for _ in range(MOST_REFINEMENTS if largest > 0 else 0):
-        # Between two penalties AIC can be no lower than with the smaller one's loss and the larger one's rank.
-        floor, low, high = min(
-            (criterion(fits[low].loss, fits[high].rank), low, high) for low, high in pairwise(sorted(fits))
-        )
-        if floor >= min(map(aic, fits)):
+    for _ in range(MOST_REFINEMENTS):
+        best, guesses = min(map(aic, fits)), []
+        for low, high in pairwise(sorted(fits)):
+            loose, tight = fits[low], fits[high]
+            # In between, AIC can be no lower than with the one's loss and the other's rank.
+            if criterion(loose.loss, tight.rank) < best:
+                # Ranks arrive ever faster as the penalty falls, so fewer than half are in by the midpoint.
+                guess = criterion((loose.loss + tight.loss) / 2, (loose.rank + 2 * tight.rank) / 3)
+                guesses.append((guess, low, high))
+        if not guesses:
             break
+        _, low, high = min(guesses)
         visit((low * high) ** 0.5, fits[high])
 
     tried = sorted(fits, reverse=True)

@@ -13,7 +13,7 @@ from rankfill.propensity.dense.problem import Problem, Solution
 __all__ = ["Problem", "Solution", "largest_penalty", "solve"]
 
 SOLVERS = {"fast": solve_fast, "printed": solve_printed}
-SINGLE_PRECISION_TOLERANCE = 1e-5
+SINGLE_PRECISION_ERROR = 1e-6
 
 
 def largest_penalty(problem: Problem) -> float:
@@ -46,6 +46,8 @@ def solve(
         )
     if start is not None and (len(start.left), len(start.right)) != problem.mask.shape:
         raise InputError("The starting solution belongs to a mask of another shape. Leave `start` out.")
-    single = solver == "fast" and tol >= SINGLE_PRECISION_TOLERANCE
-    cells = Cells(problem, np.float32 if single else np.float64)
+    cells = Cells(problem, np.float32)
+    # Rounding errs by so much a cell, and the objective per cell is about the share of the rarer outcome.
+    if solver == "printed" or tol * min(cells.observed_share, 1 - cells.observed_share) < SINGLE_PRECISION_ERROR:
+        cells = Cells(problem, np.float64)
     return SOLVERS[solver](cells, float(penalty), tol, max_iterations, start)

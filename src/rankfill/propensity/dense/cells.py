@@ -23,6 +23,7 @@ class Cells:
             for copies, length in zip((problem.row_copies, problem.column_copies), problem.mask.shape, strict=True)
         )
         self.count = float(self.row_copies.sum()) * float(self.column_copies.sum())
+        self.observed_share = self.total(np.maximum(self.signs, 0)) / self.total(np.abs(self.signs))
         # Scaling rows and columns by the roots of their copies gives the expanded matrix's singular values.
         self.row_scale: Array = np.sqrt(self.row_copies)[:, None]
         self.column_scale: Array = np.sqrt(self.column_copies)[:, None]
@@ -63,8 +64,7 @@ class Cells:
 
     def null_iterate(self) -> Iterate:
         """The best fit with Z = 0."""
-        share = self.total(np.maximum(self.signs, 0)) / self.total(np.abs(self.signs))
-        offset = self.clip_offset(float(self.link.inverse(np.clip(share, 1e-12, 1 - 1e-12))))
+        offset = self.clip_offset(float(self.link.inverse(np.clip(self.observed_share, 1e-12, 1 - 1e-12))))
         residuals = self.residuals(np.full_like(self.signs, offset))
         mean = self.total(residuals) / self.count if self.problem.zero_sum else 0.0
         left, right = (np.zeros((length, 0), self.dtype) for length in self.signs.shape)

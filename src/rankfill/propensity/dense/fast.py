@@ -88,7 +88,7 @@ def solve_fast(cells: Cells, penalty: float, tol: float, max_iterations: int, st
     natural = cells.link.largest_curvature * max(loss, 1.0) / cells.count
     coupling = natural
     dual = np.asarray(first.multiplier / coupling, cells.dtype)
-    check_below, check_by = 2 * tol * max(loss, 1.0), 0
+    check_below, check_by = tol / 2 * max(loss, 1.0), 0
 
     for iteration in range(1, max_iterations + 1):
         boxed, offset, sum_multiplier = likelihood_step(
@@ -110,7 +110,9 @@ def solve_fast(cells: Cells, penalty: float, tol: float, max_iterations: int, st
             solution = certify(cells, iterate, penalty, tol, iteration)
             if solution.converged:
                 break
-            check_below, check_by = estimate * min(tol / max(solution.gap, tol), 0.5), iteration + 5 + iteration // 4
+            # The estimate goes as the residuals squared; the gap, at worst, as the residuals.
+            check_below = estimate * (tol / max(solution.gap, 1.5 * tol)) ** 2
+            check_by = iteration + 8 + iteration // 2
 
         # Stiffen while X and Z disagree more than Z moves, and soften otherwise; ever more gently, so that it settles.
         imbalance = min(max((apart + 1e-30) / (moved + 1e-30), 1 / 5), 5)
