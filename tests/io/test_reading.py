@@ -92,6 +92,7 @@ def test_files_as_people_save_them(file, text, way):
         ("user,10,7\n5,1,\n3,2,3\n", {}, [[1, _], [2, 3]]),
         ('"a" "b"\n"1" 1 NA\n"2" 2 3\n', {}, [[1, _], [2, 3]]),
         ("x,5,4\ny,,3\n", {}, [[5, 4], [_, 3]]),
+        ("id_a,5,4\nid_b,,3\n", {}, [[5, 4], [_, 3]]),
         ("no,a,b\n7,1,\n3,2,3\n", {"row": "no"}, [[1, _], [2, 3]]),
         ("a,zip,b\n1,01234,\n2,99999,3\n", {}, [[1, _], [2, 3]]),
         ("a;b\n1.234;\n2;3\n", {"decimal": ","}, [[1234, _], [2, 3]]),
@@ -112,7 +113,7 @@ def test_layouts(file, text, options, expected):
     ("text", "message"),
     [
         ("", "no rows"),
-        ("a,b,c\n", "no rows"),
+        ("user,item,rating\n", "no rows"),
         ("a,b,c\n1,2,3\n\n4,5\n6,7,8\n", "Line 4 has 2 fields"),
         ("a,b,c\n1,2,3\n4,5,6\n7,8", "Line 4 has 2 fields"),
         ("a,b,c\n1,2,3\n4,5,6,7\n8,9\n1,2,3\n", "Line 3 has 4 fields"),
@@ -144,8 +145,18 @@ def test_ids_stay_as_typed(file):
         assert read(file(text)).row_labels.values.tolist() == ids
 
 
-def test_a_late_fraction_is_kept(file):
-    assert read(file("".join(f"{line // 9},{line % 9},4\n" for line in range(30_000)) + "9999,0,3.5")).values[-1] == 3.5
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("ids", [("€5", "°C"), ("ÉÈ", "é")])
+def test_short_files_of_symbols_are_decoded_right(file, encoding, ids):
+    data = read(file(",".join([*ids, "1"]).encode(encoding)), layout="long")
+    assert (data.row_labels.values[0], data.column_labels.values[0]) == ids
+
+
+@pytest.mark.parametrize(("last", "label", "value"), [("99999,0,4", 99999, 4), ("007,0,3.5", "007", 3.5)])
+def test_the_last_line_of_a_large_file_counts_as_much_as_the_first(file, last, label, value):
+    data = read(file("".join(f"{line // 9},{line % 9},4\n" for line in range(108_000)) + last))
+    assert data.shape == (12_001, 9)
+    assert data.values[data.find(*data.locate([(label, 0), (7, 0)]))].tolist() == [value, 4]
 
 
 def test_standard_input(monkeypatch):
@@ -218,6 +229,10 @@ def test_files_that_unpack_too_far_are_refused(file, tmp_path, monkeypatch):
 def test_pairs_keep_their_order(file, text):
     rows, columns = read_pairs(file(text), names=("who", "what"))
     assert (rows.tolist(), columns.tolist()) == (["b", "a"], ["007", "7"])
+
+
+def test_a_single_pair_is_no_header(file):
+    assert [ids.tolist() for ids in read_pairs(file("ann,tea\n"))] == [["ann"], ["tea"]]
 
 
 @pytest.mark.parametrize("text", ["town;age;who\nx;1,5;7\nNA;;007\n", "id,town,age\n7,x,1.5\n007,,\n"])

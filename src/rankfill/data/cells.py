@@ -1,6 +1,8 @@
 """Turning lines of (row id, column id, value) into sorted, distinct cells, with few copies of the lines."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
 import numpy as np
@@ -8,6 +10,9 @@ import numpy as np
 from rankfill.arrays import Array, Floats, Integers
 from rankfill.data.labels import Labels, as_ids, as_integer, identity
 from rankfill.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _BLOCK = 1 << 15
 
@@ -19,7 +24,7 @@ def factorize(series: nw.Series[Any]) -> tuple[Integers, Labels]:
     if absent.any():
         raise InputError(f"Record {absent.arg_true()[0] + 1} has no id in {name!r}. Give it one, or remove it.")
     if series.dtype == nw.String and series.implementation.is_polars():
-        series = _integers_if_canonical(series)
+        series = _integers_if_plain(series)
     if series.dtype.is_integer() and len(series):
         ids = series.to_numpy()
         low, high = int(ids.min()), int(ids.max())
@@ -30,18 +35,23 @@ def factorize(series: nw.Series[Any]) -> tuple[Integers, Labels]:
     return np.concatenate([ranks[:0], *(ranks[codes[block]] for block in _blocks(len(codes)))]), labels
 
 
-def _integers_if_canonical(series: nw.Series[Any]) -> nw.Series[Any]:
-    """Parsing is quicker than hashing, and safe where no id has a sign or a leading zero."""
+def plain_integers(text: pl.Expr) -> pl.Expr:
+    """Text as integers; null where it has a sign or a leading zero, or is anything else that would not read back."""
     import polars as pl
 
-    text = pl.col("id")
-    odd = (text < "1") & (text != "0")
+    return pl.when((text >= "1") | (text == "0")).then(text.cast(pl.Int32, strict=False))
+
+
+def _integers_if_plain(series: nw.Series[Any]) -> nw.Series[Any]:
+    """Parsing is quicker than hashing."""
+    import polars as pl
+
     frame = series.to_polars().to_frame("id")
     for part in (frame.head(100), frame):
-        parsed = part.lazy().select(pl.when(~odd).then(text.cast(pl.Int32, strict=False))).collect(engine="streaming")
-        if parsed.to_series().has_nulls():
+        parsed = part.lazy().select(plain_integers(pl.col("id"))).collect(engine="streaming").to_series()
+        if parsed.has_nulls():
             return series
-    return nw.from_native(parsed.to_series(), series_only=True)
+    return nw.from_native(parsed, series_only=True)
 
 
 def _blocks(count: int) -> list[slice]:
@@ -56,7 +66,7 @@ def _factorize_compact(ids: Array, low: int, high: int, name: str) -> tuple[Inte
         present[ids[block].astype(np.int64) - low] = True
     ranks, codes = np.cumsum(present, dtype=np.int32) - 1, np.empty(len(ids), dtype=np.int32)
     for block in _blocks(len(ids)):
-        codes[block] = ranks[ids[block].astype(np.int64) - low]
+        codes[block] = ranks.take(ids[block].astype(np.int64) - low)
     return codes, Labels(np.flatnonzero(present) + low, name)
 
 
@@ -153,5 +163,5 @@ def _sort(
         cells = packed[block] >> bits
         rows[block] = quotients = cells // width
         columns[block] = cells - quotients * width
-        ordered[block] = values[keys[block] & (1 << bits) - 1]
+        ordered[block] = values.take(keys[block] & (1 << bits) - 1)
     return rows, columns, ordered

@@ -102,7 +102,7 @@ class Observations:
         duplicates: str | None = None,
     ) -> Observations:
         """From positions among the given labels, in any order. A NaN value is a missing cell."""
-        values = np.asarray(values, dtype=np.float64)
+        values = np.asarray(values, dtype=np.float64, order="C")
         rows, columns = _positions(rows, row_labels, "row"), _positions(columns, column_labels, "column")
         if values.ndim != 1 or not rows.shape == columns.shape == values.shape:
             raise InputError("Rows, columns and values must be flat and of one length.")

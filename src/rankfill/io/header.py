@@ -59,8 +59,12 @@ def _is_header(rows: Rows, spelling: Spelling) -> bool | None:
     top = [""] * (width - len(rows[0]) == 1) + rows[0]
     grid = np.array([(row + [""] * width)[:width] for row in (top, *body)], dtype=object)
     number, word = (marks.reshape(grid.shape) for marks in spelling.classify(pl.Series(grid.ravel().tolist())))
-    if word[0].any() and not number[0].any() and names_rows(str(grid[0, 0]) or "?"):
+    # "id_a" is the name of a column, unless "id_b" follows it.
+    id_name = bool(word[0, 0]) and names_rows(top[0]) and not any(row[0] and names_rows(row[0]) for row in body[:1])
+    if id_name and not number[0].any():
         return True
+    if not body:
+        return False
     numeric = number[1:].sum(axis=0) >= word[1:].sum(axis=0)
     numeric &= (grid != "").any(axis=0)
     ids = [cell for cell in grid[1:, 0] if cell]
@@ -68,14 +72,14 @@ def _is_header(rows: Rows, spelling: Spelling) -> bool | None:
     corner = word[0, 0] or (not grid[0, 0] and labelled)
     named = np.count_nonzero(word[0, 1:] & numeric[1:])
     if not number[0, 1:].any():
-        return bool(named or (word[0, 0] and numeric[0] and body))
+        return bool(named or (word[0, 0] and numeric[0]))
     names = [cell for cell in grid[0, 1:] if cell]
     complete = len(set(names)) == len(names) >= np.count_nonzero(numeric[1:])
     if named:
         return True if complete and (corner or 2 * named >= numeric.sum()) else None
-    if not complete or not body:
+    if not complete:
         return False
-    if word[0, 0] and (numeric[0] or names_rows(grid[0, 0])):
+    if id_name or (word[0, 0] and numeric[0]):
         return True
     steps = [int(name) for name in (names if corner else [grid[0, 0], *names]) if name.isdecimal() and len(name) < 19]
     if len(steps) < len(names) + (not corner):

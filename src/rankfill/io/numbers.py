@@ -82,7 +82,7 @@ def _parse_text(table: Table, places: list[int], spelling: Spelling) -> Floats:
         slot, row = divmod(at := marks.arg_true()[0], len(table))
         return f"{table.where(row, places[slot])} has {cells[at][:60]!r}"
 
-    values = cells.to_frame().select(pl.all().cast(pl.Float64, strict=False)).to_series()
+    values = cells.to_frame().lazy().cast(pl.Float64, strict=False).collect(engine="streaming").to_series()
     if values.null_count() > cells.null_count():
         odd = cells.filter(values.is_null()).drop_nulls().unique()
         cells = cells.set(cells.is_in(odd.filter(spelling.is_missing(odd)).implode()).fill_null(False), None)

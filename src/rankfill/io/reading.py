@@ -92,8 +92,8 @@ def read_pairs(
         if not isinstance(table, Table):
             raise InputError("Expected a table with a column of row ids and a column of column ids.")
         table.drop_blank_rows()
-        if header is None and not table.header and set(names) <= set(top := [cells[0] for cells in table.columns]):
-            table.header = [name or "" for name in top]
+        if header is None and not table.header and set(names) <= set(top := _first_row(table)):
+            table.header = top
             table.keep(slice(1, None))
         keys = [
             name if key is None and name in (table.header or ()) else key
@@ -163,10 +163,14 @@ def _feature_ids(table: Table, labels: Labels, spelling: Spelling) -> int | None
 
 def _promote_header(table: Table, labels: Labels, spelling: Spelling) -> None:
     """In a table of text alone, a first row of words is a header unless it starts with one of the data's ids."""
-    top = [cells[0] or "" for cells in table.columns]
+    top = _first_row(table)
     if spelling.classify(pl.Series(top))[1].all() and labels.search(top[0]) < 0:
         table.header = top
         table.keep(slice(1, None))
+
+
+def _first_row(table: Table) -> list[str]:
+    return ["" if cells[0] is None else str(cells[0]) for cells in table.columns]
 
 
 def _as_text(cells: pl.Series, spelling: Spelling) -> Array:

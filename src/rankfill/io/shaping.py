@@ -1,5 +1,6 @@
 """From a grid of cells to observations, in the long or the wide layout."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import narwhals as nw
@@ -31,11 +32,12 @@ def from_long(table: Table, keys: Keys, spelling: Spelling, duplicates: str | No
     names: list[str] = []
     for role, place in zip(ROLES, places, strict=True):
         names.append(unused_name((table.header and table.header[place]) or role, names))
-    values = parse_numbers(table, places[2:], spelling)[:, 0]
-    (rows, row_labels), (columns, column_labels) = (
-        factorize(nw.from_native(id_column(table, place).alias(name), series_only=True))
-        for place, name in zip(places[:2], names, strict=False)
-    )
+    ids = [nw.from_native(id_column(table, places[side]).alias(names[side]), series_only=True) for side in (0, 1)]
+    with ThreadPoolExecutor(2) as pool:
+        sides = pool.map(factorize, ids)
+        values = parse_numbers(table, places[2:], spelling)[:, 0]
+        (rows, row_labels), (columns, column_labels) = sides
+    del ids
     notes = ["Long layout: rows from column {}, columns from {}, values from {}.".format(*map(table.title, places))]
     if unused := [table.title(place) for place in range(len(table.columns)) if place not in places]:
         notes.append(f"Columns not used: {', '.join(unused)}.")

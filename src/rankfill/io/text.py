@@ -1,4 +1,4 @@
-"""Delimited text as a grid of fields. Nothing is converted here, so ids stay as typed."""
+"""Delimited text as a grid of fields. No types are guessed here, so ids stay as typed."""
 
 import codecs
 import csv
@@ -12,18 +12,23 @@ import numpy as np
 import polars as pl
 from charset_normalizer import from_bytes
 
+from rankfill.data.cells import plain_integers
 from rankfill.errors import InputError
 from rankfill.io.header import SAMPLE_ROWS, find_start, finish, usual_width
 from rankfill.io.numbers import Spelling
 from rankfill.io.table import Table
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "::": "'::'", "|": "'|'", ",": "commas", " ": "spaces"}
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_LARGE_ROWS = 100_000
 _BLOCK_FIELDS = 1 << 20
 Record = tuple[int, list[str]]
 
 
 def to_utf8(raw: bytes) -> bytes:
-    match = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, preemptive_behaviour=False).best()
+    # Tables look nothing like prose, so of the encodings that fit, the order decides and the library's score does not.
+    matches = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise InputError("This is neither a known format nor text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
     return raw.removeprefix(codecs.BOM_UTF8) if match.encoding == "utf_8" else str(match).encode()
@@ -103,22 +108,30 @@ def _split_regular(text: bytes, separator: str, first: int, width: int) -> tuple
     body = np.frombuffer(text, np.uint8)[start:stop]
     height = _count(body, "\n") + 1
     with suppress(pl.exceptions.PolarsError):
-        frame = pl.read_csv(
-            text,
-            has_header=False,
-            separator=separator,
-            skip_lines=first - 1,
-            schema={f"column_{place + 1}": pl.String for place in range(width)},
-        ).head(height)
+        schema = {f"column_{place + 1}": pl.String for place in range(width)}
+        scan = pl.scan_csv(text, has_header=False, separator=separator, skip_lines=first - 1, schema=schema)
+        frame = _collect(scan, height)
         # polars pads a short line silently; only the count of separators gives it away.
-        inside = sum(frame.select(pl.all().str.count_matches(separator, literal=True).sum()).row(0)) if quoted else 0
+        texts = (column for column in frame if quoted and column.dtype == pl.String)
+        inside = sum(column.str.count_matches(separator, literal=True).sum() for column in texts)
         even = len(frame) == height and _count(body, separator) - inside == height * (width - 1)
         if even and width > 1 and not (separator == " " and any(frame.null_count().row(0))):
             padding = [b" ", b"\t", b'"', b"\xc2\xa0"]
             if any(mark[-1:] in text for mark in padding if mark != separator.encode()):
-                frame = frame.select(pl.all().str.strip_chars().replace("", None))
+                frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
             return frame.get_columns(), pl.int_range(first, first + height, dtype=pl.UInt32, eager=True)
     return None
+
+
+def _collect(scan: pl.LazyFrame, height: int) -> pl.DataFrame:
+    """In a large file, columns of plain integers are converted as they are parsed: that loses nothing of their text."""
+    if height > _LARGE_ROWS:
+        start = scan.head(SAMPLE_ROWS).collect().select(plain_integers(pl.all()))
+        whole = [column.name for column in start if not column.has_nulls()]
+        frame = scan.with_columns(plain_integers(pl.col(name)) for name in whole).collect(engine="streaming")
+        if not any(frame.head(height)[name].has_nulls() for name in whole):
+            return frame.head(height)
+    return scan.collect().head(height)
 
 
 def _count(body: np.typing.NDArray[np.uint8], character: str) -> int:
