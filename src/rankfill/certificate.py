@@ -1,0 +1,29 @@
+"""What a convex solver can prove about its answer."""
+
+from dataclasses import dataclass
+
+from rankfill.records import stored
+
+
+@stored("certificate")
+@dataclass(frozen=True)
+class Certificate:
+    """`objective` exceeds the optimum by at most `absolute_gap`; `gap` is the relative figure held against `tol`.
+
+    `estimated` says that an operator norm in the bound came from Lanczos iteration, which approaches it from
+    below, and not from a full eigendecomposition. `infeasibility` is the most by which a constraint is broken.
+    """
+
+    objective: float
+    gap: float
+    absolute_gap: float
+    converged: bool
+    iterations: int
+    estimated: bool = False
+    infeasibility: float = 0.0
+
+    def __str__(self) -> str:
+        state = "converged" if self.converged else "NOT converged"
+        gap = f"{'estimated ' if self.estimated else ''}relative gap {self.gap:.1e}"
+        broken = f", constraints met to {self.infeasibility:.1e}" if self.infeasibility else ""
+        return f"{state} in {self.iterations} iterations: objective {self.objective:.6g}, {gap}{broken}"

@@ -1,0 +1,1 @@
+"""Compiled loops over arrays and scalars. They check no bounds: callers validate indices at the door."""

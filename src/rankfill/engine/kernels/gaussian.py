@@ -1,0 +1,129 @@
+"""Gaussian posteriors of many rows, eight at a time, one to a lane.
+
+A row's unknowns are a = (factors, offset), d numbers. Its *moments* are the packed lower triangle of E[zzᵀ] for
+z = (factors, 1, offset). Summed over a row's cells, the other side's moments hold that row's precision in their
+first d(d + 1)/2 places, and what the other side's offsets explain in the rest.
+"""
+
+import numpy as np
+
+from rankfill.arrays import Floats
+from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store
+
+
+@kernel
+def _invert(matrix: Floats, size: int, column: Floats, pivots: Floats) -> None:
+    """Turn packed symmetric matrices into minus their inverses, by the sweep operator."""
+    one = splat(matrix, 1)
+    for pivot in range(size):
+        line = pivot * (pivot + 1) // 2
+        for other in range(size):
+            place = line + other if other <= pivot else other * (other + 1) // 2 + pivot
+            store(column, other * LANES, load(matrix, place * LANES))
+        store(pivots, pivot * LANES, load(column, pivot * LANES))
+        inverse = one / load(column, pivot * LANES)
+        place = 0
+        for row in range(size):
+            factor = load(column, row * LANES) * inverse
+            for other in range(0, (row + 1) * LANES, LANES):
+                store(matrix, place + other, load(matrix, place + other) - factor * load(column, other))
+            place += (row + 1) * LANES
+        for other in range(size):
+            place = line + other if other <= pivot else other * (other + 1) // 2 + pivot
+            store(matrix, place * LANES, load(column, other * LANES) * inverse)
+        store(matrix, (line + pivot) * LANES, splat(matrix, 0) - inverse)
+
+
+@kernel
+def _apply(matrix: Floats, vector: Floats, out: Floats) -> None:
+    """out = matrix · vector, for packed symmetric matrices."""
+    place = 0
+    for row in range(0, len(vector) * LANES, LANES):
+        own, value = load(vector, row), splat(out, 0)
+        for other in range(0, row, LANES):
+            entry = load(matrix, place + other)
+            value += entry * load(vector, other)
+            store(out, other, load(out, other) + entry * own)
+        store(out, row, value + load(matrix, place + row) * own)
+        place += row + LANES
+
+
+@kernel
+def solve_posteriors(
+    sums: Floats, linear: Floats, squares: Floats, scales: Floats, shapes: Floats, freedom: float,
+    prior_precision: Floats, prior_means: Floats, means: Floats, moments: Floats, pivots: Floats, facts: Floats,
+) -> None:  # fmt: skip
+    """Give each row the Gaussian whose precision is ω · (scale · Σ E[xxᵀ] + prior_precision).
+
+    `sums` is Σ of the other side's moments, `linear` is Σ y · E[z], and `squares` holds Σ y² in its first column.
+    The row's weight ω is its shape / (freedom + misfit), or 1 where `freedom` is 0.
+
+    Written: the means of z; its moments, times ω; pivots whose product is the precision's determinant at ω = 1; and
+    three facts: ω, the misfit (squared residuals plus the prior's quadratic, at the mean), and the expected
+    squared residuals.
+    """
+    count, size = prior_means.shape
+    packed = size * (size + 1) // 2
+    last = packed - size  # where the line of this side's offset begins
+    data, matrix = np.empty((packed, LANES), sums.dtype), np.empty((packed, LANES), sums.dtype)
+    work = np.empty((6, size, LANES), sums.dtype)
+    column, diagonal, pull, slope, mean, step = work[0], work[1], work[2], work[3], work[4], work[5]
+    lanes = np.empty((3, LANES), sums.dtype)
+    for first in range(0, count, LANES):
+        for lane in range(LANES):
+            row = min(first + lane, count - 1)
+            lanes[0, lane], lanes[1, lane] = scales[row], shapes[row]
+            lanes[2, lane] = squares[row, 0] - 2 * linear[row, size] + sums[row, packed + size]
+            for place in range(packed):
+                data[place, lane] = sums[row, place]
+            for index in range(size):
+                pull[index, lane] = linear[row, index] - sums[row, np.uint64(packed + index)]
+                mean[index, lane] = prior_means[row, index]
+        scale, residuals = load(lanes, 0), load(lanes, 2 * LANES)
+        for place in range(packed):
+            store(matrix, place * LANES, scale * load(data, place * LANES) + splat(sums, prior_precision[place]))
+        _invert(matrix, size, column, diagonal)
+
+        # Solve for the step from the prior's mean: a tight prior then costs no digits.
+        _apply(data, mean, slope)
+        for index in range(0, size * LANES, LANES):
+            store(slope, index, scale * (load(pull, index) - load(slope, index)))
+        _apply(matrix, slope, step)
+        misfit = scale * residuals
+        for index in range(0, size * LANES, LANES):
+            misfit += load(slope, index) * load(step, index)
+            misfit -= load(mean, index) * (scale * load(pull, index) + load(slope, index))
+            store(mean, index, load(mean, index) - load(step, index))
+        store(lanes, 0, misfit)
+        for lane in range(LANES):
+            lanes[0, lane] = max(lanes[0, lane], 0)
+            lanes[1, lane] = lanes[1, lane] / (freedom + lanes[0, lane]) if freedom > 0 else 1
+
+        place = 0
+        for index in range(0, size * LANES, LANES):
+            own, term, half = load(mean, index) * load(lanes, LANES), splat(sums, 0), splat(sums, 0)
+            for other in range(0, index + LANES, LANES):
+                moment = own * load(mean, other) - load(matrix, place + other)
+                store(matrix, place + other, moment)
+                term = moment * load(data, place + other)
+                half += term
+            place += index + LANES
+            half -= own * load(pull, index)
+            residuals += half + half - term
+        store(lanes, 2 * LANES, residuals)
+
+        for lane in range(min(LANES, count - first)):
+            row, weight = first + lane, lanes[1, lane]
+            facts[row, 0], facts[row, 1], facts[row, 2] = weight, lanes[0, lane], max(lanes[2, lane], 0)
+            for place in range(last):
+                moments[row, place] = matrix[place, lane]
+            for index in range(size):
+                pivots[row, index] = diagonal[index, lane]
+                means[row, index] = mean[index, lane]
+                moments[row, last + index] = weight * mean[index, lane]
+                moments[row, packed + index] = matrix[last + index, lane]
+            means[row, size - 1], means[row, size] = 1, mean[size - 1, lane]
+            moments[row, packed - 1], moments[row, packed + size - 1] = weight, weight * mean[size - 1, lane]
+            moments[row, packed + size] = matrix[packed - 1, lane]
+            for place in range(packed + size + 1, moments.shape[1]):
+                moments[row, place] = 0

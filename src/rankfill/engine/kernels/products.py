@@ -1,0 +1,72 @@
+"""Products between observed cells and dense tables whose width is a multiple of LANES."""
+
+import numpy as np
+
+from rankfill.arrays import Floats, Integers
+from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store, total
+
+STRIP = 4 * LANES
+
+
+@kernel
+def add_products(
+    starts: Integers, indices: Integers, coefficients: Floats, table: Floats, out: Floats, skip: int
+) -> None:
+    """out[i, skip:] += Σ coefficient · table[index] over the cells of row i."""
+    width = table.shape[1]
+    # A strip of the table at a time: it stays in cache across rows, and its sums stay in registers.
+    for strip in range(0, width, STRIP):
+        last = min(STRIP, width - strip) - LANES
+        one, two, three = min(LANES, last), min(2 * LANES, last), last
+        for row in range(len(starts) - 1):
+            if starts[row] == starts[row + 1]:
+                continue
+            first = second = third = fourth = splat(out, 0)
+            for cell in range(starts[row], starts[row + 1]):
+                source = indices[np.uint64(cell)] * width + strip
+                coefficient = splat(out, coefficients[np.uint64(cell)])
+                first += coefficient * load(table, source)
+                second += coefficient * load(table, source + one)
+                third += coefficient * load(table, source + two)
+                fourth += coefficient * load(table, source + three)
+            # In a short strip the last vectors coincide, so every sum is formed before any is stored.
+            target = row * out.shape[1] + skip + strip
+            first, second = first + load(out, target), second + load(out, target + one)
+            third, fourth = third + load(out, target + two), fourth + load(out, target + three)
+            store(out, target, first)
+            store(out, target + one, second)
+            store(out, target + two, third)
+            store(out, target + three, fourth)
+
+
+@kernel
+def copy_strip(table: Floats, skip: int, scales: Floats, out: Floats) -> None:
+    """out = the columns of the table from `skip` on, each row times its scale."""
+    for row in range(out.shape[0]):
+        scale = splat(out, scales[row])
+        for lane in range(0, out.shape[1], LANES):
+            store(out, row * out.shape[1] + lane, scale * load(table, row * table.shape[1] + skip + lane))
+
+
+@kernel
+def cell_products(starts: Integers, indices: Integers, left: Floats, right: Floats, out: Floats) -> None:
+    """out[cell] = left[row] · right[index]."""
+    width = right.shape[1]
+    for row in range(len(starts) - 1):
+        for cell in range(starts[row], starts[row + 1]):
+            source = indices[np.uint64(cell)] * width
+            product = splat(left, 0)
+            for lane in range(0, width, LANES):
+                product += load(left, row * width + lane) * load(right, source + lane)
+            out[np.uint64(cell)] = total(product)
+
+
+@kernel
+def sort_by_column(starts: Integers, indices: Integers, cursors: Integers, rows: Integers, order: Integers) -> None:
+    """A counting sort. `cursors` holds where each column begins; `order` gets each cell's place in row order."""
+    for row in range(len(starts) - 1):
+        for cell in range(starts[row], starts[row + 1]):
+            place = cursors[indices[cell]]
+            cursors[indices[cell]] = place + 1
+            rows[place] = row
+            order[place] = cell

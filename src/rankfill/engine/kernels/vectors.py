@@ -1,0 +1,135 @@
+# mypy: allow-untyped-defs, allow-untyped-decorators, allow-subclassing-any, allow-untyped-calls
+"""An eight-lane vector type for kernels, so that their speed does not rest on the auto-vectoriser.
+
+LLVM maps it to the registers the processor has. `load` and `store` take a flat offset into a C-ordered array.
+"""
+
+import contextlib
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, without the interpreter lock, keeping NaN tests intact."""
+    compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in each process
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype):
+        self.dtype = dtype
+        super().__init__(name=f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager, kind):
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
+
+
+def _lanes(numbers):
+    return ir.Constant(ir.VectorType(ir.IntType(32), LANES), list(numbers))
+
+
+def _address(context, builder, signature, arguments):
+    kind = signature.args[0]
+    data = context.make_array(kind)(context, builder, arguments[0]).data
+    offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [offset]), context.get_value_type(Vector(kind.dtype)).as_pointer())
+
+
+@intrinsic
+def load(_, array, offset):
+    def emit(context, builder, signature, arguments):
+        return builder.load(_address(context, builder, signature, arguments), align=4)
+
+    return (Vector(array.dtype)(array, offset), emit) if array.layout == "C" else None
+
+
+@intrinsic
+def store(_, array, offset, vector):
+    def emit(context, builder, signature, arguments):
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+
+    return (types.void(array, offset, Vector(array.dtype)), emit) if array.layout == "C" else None
+
+
+@intrinsic
+def splat(_, array, number):
+    """The number in every lane, in the array's precision."""
+
+    def emit(context, builder, signature, arguments):
+        empty = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        value = context.cast(builder, arguments[1], number, array.dtype)
+        first = builder.insert_element(empty, value, ir.IntType(32)(0))
+        return builder.shuffle_vector(first, empty, _lanes([0] * LANES))
+
+    return Vector(array.dtype)(array, number), emit
+
+
+@intrinsic
+def total(_, vector):
+    """The sum of the lanes."""
+
+    def emit(context, builder, signature, arguments):
+        value = arguments[0]
+        for step in (4, 2, 1):
+            value = builder.fadd(value, builder.shuffle_vector(value, value, _lanes(i ^ step for i in range(LANES))))
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
+def float_from_bits(_, bits):
+    def emit(context, builder, signature, arguments):
+        return builder.bitcast(arguments[0], ir.FloatType())
+
+    return types.float32(types.int32), emit
+
+
+@intrinsic
+def prefetch(_, array, offset):
+    """Ask for a cache line ahead of its use. An offset past the array is harmless."""
+
+    def emit(context, builder, signature, arguments):
+        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])
+
+    return types.void(array, offset), emit
+
+
+def _define(operators, instruction):
+    @intrinsic
+    def apply(_, left, right):
+        def emit(context, builder, signature, arguments):
+            return getattr(builder, instruction)(*arguments, flags=("contract",))
+
+        return left(left, right), emit
+
+    def implementation(left, right):
+        return (lambda left, right: apply(left, right)) if isinstance(left, Vector) and left == right else None
+
+    for each in operators:
+        overload(each, inline="always")(implementation)
+
+
+_define((operator.add, operator.iadd), "fadd")
+_define((operator.sub, operator.isub), "fsub")
+_define((operator.mul,), "fmul")
+_define((operator.truediv,), "fdiv")

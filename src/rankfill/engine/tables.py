@@ -1,0 +1,91 @@
+"""Tall dense tables: laid out for the kernels, and multiplied on the thread pool."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from rankfill.arrays import Array, Floats, Integers
+from rankfill.engine import threads
+from rankfill.engine.kernels.vectors import LANES
+
+_CACHE_LINE = 64
+_SLICE_NUMBERS = 1 << 16
+
+
+def empty(count: int, width: int, dtype: DTypeLike) -> Floats:
+    """A table that starts on a cache line, at least `width` wide and a whole number of vectors."""
+    width = max(1, -(-width // LANES)) * LANES
+    size = count * width * np.dtype(dtype).itemsize
+    raw = np.empty(size + _CACHE_LINE, np.uint8)
+    skip = -raw.ctypes.data % _CACHE_LINE
+    table: Floats = raw[skip : skip + size].view(dtype).reshape(count, width)
+    return table
+
+
+def zeros(count: int, width: int, dtype: DTypeLike) -> Floats:
+    table = empty(count, width, dtype)
+    threads.each(lambda rows: table[rows].fill(0), slices(count, width // 4))
+    return table
+
+
+def padded(table: Array, dtype: DTypeLike) -> Floats:
+    out = zeros(len(table), table.shape[1], dtype)
+    out[:, : table.shape[1]] = table
+    return out
+
+
+def slices(count: int, width: int, least: int = 64) -> list[slice]:
+    """Ranges of rows, each worth a task."""
+    step = max(least, _SLICE_NUMBERS // max(width, 1))
+    return [slice(first, min(first + step, count)) for first in range(0, count, step)]
+
+
+def gram(left: Floats, right: Floats) -> Floats:
+    """leftᵀ · right, summed in float64."""
+    width = max(left.shape[1], right.shape[1])
+    parts = threads.each(lambda rows: left[rows].T @ right[rows], slices(len(left), min(width, 64)))
+    return sum(parts, np.zeros((left.shape[1], right.shape[1])))
+
+
+def times(table: Floats, matrix: Floats) -> Floats:
+    """table · matrix, in the table's precision."""
+    out = np.empty((len(table), matrix.shape[1]), table.dtype)
+    matrix = matrix.astype(table.dtype)
+    threads.each(lambda rows: np.matmul(table[rows], matrix, out=out[rows]), slices(len(table), table.shape[1]))
+    return out
+
+
+def whitening(square: Floats, tolerance: float) -> tuple[Floats, Floats]:
+    """For a Gram matrix TᵀT: W such that TW is orthonormal, and C with T ≈ TWC. Null directions are dropped."""
+    lengths = np.sqrt(np.diag(square))
+    lengths = np.where(lengths > 0, lengths, 1.0)
+    values, vectors = np.linalg.eigh(square / np.outer(lengths, lengths))
+    keep = values > tolerance
+    values, vectors = np.sqrt(values[keep]), vectors[:, keep]
+    return vectors / values / lengths[:, None], (vectors * values).T * lengths
+
+
+def orthonormal(table: Floats) -> Floats:
+    for _ in range(2):  # the second round removes the first one's rounding error
+        table = times(table, whitening(gram(table, table), 100 * float(np.finfo(table.dtype).eps))[0])
+    return table
+
+
+def balance(left: Floats, right: Floats) -> tuple[Floats, Floats, Floats]:
+    """The same product as (U√S, V√S, S), from its singular value decomposition USVᵀ."""
+    tolerance = 10 * float(np.finfo(left.dtype).eps)
+    left_basis, left_core = whitening(gram(left, left), tolerance)
+    right_basis, right_core = whitening(gram(right, right), tolerance)
+    turn_left, values, turn_right = np.linalg.svd(left_core @ right_core.T, full_matrices=False)
+    roots = np.sqrt(values)
+    return times(left, left_basis @ turn_left * roots), times(right, right_basis @ turn_right.T * roots), values
+
+
+def pair_products(left: Floats, right: Floats, rows: Integers, columns: Integers) -> Floats:
+    """left[row] · right[column] for each pair, in float64."""
+    out = np.empty(len(rows))
+
+    def part(pairs: slice) -> None:
+        out[pairs] = np.einsum("ij,ij->i", left[rows[pairs]], right[columns[pairs]], dtype=np.float64)
+
+    threads.each(part, slices(len(rows), left.shape[1]))
+    return out

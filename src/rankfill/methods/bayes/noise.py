@@ -1,0 +1,54 @@
+"""The noise precision of a cell is its row's ω times its column's τ. Both have gamma priors, learned here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln
+
+from rankfill.arrays import Floats
+
+# Degrees of freedom on offer. Rows get no heavier tails than the first: that would discount the very rows that show
+# the weaker dimensions.
+ROW_FREEDOMS = (30.0, 100.0, 300.0, 3000.0)
+COLUMN_FREEDOMS = (4.0, 10.0, 30.0, 100.0, 1000.0)
+SMALLEST_VARIANCE = 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """The cells in each line, with their distinct values at hand for the gamma function."""
+
+    each: Floats
+    distinct: Floats
+    repeats: Floats
+
+    @classmethod
+    def of(cls, counts: Floats) -> "Counts":
+        return cls(counts.astype(np.float64), *np.unique(counts, return_counts=True))
+
+    def evidence(self, freedom: float, variance: float, squares: Floats) -> float:
+        """log ∫ Π N(residual | 0, 1/p) Gamma(p | freedom/2, freedom · variance/2) dp, summed over the lines."""
+        constant = self.repeats @ (gammaln((freedom + self.distinct) / 2) - gammaln(freedom / 2))
+        constant -= self.each.sum() / 2 * np.log(np.pi * freedom * variance)
+        return float(constant - (freedom + self.each) @ np.log1p(squares / (freedom * variance)) / 2)
+
+
+def _neighbours(freedom: float, offered: tuple[float, ...]) -> tuple[float, ...]:
+    place = offered.index(freedom)
+    return offered[max(place - 1, 0) : place + 2]
+
+
+def best_row_freedom(counts: Counts, freedom: float, misfits: Floats) -> float:
+    return max(_neighbours(freedom, ROW_FREEDOMS), key=lambda each: counts.evidence(each, 1.0, misfits))
+
+
+def best_column_prior(counts: Counts, freedom: float, variance: float, squares: Floats) -> tuple[float, float]:
+    """Degrees of freedom and a typical variance with more evidence than the given ones, or those."""
+    candidates = [(freedom, variance)]
+    for each in _neighbours(freedom, COLUMN_FREEDOMS):
+        better = variance
+        for _ in range(3):  # the fixed point at which the evidence is flat in the variance
+            shares = (each + counts.each) / (each + squares / better)
+            better = max(SMALLEST_VARIANCE, float(shares @ squares / counts.each.sum()))
+        candidates.append((each, better))
+    return max(candidates, key=lambda candidate: counts.evidence(*candidate, squares))

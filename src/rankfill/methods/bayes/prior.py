@@ -1,0 +1,140 @@
+"""One side's prior: a line's factors and offset are N(Bᵀf, Σ), with B and Σ learned from the evidence.
+
+The features f come in groups. Each row of B in group g is N(0, Ω_g), so a group that says nothing is shrunk away,
+and a group that speaks of some dimensions only is shrunk in the others.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import scipy.linalg
+
+from rankfill.arrays import Booleans, Floats, Integers
+from rankfill.engine import tables, threads
+from rankfill.records import stored
+
+FIRST_SPREAD = 0.3
+PULL = 1.0
+DIRECTIONS = False
+_SMALLEST_VARIANCE = 1e-14
+
+
+@stored("bayes-design")
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Turns the mechanism's factors and the user's features into f: a constant, then groups of unit variance.
+
+    The mechanism's factors are held to the range they had in lines with cells, so that a line unlike any seen is
+    given the nearest known prior and not an extrapolated one.
+    """
+
+    low: Floats
+    high: Floats
+    centres: Floats
+    scales: Floats
+    order: Integers
+    edges: tuple[int, ...]
+
+    @classmethod
+    def learn(cls, mechanism: Floats, features: Floats, groups: Integers, occupied: Booleans) -> Self:
+        raw = np.hstack([mechanism[occupied], features[occupied]], dtype=np.float64)
+        groups = np.r_[np.full(mechanism.shape[1], -1), groups]
+        variances, sizes = raw.var(axis=0), np.mean(raw**2, axis=0)
+        members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+        members = [each for each in members if variances[each].sum() > 1e-8 * sizes[each].sum()]
+        order = np.concatenate([np.zeros(0, np.intp), *members])
+        scales = np.concatenate([[], *(np.full(len(each), variances[each].sum() ** -0.5) for each in members)])
+        edges = np.cumsum([1, *map(len, members)]).tolist()
+        known = mechanism[occupied]
+        return cls(known.min(axis=0), known.max(axis=0), raw.mean(axis=0)[order], scales, order, tuple(edges))
+
+    def apply(self, mechanism: Floats, features: Floats) -> Floats:
+        raw = np.hstack([np.clip(mechanism, self.low, self.high), features], dtype=np.float64)
+        return np.column_stack([np.ones(len(raw)), (raw[:, self.order] - self.centres) * self.scales])
+
+
+@stored("bayes-prior")
+@dataclass(frozen=True, eq=False)
+class Prior:
+    coefficients: Floats  # B; its first row, for the constant, is zero but for the offset
+    covariance: Floats  # Σ
+    spreads: Floats  # Ω for each group
+
+    @classmethod
+    def first(cls, edges: tuple[int, ...], variances: Floats) -> Self:
+        covariance = np.diag(variances)
+        spreads = np.tile(FIRST_SPREAD * covariance, (len(edges) - 1, 1, 1))
+        return cls(np.zeros((edges[-1], len(variances))), covariance, spreads)
+
+    @property
+    def precision(self) -> Floats:
+        return np.linalg.inv(self.covariance)
+
+    def mapped(self, matrix: Floats) -> Self:
+        """The prior of a · matrix."""
+        covariance, spreads = matrix.T @ self.covariance @ matrix, matrix.T @ self.spreads @ matrix
+        return replace(self, coefficients=self.coefficients @ matrix, covariance=covariance, spreads=spreads)
+
+
+def _weighted_grams(features: Floats, weights: Floats | None, departures: Floats) -> tuple[Floats, Floats]:
+    def block(lines: slice) -> Floats:
+        weighted = features[lines] if weights is None else features[lines] * weights[lines, None]
+        return np.hstack([weighted.T @ features[lines], weighted.T @ departures[lines]])
+
+    grams = np.sum(threads.each(block, tables.slices(len(features), 64)), axis=0, dtype=np.float64)
+    return grams[:, : features.shape[1]], grams[:, features.shape[1] :]
+
+
+def update_prior(
+    prior: Prior,
+    edges: tuple[int, ...],
+    features: Floats,
+    weights: Floats | None,
+    means: Floats,
+    second_moments: Floats,
+    log_determinant: float,
+    learn: bool,
+) -> tuple[Prior, float]:
+    """Improve B and, if `learn`, Ω and Σ. Returns the new prior and this side's share of the evidence bound.
+
+    `second_moments` is Σ E[ω aaᵀ] over the lines, and `log_determinant` that of their covariances, summed.
+    """
+    count, size = means.shape
+    gram, cross = _weighted_grams(features, weights, means)
+    coefficients, spreads, precision = prior.coefficients.copy(), prior.spreads.copy(), prior.precision
+    coefficients[0, -1] += (cross[0] - gram[0] @ coefficients) @ precision[-1] / (gram[0, 0] * precision[-1, -1])
+    uncertainty, divergence = np.zeros((size, size)), 0.0
+    for group, (first, last) in enumerate(pairwise(edges)):
+        lines = slice(first, last)
+        # In the eigenvectors of the features' Gram matrix and of Ω against Σ, every coefficient stands alone.
+        strengths, turn = np.linalg.eigh(gram[lines, lines])
+        strengths = np.maximum(strengths, 0)
+        ratios, basis = scipy.linalg.eigh(spreads[group], prior.covariance, check_finite=False)
+        back = basis.T @ prior.covariance
+        target = cross[lines] - gram[lines] @ coefficients + gram[lines, lines] @ coefficients[lines]
+        variances = 1 / (strengths[:, None] + 1 / np.maximum(ratios, _SMALLEST_VARIANCE))
+        alone = turn.T @ target @ basis * variances
+        coefficients[lines] = turn @ alone @ back
+        uncertainty += (back.T * (strengths @ variances)) @ back
+        scatter = alone.T @ alone + np.diag(variances.sum(axis=0))
+        if learn:
+            # Few features cannot fix a whole covariance: pull Ω towards a multiple of Σ.
+            pull = PULL * size
+            spread = (scatter + pull * np.trace(scatter) / variances.size * np.eye(size)) / (last - first + pull)
+            spreads[group] = back.T @ spread @ back
+        else:
+            spread = np.diag(np.maximum(ratios, _SMALLEST_VARIANCE))
+        divergence += np.trace(np.linalg.solve(spread, scatter)) - variances.size - np.log(variances).sum()
+        divergence += (last - first) * np.linalg.slogdet(spread)[1]
+
+    explained = coefficients.T @ cross
+    scatter = second_moments - explained - explained.T + coefficients.T @ gram @ coefficients + uncertainty
+    covariance = prior.covariance
+    if learn:
+        values, vectors = np.linalg.eigh(scatter / count)
+        floor = max(_SMALLEST_VARIANCE, 30 * np.finfo(means.dtype).eps * second_moments.diagonal().max() / count)
+        covariance = (vectors * np.maximum(values, floor)) @ vectors.T
+    divergence += np.trace(np.linalg.solve(covariance, scatter)) + count * (np.linalg.slogdet(covariance)[1] - size)
+    return Prior(coefficients, covariance, spreads), float(log_determinant - divergence) / 2

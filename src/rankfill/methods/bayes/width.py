@@ -1,0 +1,90 @@
+"""Choosing the factor width: starting dimensions, and dropping those that have collapsed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rankfill.arrays import Floats
+from rankfill.engine import tables, threads
+from rankfill.methods.bayes import noise, posterior
+from rankfill.methods.bayes.posterior import Side
+from rankfill.methods.bayes.prior import Prior
+from rankfill.methods.bayes.sweep import Data, State
+
+FIRST_NOISE = 0.5
+FIRST_SIGNAL = 0.3
+FIRST_OFFSETS = 0.2
+MASK_START = 0.0
+DEAD = 1e-4
+
+
+def widened(data: Data, state: State | None, rank: int, seed: int) -> State:
+    """A fresh start at this width, with the dimensions that `state` has learned beside new random ones."""
+    height, width = data.cells.shape
+    kept = state.rank if state else 0
+    variance = state.variance if state else FIRST_NOISE
+    spread = np.sqrt(FIRST_SIGNAL / FIRST_NOISE * variance / rank)
+    means = np.random.default_rng([seed, rank]).normal(size=(width, rank + 1))
+    if MASK_START and not state:
+        f = data.features[1][:, 1 : rank + 1]
+        f = f / (f.std(axis=0) + 1e-9)
+        means[:, : f.shape[1]] = MASK_START * f + np.sqrt(1 - MASK_START**2) * means[:, : f.shape[1]]
+    means *= np.r_[np.full(rank, np.sqrt(spread)), 0]
+    priors = [Prior.first(design.edges, np.r_[np.full(rank, spread), FIRST_OFFSETS]) for design in data.designs]
+    precisions = np.full(width, 1 / variance)
+    if state:
+        old = np.r_[:kept, rank]
+        means[:, old] = state.columns.means[:, posterior.unknowns(kept)]
+        precisions = state.columns.precisions
+        for prior, learned in zip(priors, (state.row_prior, state.column_prior), strict=True):
+            prior.coefficients[:, old] = learned.coefficients
+            prior.covariance[np.ix_(old, old)] = learned.covariance
+            prior.spreads[:, old[:, None], old] = learned.spreads
+    columns = posterior.side_of(means, None, precisions, data.dtype)
+    freedoms = noise.ROW_FREEDOMS[0], noise.COLUMN_FREEDOMS[1]
+    return State(columns, priors[0], priors[1], np.zeros((height, rank + 1), data.dtype), *freedoms, variance)
+
+
+def signals(state: State) -> tuple[Floats, Floats, Floats]:
+    """The variance that each principal dimension of the fit explains, and the maps of both sides into them."""
+    rank = state.rank
+    roots = []
+    for means, prior in ((state.row_means, state.row_prior), (state.columns.means, state.column_prior)):
+        square = tables.gram(means[:, :rank], means[:, :rank]) / len(means)
+        # A trace of the prior keeps the maps invertible where the means have vanished.
+        roots.append(np.linalg.cholesky(square + 1e-5 * (prior.covariance[:rank, :rank] + np.diag(square.diagonal()))))
+    turn_rows, values, turn_columns = np.linalg.svd(roots[0].T @ roots[1])
+    return values**2, roots[1] @ turn_columns.T / np.sqrt(values), roots[0] @ turn_rows / np.sqrt(values)
+
+
+def dimensions_in_use(data: Data, state: State) -> int:
+    """A dimension is in use while it explains a visible share of the noise; with more cells, less is visible."""
+    share = min(DEAD, 100 * DEAD * sum(data.cells.shape) / data.cells.size)
+    return int(np.sum(signals(state)[0] > share / state.columns.precisions.mean()))
+
+
+def narrowed(state: State, rank: int) -> State:
+    """The state in its `rank` strongest principal dimensions."""
+    _, row_map, column_map = signals(state)
+
+    def beside_identity(matrix: Floats, extra: int) -> Floats:
+        whole = np.zeros((state.rank + extra, rank + extra))
+        whole[: state.rank, :rank], whole[state.rank :, rank:] = matrix[:, :rank], np.eye(extra)
+        return whole
+
+    old, size = state.columns, state.rank + 2
+    dtype, (high, low) = old.means.dtype, posterior.triangle(rank + 2)
+    whole, moments = beside_identity(column_map, 2).astype(dtype), tables.zeros(len(old.means), len(high), dtype)
+
+    def block(lines: slice) -> None:
+        square = whole.T @ old.moments[lines].take(posterior.places(size), axis=1) @ whole
+        moments[lines, : len(high)] = square.reshape(len(square), -1).take(high * (rank + 2) + low, axis=1)
+
+    threads.each(block, tables.slices(*old.moments.shape))
+    return replace(
+        state,
+        columns=Side(tables.padded(tables.times(old.means[:, :size], whole), dtype), moments, old.precisions),
+        row_prior=state.row_prior.mapped(beside_identity(row_map, 1)),
+        column_prior=state.column_prior.mapped(beside_identity(column_map, 1)),
+        row_means=tables.times(state.row_means, beside_identity(row_map, 1)),
+    )

@@ -1,0 +1,64 @@
+"""The mechanism's factor for a new row, from its mask alone, with the columns held fixed."""
+
+import numpy as np
+
+from rankfill.arrays import Floats
+from rankfill.engine import tables, threads
+from rankfill.engine.cells import Cells, Updated
+from rankfill.engine.shard import Shard
+from rankfill.propensity.links import LINKS, Link
+
+_MOST_STEPS = 50
+
+
+def _newton(signs: Floats, weights: Floats, offset: float, right: Floats, link: Link, penalty: float) -> Floats:
+    """Minimise Σ weight · loss(sign · (offset + u·v)) + penalty/2 ‖u‖² for each row, by damped Newton steps."""
+
+    def objective(rows: slice | Floats, left: Floats) -> Floats:
+        losses = weights[rows] * link.loss(signs[rows] * (offset + left @ right.T))
+        return np.asarray(losses.sum(axis=1) + penalty / 2 * np.sum(left**2, axis=1))
+
+    left, active = np.zeros((len(signs), right.shape[1])), np.arange(len(signs))
+    for _ in range(_MOST_STEPS):
+        margins = signs[active] * (offset + left[active] @ right.T)
+        pull = link.pull(margins)
+        descent = (weights[active] * signs[active] * pull) @ right - penalty * left[active]
+        curvature = weights[active] * link.curvature(margins, pull)
+        hessians = (right.T * curvature[:, None, :]) @ right + penalty * np.eye(right.shape[1])
+        steps = np.linalg.solve(hessians, descent[:, :, None])[:, :, 0]
+        gains = np.sum(steps * descent, axis=1)
+        if (far := gains > 0.1).any():
+            before = objective(active[far], left[active[far]])
+            for _ in range(30):
+                worse = objective(active[far], left[active[far]] + steps[far]) > before
+                if not worse.any():
+                    break
+                steps[np.flatnonzero(far)[worse]] /= 2
+        left[active] += steps
+        if not len(active := active[gains > 1e-10]):
+            break
+    return left
+
+
+def _fold_shard(
+    shard: Shard, left: Floats, offset: float, right: Floats, copies: Floats, link: str, penalty: float
+) -> None:
+    def block(rows: slice) -> None:
+        part = shard.rows_between(rows.start, rows.stop)
+        cells = part.pattern.rows(), part.pattern.indices
+        signs, weights = np.full((len(part.pattern), len(right)), -1.0), np.tile(copies, (len(part.pattern), 1))
+        signs[cells], weights[cells] = 1, part.weights
+        if link == "log":  # row by column: the row's own rate, beside a constant
+            rates = np.maximum(part.pattern.row_sums(part.weights), 0.5) / copies.sum()
+            left[rows] = np.column_stack([np.log(rates) - offset, np.ones(len(rates))])
+        else:
+            left[rows] = _newton(signs, weights, offset, right, LINKS[link], penalty)
+
+    threads.each(block, tables.slices(len(left), right.size // 16, least=1))
+
+
+def fold_factors(mask: Cells, offset: float, right: Floats, copies: Floats, link: str, penalty: float) -> Floats:
+    left = np.zeros((mask.shape[0], right.shape[1]))
+    if left.size:
+        mask.run(_fold_shard, Updated(left), offset, right, copies, link, penalty)
+    return left

@@ -1,0 +1,91 @@
+"""Propensities or weights that the user supplies."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rankfill.arrays import Floats, Integers
+from rankfill.data import Labels, Observations
+from rankfill.engine.cells import Cells, local_cells
+from rankfill.engine.layout import Layout
+from rankfill.errors import InputError
+from rankfill.propensity.base import Propensity, PropensityModel
+
+
+def _match(theirs: Labels, ours: Labels, name: str, side: str) -> Integers:
+    if not (theirs.positional or ours.positional):
+        return theirs.search(ours.values)
+    if len(theirs) != len(ours):
+        raise InputError(f"The {name} have {len(theirs):,} {side}s, but the data has {len(ours):,}. Give one a cell.")
+    return np.arange(len(ours))
+
+
+@dataclass(frozen=True, eq=False)
+class CellTable:
+    """A user's number for each cell, matched to the data by label, or by position where either has no labels."""
+
+    name: str
+    table: Observations
+    data: Observations
+    rows: Integers
+    columns: Integers
+
+    @classmethod
+    def of(cls, given: Any, layout: Layout, name: str) -> "CellTable":
+        if layout.data is None:
+            raise InputError(f"A cluster cannot take {name} cell by cell. Use a propensity model instead.")
+        try:
+            table = Observations.of(given)
+        except InputError as error:
+            raise InputError(f"The {name} must be a matrix like the data. {error}") from None
+        rows = _match(table.row_labels, layout.rows.labels, name, "row")
+        return cls(name, table, layout.data, rows, _match(table.column_labels, layout.columns.labels, name, "column"))
+
+    def at(self, rows: Integers, columns: Integers) -> Floats:
+        """NaN where the user gave no number."""
+        found = self.table.find(np.where(rows < 0, -1, self.rows[rows]), np.where(columns < 0, -1, self.columns[columns]))
+        return np.append(self.table.values, np.nan)[found]
+
+    def observed(self, most: float) -> Floats:
+        numbers = self.at(self.data.rows, self.data.columns)
+        if (wrong := np.flatnonzero(~((numbers > 0) & (numbers <= most)))).size:
+            row, column = self.data.rows[wrong[0]], self.data.columns[wrong[0]]
+            cell = f"({self.data.row_labels.show(row)}, {self.data.column_labels.show(column)})"
+            has = "none" if np.isnan(numbers[wrong[0]]) else f"{numbers[wrong[0]]:g}"
+            limit = f" and at most {most:g}" if np.isfinite(most) else ""
+            raise InputError(f"The {self.name} must be above 0{limit} at every observed cell, but {cell} has {has}.")
+        return numbers
+
+
+def weighted_cells(layout: Layout, data: Observations, weights: Floats) -> Cells:
+    rows, columns = layout.rows.slots[data.rows], layout.columns.slots[data.columns]
+    return local_cells(rows, columns, data.values, layout.cells.shape, weights)
+
+
+def weigh_as_given(layout: Layout, weights: Any) -> Cells:
+    table = CellTable.of(weights, layout, "weights")
+    return weighted_cells(layout, table.data, table.observed(np.inf))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TabulatedPropensity(Propensity):
+    table: CellTable
+
+    def at(self, rows: Integers, columns: Integers) -> Floats:
+        return self.table.at(rows, columns)
+
+    def weigh(self, layout: Layout) -> Cells:
+        return weighted_cells(layout, self.table.data, 1 / self.table.observed(1))
+
+
+@dataclass(frozen=True, eq=False)
+class GivenPropensity(PropensityModel):
+    """Known probabilities: an array of the data's shape, or a frame or Observations matched by label."""
+
+    probabilities: Any
+
+    def fit(self, layout: Layout, seed: int) -> TabulatedPropensity:
+        table = CellTable.of(self.probabilities, layout, "propensities")
+        table.observed(1)
+        return TabulatedPropensity(layout.rows, layout.columns, "as given", table)

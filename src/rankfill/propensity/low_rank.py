@@ -1,0 +1,208 @@
+"""The low-rank missing mechanism of Mao, Wong and Chen: fit, choose β, then winsorise or re-estimate."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from rankfill import limits
+from rankfill.arrays import Floats
+from rankfill.certificate import Certificate
+from rankfill.engine import tables
+from rankfill.engine.layout import Layout
+from rankfill.errors import InputError, LimitError, warn_unconverged
+from rankfill.progress import announce
+from rankfill.propensity import dense, factored
+from rankfill.propensity.aic import choose_by_aic
+from rankfill.propensity.base import FactoredPropensity, PropensityModel, with_typical
+from rankfill.propensity.likelihood import Likelihood
+from rankfill.propensity.links import LINKS
+from rankfill.propensity.simple import UniformPropensity
+from rankfill.settings import check_choice, check_positive
+
+_QUANTILE_CELLS = 500_000
+_STAGE = "missing mechanism"
+
+Curve = list[tuple[float, float, int]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LowRankPropensity(PropensityModel):
+    """θ = link(μ + Z), by maximum likelihood over all cells, less `penalty` · ‖Z‖*, with ΣZ = 0: equation (3.1).
+
+    `trim` then bounds |Z| by `beta`, which is by default the (1 − t) quantile of |Z|: "winsorise" clips, and
+    "re-estimate" fits Z again inside the bound at `refit_penalty`, equation (3.4). Penalties left unset are chosen
+    by AIC. `alpha1` bounds |μ| and `alpha2` bounds |Z| in the first fit. `intercept=False` is the 1-bit form: no μ.
+    """
+
+    penalty: float | None = None
+    trim: Literal["winsorise", "re-estimate"] | None = "winsorise"
+    t: float = 0.1
+    beta: float | None = None
+    refit_penalty: float | None = None
+    link: Literal["logistic", "probit"] = "logistic"
+    intercept: bool = True
+    alpha1: float | None = None
+    alpha2: float | None = None
+    solver: Literal["fast", "printed"] = "fast"
+    tol: float = 1e-3
+
+    def __post_init__(self) -> None:
+        check_positive(self, "penalty", "refit_penalty", "tol")
+        check_positive(self, "t", "beta", "alpha1", "alpha2", zero=True)
+        check_choice("trim", self.trim, ("winsorise", "re-estimate", None))
+        check_choice("link", self.link, LINKS)
+        check_choice("solver", self.solver, dense.SOLVERS)
+        if self.t >= 1:
+            raise InputError(f"t is the share of cells trimmed, so it must be below 1; got {self.t}.")
+
+    @property
+    def _factorable(self) -> bool:
+        return (self.link, self.solver, self.alpha1, self.alpha2) == ("logistic", "fast", None, None)
+
+    def fit(self, layout: Layout, seed: int) -> FactoredPropensity:
+        if layout.rate == 1:
+            return UniformPropensity().fit(layout, seed)
+        return self.trimmed(layout, self.untrimmed(layout, seed), seed)
+
+    def untrimmed(self, layout: Layout, seed: int) -> FactoredPropensity:
+        """Problem (3.1)."""
+        problem = self._dense_problem(layout)
+        if problem is None and not self._factorable:
+            raise LimitError(
+                f"The probit link, alpha1, alpha2 and the printed solver take at most {limits.DENSE_SOLVER_CELLS:,} "
+                "cells, on one machine. Leave them unset: the logistic link without bounds has no such limit."
+            )
+        if problem is not None and not self._factorable:
+            return self._solve_dense(layout, problem, self.penalty, [])
+        likelihood = Likelihood(layout, seed)
+        start = factored.start(likelihood, self.intercept)
+        tolerance = self.tol / 10
+
+        def solve(penalty: float, warm: factored.Factors | None) -> factored.Factors:
+            return factored.solve(likelihood, warm or start, penalty, self.intercept, tolerance, seed)
+
+        curve: Curve = []
+        if self.penalty is None:
+            largest = 1.01 * factored.probe(likelihood, start, 8, seed, 4)[2].max(initial=0)
+            penalty, factors, curve = choose_by_aic(solve, float(largest), layout.shape, _STAGE)
+        else:
+            penalty, factors = self.penalty, solve(self.penalty, None)
+        if problem is not None:  # small enough for a proof of optimality
+            return self._solve_dense(layout, problem, penalty, curve)
+        return _described(layout, factors, penalty, curve, "logistic", factors.rank)
+
+    def trimmed(self, layout: Layout, fit: FactoredPropensity, seed: int) -> FactoredPropensity:
+        """Winsorise an untrimmed fit, or go on from it to problem (3.4)."""
+        if self.trim is None:
+            return fit
+        beta = _quantile(fit, 1 - self.t, seed) if self.beta is None else self.beta
+        problem = self._dense_problem(layout) if self.trim == "re-estimate" and beta > 0 else None
+        if problem is not None:
+            problem = replace(problem, box=beta, offset=fit.offset, zero_sum=False)
+            again = self._solve_dense(layout, problem, self.refit_penalty, [])
+            return replace(again, description=f"{again.description}, re-estimated within ±{beta:.3g}")
+        description = f"{fit.description}, winsorised at ±{beta:.3g}"
+        if self.trim == "re-estimate" and beta > 0:
+            description += f" (re-estimation takes at most {limits.DENSE_SOLVER_CELLS:,} cells, on one machine)"
+        return replace(fit, box=min(beta, fit.box), description=description)
+
+    def _dense_problem(self, layout: Layout) -> dense.Problem | None:
+        height, width = layout.mask.shape
+        if height * width > limits.DENSE_SOLVER_CELLS or layout.data is None:
+            return None
+        mask, applies = np.zeros((height, width), bool), np.ones((height, width), bool)
+        for shard in layout.mask.run(lambda shard: shard):
+            cells = shard.first + shard.pattern.rows(), shard.pattern.indices
+            mask[cells] = applies[cells] = shard.weights > 0
+        return dense.Problem(
+            mask,
+            self.link,
+            box=np.inf if self.alpha2 is None else self.alpha2,
+            offset=None if self.intercept else 0.0,
+            offset_bound=np.inf if self.alpha1 is None else self.alpha1,
+            zero_sum=self.intercept,
+            row_copies=layout.rows.copies,
+            column_copies=layout.columns.copies,
+            applies=None if applies.all() else applies,
+        )
+
+    def _solve_dense(
+        self, layout: Layout, problem: dense.Problem, penalty: float | None, curve: Curve
+    ) -> FactoredPropensity:
+        solve = partial(dense.solve, problem, solver=self.solver, tol=self.tol)
+        if penalty is None:
+            penalty, solution, curve = choose_by_aic(
+                lambda penalty, warm: solve(penalty, start=warm), dense.largest_penalty(problem), layout.shape, _STAGE
+            )
+        else:
+            solution = solve(penalty)
+        if not solution.converged:
+            warn_unconverged("The missing mechanism's solver", solution.gap, self.tol, "Raise its tol or its penalty.")
+        certificate = Certificate(
+            solution.objective,
+            solution.gap,
+            solution.gap * solution.objective,
+            solution.converged,
+            solution.iterations,
+            infeasibility=solution.infeasibility,
+        )
+        fit = _described(layout, solution, penalty, curve, self.link, solution.rank)
+        return replace(fit, box=problem.box, certificate=certificate)
+
+
+def _described(
+    layout: Layout, fit: factored.Factors | dense.Solution, penalty: float, curve: Curve, link: str, rank: int
+) -> FactoredPropensity:
+    return FactoredPropensity(
+        layout.rows,
+        layout.columns,
+        f"{link}, rank {rank} at penalty {penalty:.3g}{' (AIC)' if curve else ''}",
+        fit.offset,
+        with_typical(fit.left, layout.rows),
+        with_typical(fit.right, layout.columns),
+        link,
+        rank=rank,
+        penalty=penalty,
+        curve=tuple(curve),
+    )
+
+
+def _quantile(fit: FactoredPropensity, level: float, seed: int) -> float:
+    """A quantile of |Z| over all cells, or over a sample of them in a large matrix."""
+    rows, columns = fit.rows.slots, fit.columns.slots
+    if len(rows) * len(columns) <= limits.DENSE_SOLVER_CELLS:
+        scores: Floats = fit.left[rows] @ fit.right[columns].T
+    else:
+        random = np.random.default_rng(seed)
+        sample = random.choice(rows, _QUANTILE_CELLS), random.choice(columns, _QUANTILE_CELLS)
+        scores = tables.pair_products(fit.left, fit.right, *sample)
+    return float(np.quantile(np.abs(scores), level))
+
+
+PENALTY = 0.7
+STEPS = (8, 8, 8)
+WIDTHS = (24, 64)
+
+
+@dataclass(frozen=True)
+class QuickPropensity(PropensityModel):
+    """The mechanism as the default method uses it: a few steps at a fixed penalty, a little inside the noise.
+
+    It keeps more factors than AIC would, since a weak one can still say something about the values.
+    """
+
+    def fit(self, layout: Layout, seed: int) -> FactoredPropensity:
+        if layout.rate == 1:
+            return UniformPropensity().fit(layout, seed)
+        likelihood = Likelihood(layout, seed)
+        penalty = PENALTY * factored.noise_edge(likelihood)
+        width = min(WIDTHS[layout.cells.size >= 500_000], *layout.mask.shape)
+        factors = factored.widen(likelihood, factored.start(likelihood, True), penalty, width, seed, rounds=1)
+        for done, steps in enumerate(STEPS):
+            announce(_STAGE, done, len(STEPS))
+            factors = factored.descend(likelihood, factors, penalty, steps, intercept=True, zero_sum=False)
+        announce(_STAGE, len(STEPS), len(STEPS))
+        factors = replace(factors, left=factors.left[:, : factors.rank], right=factors.right[:, : factors.rank])
+        return _described(layout, factors, penalty, [], "logistic", factors.rank)

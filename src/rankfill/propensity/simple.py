@@ -1,0 +1,34 @@
+"""Mechanisms in closed form: one rate for every cell, or a row's rate times a column's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankfill.engine.layout import Layout
+from rankfill.propensity.base import FactoredPropensity, PropensityModel, with_typical
+
+
+@dataclass(frozen=True)
+class UniformPropensity(PropensityModel):
+    """θ is the observed share of the cells."""
+
+    def fit(self, layout: Layout, seed: int) -> FactoredPropensity:
+        left, right = (np.zeros((count + 1, 0)) for count in layout.cells.shape)
+        description = "no cell is missing" if layout.rate == 1 else f"uniform, {layout.rate:.3g}"
+        return FactoredPropensity(layout.rows, layout.columns, description, np.log(layout.rate), left, right, "log")
+
+
+@dataclass(frozen=True)
+class RowColumnPropensity(PropensityModel):
+    """θ = the row's rate × the column's rate / the overall rate, at most 1. An empty line counts half a cell."""
+
+    def fit(self, layout: Layout, seed: int) -> FactoredPropensity:
+        height, width = layout.shape
+        rate = layout.cells.size / (height * width)
+        rows, columns = (
+            np.log(np.maximum(counts, 0.5) / length / rate)
+            for counts, length in zip(layout.cells.counts, (width, height), strict=True)
+        )
+        left = with_typical(np.column_stack([rows, np.ones(len(rows))]), layout.rows)
+        right = with_typical(np.column_stack([np.ones(len(columns)), columns]), layout.columns)
+        return FactoredPropensity(layout.rows, layout.columns, "row by column", np.log(rate), left, right, "log", rank=2)

@@ -1,0 +1,59 @@
+"""Dataclasses to JSON and arrays and back, for model files and checkpoints. Only registered classes are built."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rankfill.arrays import Array
+
+Class = TypeVar("Class", bound=type)
+
+_classes: dict[str, Any] = {}
+_names: dict[type, str] = {}
+
+
+def stored(name: str) -> Callable[[Class], Class]:
+    """Register a dataclass, or a class with `to_json` and `from_json`. The name and fields are part of the format."""
+
+    def register(kind: Class) -> Class:
+        _classes[name], _names[kind] = kind, name
+        return kind
+
+    return register
+
+
+def flatten(value: Any, arrays: dict[str, Array], path: str) -> Any:
+    """`value` as JSON, with its arrays put into `arrays` under their paths."""
+    if isinstance(value, np.ndarray):
+        arrays[path] = value
+        return {"array": path}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": str(value)}
+    if isinstance(value, tuple | list):
+        return [flatten(item, arrays, f"{path}.{index}") for index, item in enumerate(value)]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if hasattr(value, "to_json"):
+        return {"record": _names[type(value)], "json": value.to_json()}
+    parts = {part.name: flatten(getattr(value, part.name), arrays, f"{path}.{part.name}") for part in fields(value)}
+    return {"record": _names[type(value)], "fields": parts}
+
+
+def restore(value: Any, arrays: dict[str, Array]) -> Any:
+    """The inverse of `flatten`, with tuples for lists."""
+    match value:
+        case {"array": path}:
+            return np.require(arrays[path], requirements=["C", "W"])
+        case {"float": text}:
+            return float(text)
+        case {"record": name, "json": parts}:
+            return _classes[name].from_json(parts)
+        case {"record": name, "fields": parts}:
+            return _classes[name](**{key: restore(part, arrays) for key, part in parts.items()})
+        case list():
+            return tuple(restore(item, arrays) for item in value)
+    return value

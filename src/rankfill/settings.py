@@ -1,0 +1,29 @@
+"""Checks on users' settings, so that a mistake is refused before any work."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+from rankfill.errors import InputError, LimitError
+
+
+def check_positive(owner: object, *names: str, zero: bool = False) -> None:
+    """Each named setting is None, or a finite number above zero (or zero itself, if `zero`)."""
+    for name in names:
+        value = getattr(owner, name)
+        if value is None or (isinstance(value, Real) and math.isfinite(value) and (zero or value) and value >= 0):  # type: ignore[operator]
+            continue
+        raise InputError(f"{name} must be a finite number {'from zero up' if zero else 'above zero'}, not {value!r}.")
+
+
+def check_count(name: str, value: Any, least: int = 1, most: float = math.inf) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    if int(value) > most:
+        raise LimitError(f"{name}={value} is past the limit of {most}. Choose a smaller one.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
