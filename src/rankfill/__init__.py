@@ -1,3 +1,80 @@
 """Complete a matrix whose cells are not missing evenly."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from rankfill import datasets, limits, norms
+    from rankfill.api import complete, load
+    from rankfill.completion import Completion
+    from rankfill.data import Observations
+    from rankfill.errors import ConvergenceWarning, InputError, LimitError, ModelFileError, RankfillError, UnseenWarning
+    from rankfill.io import read
+    from rankfill.methods.bayes import Bayes
+    from rankfill.methods.max_norm import MaxNorm
+    from rankfill.methods.nuclear_norm import NuclearNorm
+    from rankfill.methods.spectral import Spectral
+    from rankfill.propensity import GivenPropensity, LowRankPropensity, RowColumnPropensity, UniformPropensity
+
+# Names are imported on first use, so that `rankfill --help` does not wait for the numerical packages.
+_HOMES = {
+    "api": ("complete", "load"),
+    "assess.diagnosis": ("diagnose",),
+    "assess.evaluation": ("evaluate",),
+    "completion": ("Completion",),
+    "data": ("Observations",),
+    "errors": ("ConvergenceWarning", "InputError", "LimitError", "ModelFileError", "RankfillError", "UnseenWarning"),
+    "imputer": ("Imputer",),
+    "io": ("read",),
+    "methods.bayes": ("Bayes",),
+    "methods.max_norm": ("MaxNorm",),
+    "methods.nuclear_norm": ("NuclearNorm",),
+    "methods.spectral": ("Spectral",),
+    "propensity": ("GivenPropensity", "LowRankPropensity", "RowColumnPropensity", "UniformPropensity"),
+}
+_MODULES = ("datasets", "limits", "norms", "paper", "report")
+
+__all__ = [
+    "Bayes",
+    "Completion",
+    "ConvergenceWarning",
+    "GivenPropensity",
+    "Imputer",
+    "InputError",
+    "LimitError",
+    "LowRankPropensity",
+    "MaxNorm",
+    "ModelFileError",
+    "NuclearNorm",
+    "Observations",
+    "RankfillError",
+    "RowColumnPropensity",
+    "Spectral",
+    "UniformPropensity",
+    "UnseenWarning",
+    "complete",
+    "datasets",
+    "diagnose",
+    "evaluate",
+    "limits",
+    "load",
+    "norms",
+    "paper",
+    "read",
+    "report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"rankfill.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"rankfill.{home}"), name)
+    raise AttributeError(f"module 'rankfill' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -23,6 +23,10 @@ class ConvergenceWarning(UserWarning):
     """A solver stopped short of its tolerance."""
 
 
+class UnseenWarning(UserWarning):
+    """An id that the model has never seen."""
+
+
 def warn_unconverged(solver: str, gap: float, target: float, remedy: str) -> None:
     warnings.warn(
         f"{solver} stopped at a relative gap of {gap:.2g}, above the target {target:.2g}. {remedy}",

@@ -24,6 +24,12 @@ def stored(name: str) -> Callable[[Class], Class]:
     return register
 
 
+def require(condition: object) -> None:
+    """For the checks on what a file held: the kernels test no bounds."""
+    if not condition:
+        raise ValueError("its parts do not fit together")
+
+
 def flatten(value: Any, arrays: dict[str, Array], path: str) -> Any:
     """`value` as JSON, with its arrays put into `arrays` under their paths."""
     if isinstance(value, np.ndarray):

@@ -8,11 +8,13 @@ from typing import Any
 from rankfill.errors import InputError, LimitError
 
 
-def check_positive(owner: object, *names: str, zero: bool = False) -> None:
-    """Each named setting is None, or a finite number above zero (or zero itself, if `zero`)."""
+def check_positive(owner: object, *names: str, zero: bool = False, required: bool = False) -> None:
+    """Each named setting is None (unless `required`), or a finite number above zero (or zero itself, if `zero`)."""
     for name in names:
         value = getattr(owner, name)
-        if value is None or (isinstance(value, Real) and math.isfinite(value) and (zero or value) and value >= 0):  # type: ignore[operator]
+        if (value is None and not required) or (
+            isinstance(value, Real) and math.isfinite(value) and (zero or value) and value >= 0
+        ):  # type: ignore[operator]
             continue
         raise InputError(f"{name} must be a finite number {'from zero up' if zero else 'above zero'}, not {value!r}.")
 

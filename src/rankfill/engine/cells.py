@@ -4,6 +4,7 @@ A method calls `cells.run(function, ...)`, and `function(shard, ...)` runs on ev
 say what each shard needs and gives back, so the same call works on threads here and on a cluster's workers.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -88,6 +89,12 @@ class Sharded(ABC, Generic[Part]):
     @cached_property
     def transposed(self: "Sharded[Shard]") -> "Sharded[Shard]":
         return self.regroup(shard_edges(self.counts[1], self.shape[0]))
+
+    def turned(self: "Sharded[Shard]") -> "Sharded[Shard]":
+        """The transposed matrix, which knows this one as its own transpose."""
+        turned = copy.copy(self.transposed)  # a copy, so that the two do not keep each other alive
+        turned.transposed, turned.counts = self, self.counts[::-1]
+        return turned
 
     @property
     def size(self: "Sharded[Shard]") -> int:

@@ -9,7 +9,7 @@ from rankfill.arrays import Booleans, Floats, Integers
 from rankfill.data import Labels, Observations
 from rankfill.engine.cells import Cells, local_cells
 from rankfill.errors import InputError
-from rankfill.records import stored
+from rankfill.records import require, stored
 
 stored("labels")(Labels)
 
@@ -31,6 +31,10 @@ class Axis:
     def copies(self) -> Floats:
         """How many ids each slot stands for."""
         return np.bincount(self.slots).astype(np.float64)
+
+    def check(self, lines: int) -> None:
+        require(self.slots.shape == (len(self.labels),) and self.slots.dtype.kind == "i")
+        require(self.slots.min() >= 0 and self.slots.max() < lines)
 
     def at(self, positions: Integers) -> Integers:
         """The slots of positions. Position −1, an id never seen, gets slot −1: every table ends with a line for it."""

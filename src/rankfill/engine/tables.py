@@ -28,8 +28,12 @@ def zeros(count: int, width: int, dtype: DTypeLike) -> Floats:
 
 
 def padded(table: Array, dtype: DTypeLike) -> Floats:
-    out = zeros(len(table), table.shape[1], dtype)
-    out[:, : table.shape[1]] = table
+    out, width = empty(*table.shape, dtype), table.shape[1]
+
+    def copy(rows: slice) -> None:
+        out[rows, :width], out[rows, width:] = table[rows], 0
+
+    threads.each(copy, slices(len(table), width // 4))
     return out
 
 
@@ -44,6 +48,20 @@ def gram(left: Floats, right: Floats) -> Floats:
     width = max(left.shape[1], right.shape[1])
     parts = threads.each(lambda rows: left[rows].T @ right[rows], slices(len(left), min(width, 64)))
     return sum(parts, np.zeros((left.shape[1], right.shape[1])))
+
+
+def column_dots(left: Floats, right: Floats, weights: Array | None = None) -> Floats:
+    """The diagonal of leftᵀ · diag(weights) · right."""
+    scales = np.ones(len(left), left.dtype) if weights is None else weights.astype(left.dtype)
+    parts = threads.each(lambda rows: scales[rows] @ (left[rows] * right[rows]), slices(*left.shape))
+    return sum(parts, np.zeros(left.shape[1]))
+
+
+def scaled(table: Floats, scales: Floats) -> Floats:
+    """Each row times its scale."""
+    out, scales = np.empty(table.shape, table.dtype), scales.astype(table.dtype)
+    threads.each(lambda rows: np.multiply(table[rows], scales[rows, None], out=out[rows]), slices(*table.shape))
+    return out
 
 
 def times(table: Floats, matrix: Floats) -> Floats:
@@ -64,8 +82,8 @@ def whitening(square: Floats, tolerance: float) -> tuple[Floats, Floats]:
     return vectors / values / lengths[:, None], (vectors * values).T * lengths
 
 
-def orthonormal(table: Floats) -> Floats:
-    for _ in range(2):  # the second round removes the first one's rounding error
+def orthonormal(table: Floats, rounds: int = 2) -> Floats:
+    for _ in range(rounds):  # the second round removes the first one's rounding error
         table = times(table, whitening(gram(table, table), 100 * float(np.finfo(table.dtype).eps))[0])
     return table
 

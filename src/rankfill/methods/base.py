@@ -1,7 +1,8 @@
 """What every method is given, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from rankfill.arrays import Booleans, Floats, Integers
 from rankfill.certificate import Certificate
 from rankfill.engine import tables
+from rankfill.engine.cells import Cells
 from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.layout import Layout
+from rankfill.errors import InputError
 from rankfill.methods.scaling import Scaling
 from rankfill.propensity import FactoredPropensity, Propensity
-from rankfill.records import stored
+from rankfill.records import require, stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +34,14 @@ class Covariates:
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """Randomly chosen cells, by slot, and whether each is also among the observed ones."""
+    """Randomly chosen cells, by line of the estimate, and whether each is also among the observed ones."""
 
     rows: Integers
     columns: Integers
     values: Floats
     observed: Booleans
+    low: Floats  # the bounds that predictions will be held to
+    high: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +51,7 @@ class Problem:
     column_covariates: Covariates
     shared_scale: bool  # all values lie on one rating scale
     seed: int = 0
+    log: bool = False  # the values are logarithms of the user's
     reference: Reference | None = None
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
@@ -79,13 +85,38 @@ class Estimate(ABC):
         """The values of every one of `columns` in every one of `rows`."""
         return self.scaling.restore(self.standard_grid(rows, columns), columns)
 
+    def variances(self, rows: Integers, columns: Integers) -> tuple[Floats, Floats] | None:
+        """For each cell, the posterior variance of its noiseless value and the variance of its noise, if known."""
+        return None
+
+    def as_observed(self) -> Self:
+        """The estimate for cells that are observed, where it differs from that for cells that are not."""
+        return self
+
+    def quantiles(self, rows: Integers, columns: Integers, levels: tuple[float, ...]) -> Floats | None:
+        """A line for each level, where the cells' distribution is one that held-out cells cannot calibrate."""
+        return None
+
+    def detected(self, rows: Integers, columns: Integers, values: Floats) -> Floats:
+        """The probability that these cells are observed, given their values. The arguments broadcast."""
+        raise InputError("This fit has no detection curve. Fit with rankfill.Bayes(below_limit=True).")
+
+    def draws(self, cells: Cells, rows: Integers, columns: Integers, count: int, seed: int) -> Iterator[Floats]:
+        """Random grids of `rows` by `columns`, given the observed cells."""
+        raise InputError("Only the default method, 'bayes', has a posterior to draw from. Fit with it.")
+
+    def check(self) -> None:
+        height, width, rank = len(self.left), len(self.right), self.left.shape[1]
+        require(self.left.shape == (height, rank) and self.right.shape == (width, rank) and height and width)
+        require(self.row_offsets.shape == (height,) and self.column_offsets.shape == (width,))
+        require(self.scaling.centres.shape == self.scaling.scales.shape == (width,))
+
     @abstractmethod
     def fold(self, layout: Layout, propensity: FactoredPropensity | None, features: Floats) -> Self:
-        """The estimate for the layout's rows, then one never seen, with the columns held fixed."""
+        """The estimate for the layout's rows, then one never seen, with the columns held fixed.
 
-    def with_rows(self, left: Floats, offsets: Floats) -> Self:
-        left = np.vstack([left, self.left[-1:]])
-        return replace(self, left=left, row_offsets=np.append(offsets, self.row_offsets[-1]))
+        `propensity` and `features` are those rows' own, and end with the line for one never seen.
+        """
 
 
 @stored("tuning")
@@ -117,6 +148,10 @@ class Method(ABC):
     """Immutable settings. A method is one subclass, and one Estimate that knows how to take in new rows."""
 
     takes_features: ClassVar[bool] = False
+
+    @property
+    def takes_reference(self) -> bool:
+        return False
 
     @abstractmethod
     def fit(self, problem: Problem) -> Fitted: ...

@@ -14,7 +14,7 @@ from rankfill.engine.layout import Axis, Layout, locate_pairs
 from rankfill.engine.shard import Shard
 from rankfill.propensity.folding import fold_factors
 from rankfill.propensity.links import LINKS
-from rankfill.records import stored
+from rankfill.records import require, stored
 
 # Keeps every weight finite in single precision.
 SMALLEST = 1e-15
@@ -84,6 +84,12 @@ class FactoredPropensity(Propensity):
     def weigh(self, layout: Layout) -> Cells:
         left, right = tables.padded(self.left, np.float32), tables.padded(self.right, np.float32)
         return layout.cells.derive(_weigh, Rows(left), right, self.offset, self.link, self.box)
+
+    def check(self) -> None:
+        require(self.link == "log" or self.link in LINKS)
+        require(self.left.ndim == self.right.ndim == 2 and self.left.shape[1] == self.right.shape[1])
+        self.rows.check(len(self.left) - 1)
+        self.columns.check(len(self.right) - 1)
 
     def fold(self, layout: Layout) -> Self:
         """The propensities of new rows, from their own masks. The layout's columns are this model's slots."""

@@ -56,7 +56,9 @@ def _balanced(likelihood: Likelihood, left: Floats, right: Floats) -> tuple[Floa
     return left / roots[0], right / roots[1], strengths
 
 
-def probe(likelihood: Likelihood, factors: Factors, width: int, seed: int, rounds: int) -> tuple[Floats, Floats, Floats]:
+def probe(
+    likelihood: Likelihood, factors: Factors, width: int, seed: int, rounds: int
+) -> tuple[Floats, Floats, Floats]:
     """The leading singular triples of the residual W − θ outside the factors' span, by subspace iteration.
 
     The products come from the likelihood's own slopes: a column of V whose partner in U is zero changes no
@@ -114,7 +116,10 @@ def descend(
     work = [(side, rows) for side in (0, 1) for rows in tables.slices(*sides[side].shape)]
 
     def views(vector: Floats) -> list[Floats]:
-        return [vector[1 : 1 + sides[0].size].reshape(sides[0].shape), vector[1 + sides[0].size :].reshape(sides[1].shape)]
+        return [
+            vector[1 : 1 + sides[0].size].reshape(sides[0].shape),
+            vector[1 + sides[0].size :].reshape(sides[1].shape),
+        ]
 
     def unpack(vector: Floats) -> float:
         scaled = views(vector)
@@ -152,12 +157,16 @@ def descend(
     point, objective = lbfgs.minimise(evaluate, point, steps)
     offset = unpack(point)
     mean = mean_of_z()[0] if zero_sum else 0.0
-    squares = sum(float(count @ np.sum(side**2, axis=1, dtype=np.float64)) for count, side in zip(copies, sides, strict=True))
+    squares = sum(
+        float(count @ np.sum(side**2, axis=1, dtype=np.float64)) for count, side in zip(copies, sides, strict=True)
+    )
     loss = objective - penalty / 2 * squares - factors.multiplier * mean - stiffness / 2 * mean**2
     left, right, strengths = _balanced(likelihood, *sides)
     # A direction counts once it moves the residual's singular value by a hundredth of the penalty.
     rank = int(np.sum(strengths * stiffness / cell_count > 0.01 * penalty))
-    return Factors(offset, left, right, factors.multiplier + stiffness * mean, loss, loss + penalty * strengths.sum(), rank)
+    return Factors(
+        offset, left, right, factors.multiplier + stiffness * mean, loss, loss + penalty * strengths.sum(), rank
+    )
 
 
 def solve(

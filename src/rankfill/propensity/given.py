@@ -44,7 +44,9 @@ class CellTable:
 
     def at(self, rows: Integers, columns: Integers) -> Floats:
         """NaN where the user gave no number."""
-        found = self.table.find(np.where(rows < 0, -1, self.rows[rows]), np.where(columns < 0, -1, self.columns[columns]))
+        found = self.table.find(
+            np.where(rows < 0, -1, self.rows[rows]), np.where(columns < 0, -1, self.columns[columns])
+        )
         return np.append(self.table.values, np.nan)[found]
 
     def observed(self, most: float) -> Floats:

@@ -31,4 +31,6 @@ class RowColumnPropensity(PropensityModel):
         )
         left = with_typical(np.column_stack([rows, np.ones(len(rows))]), layout.rows)
         right = with_typical(np.column_stack([np.ones(len(columns)), columns]), layout.columns)
-        return FactoredPropensity(layout.rows, layout.columns, "row by column", np.log(rate), left, right, "log", rank=2)
+        return FactoredPropensity(
+            layout.rows, layout.columns, "row by column", np.log(rate), left, right, "log", rank=2
+        )

@@ -70,3 +70,16 @@ def sort_by_column(starts: Integers, indices: Integers, cursors: Integers, rows:
             cursors[indices[cell]] = place + 1
             rows[place] = row
             order[place] = cell
+
+
+@kernel
+def weigh_residuals(values: Floats, weights: Floats, fitted: Floats) -> tuple[float, float]:
+    """Overwrite each fitted value a with g = w · (y − a); return Σ g · (y − a) and Σ g · y."""
+    squares = along = 0.0
+    for cell in range(len(values)):
+        residual = values[cell] - fitted[cell]
+        pull = weights[cell] * residual
+        fitted[cell] = pull
+        squares += np.float64(pull * residual)
+        along += np.float64(pull * values[cell])
+    return squares, along

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
@@ -98,20 +98,6 @@ def float_from_bits(_, bits):
         return builder.bitcast(arguments[0], ir.FloatType())
 
     return types.float32(types.int32), emit
-
-
-@intrinsic
-def prefetch(_, array, offset):
-    """Ask for a cache line ahead of its use. An offset past the array is harmless."""
-
-    def emit(context, builder, signature, arguments):
-        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])
-
-    return types.void(array, offset), emit
 
 
 def _define(operators, instruction):

@@ -120,7 +120,7 @@ def solve(
     return np.asarray(np.sum(threads.each(block, tables.slices(len(means), moments.shape[1] // 2)), axis=0))
 
 
-def _gather(shard: Shard, other: Side, sums: tuple[Floats, Floats, Floats]) -> None:
+def gather(shard: Shard, other: Side, sums: tuple[Floats, Floats, Floats]) -> None:
     ones = tables.zeros(len(other.means), 1, other.means.dtype)
     ones[:, 0] = 1
     jobs = [(shard.weights, other.moments, sums[0]), (shard.weighted_values, other.means, sums[1])]
@@ -139,7 +139,7 @@ def update_rows(
 ) -> tuple[Floats, Floats]:
     """`solve` for a shard's rows. Returns their moments too."""
     sums = new_sums(len(means), prior_means.shape[1] - 1, means.dtype)
-    _gather(shard, columns, sums)
+    gather(shard, columns, sums)
     return sums[0], solve(sums, np.ones(len(means)), counts, freedom, prior_precision, prior_means, means, facts)
 
 

@@ -17,8 +17,13 @@ from rankfill.records import stored
 
 FIRST_SPREAD = 0.3
 PULL = 1.0
-DIRECTIONS = False
 _SMALLEST_VARIANCE = 1e-14
+
+
+def _side_by_side(mechanism: Floats, features: Floats) -> Floats:
+    # A factor's length grows with the line's count of cells. Its direction says what kind of cells they are.
+    lengths = np.linalg.norm(mechanism, axis=1, keepdims=True)
+    return np.hstack([mechanism, mechanism / np.maximum(lengths, 1e-6), features], dtype=np.float64)
 
 
 @stored("bayes-design")
@@ -39,8 +44,8 @@ class Design:
 
     @classmethod
     def learn(cls, mechanism: Floats, features: Floats, groups: Integers, occupied: Booleans) -> Self:
-        raw = np.hstack([mechanism[occupied], features[occupied]], dtype=np.float64)
-        groups = np.r_[np.full(mechanism.shape[1], -1), groups]
+        raw = _side_by_side(mechanism[occupied], features[occupied])
+        groups = np.r_[np.repeat([-2, -1], mechanism.shape[1]), groups]
         variances, sizes = raw.var(axis=0), np.mean(raw**2, axis=0)
         members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         members = [each for each in members if variances[each].sum() > 1e-8 * sizes[each].sum()]
@@ -51,7 +56,7 @@ class Design:
         return cls(known.min(axis=0), known.max(axis=0), raw.mean(axis=0)[order], scales, order, tuple(edges))
 
     def apply(self, mechanism: Floats, features: Floats) -> Floats:
-        raw = np.hstack([np.clip(mechanism, self.low, self.high), features], dtype=np.float64)
+        raw = _side_by_side(np.clip(mechanism, self.low, self.high), features)
         return np.column_stack([np.ones(len(raw)), (raw[:, self.order] - self.centres) * self.scales])
 
 

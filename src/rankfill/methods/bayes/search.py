@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from rankfill.arrays import Floats
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells
 from rankfill.methods.bayes import width
@@ -13,7 +14,6 @@ from rankfill.methods.bayes.posterior import Side
 from rankfill.methods.bayes.prior import Design
 from rankfill.methods.bayes.sweep import Data, State, sweep
 from rankfill.methods.scaling import Scaling
-from rankfill.arrays import Floats
 from rankfill.progress import announce
 from rankfill.records import stored
 
@@ -28,7 +28,7 @@ _CALM_GAIN = 5e-3
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """The data in either precision, each made when first needed."""
+    """The data in either precision, each made when first needed. `features` runs on past the slots, to extra ids."""
 
     cells: Cells
     scaling: Scaling
@@ -37,7 +37,7 @@ class Source:
 
     def _in(self, dtype: type) -> Data:
         rows, columns = self.cells.counts
-        features = self.features[0].astype(dtype), self.features[1].astype(dtype)
+        features = self.features[0][: len(rows)].astype(dtype), self.features[1][: len(columns)].astype(dtype)
         cells = self.scaling.standardise(self.cells, dtype)
         cells.counts = rows, columns
         return Data(cells, (Counts.of(rows), Counts.of(columns)), self.designs, features)
@@ -71,6 +71,11 @@ class Search:
     finished: bool = False
 
 
+def default_tolerance(size: int) -> float:
+    """With more cells, the last of the bound's gain changes the predictions less and costs more."""
+    return float(np.clip(1e-9 * size, 1e-4, 1e-3))
+
+
 def begin(source: Source, most_rank: int, seed: int) -> Search:
     """Start about as wide as the cells could support: far too wide a start spreads the signal thin and loses it."""
     cells = source.cells
@@ -81,7 +86,9 @@ def begin(source: Source, most_rank: int, seed: int) -> Search:
 
 def in_double(state: State) -> State:
     old = state.columns
-    columns = Side(*(tables.padded(each, np.float64) for each in (old.means, old.moments)), old.precisions.astype(float))
+    columns = Side(
+        *(tables.padded(each, np.float64) for each in (old.means, old.moments)), old.precisions.astype(float)
+    )
     return replace(state, columns=columns, row_means=state.row_means.astype(float))
 
 

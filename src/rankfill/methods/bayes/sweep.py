@@ -68,7 +68,9 @@ def sweep(data: Data, state: State, learn_priors: bool = True) -> State:
     rank, width = state.rank, data.cells.shape[1]
     own, own_places = posterior.unknowns(rank), posterior.unknown_places(rank)
 
-    def improved(side: int, prior: Prior, weights: Floats | None, means: Floats, summary: Floats) -> tuple[Prior, float]:
+    def improved(
+        side: int, prior: Prior, weights: Floats | None, means: Floats, summary: Floats
+    ) -> tuple[Prior, float]:
         if not np.isfinite(summary).all():
             raise FloatingPointError("a posterior's precision was not positive definite")
         edges, features = data.designs[side].edges, data.features[side]

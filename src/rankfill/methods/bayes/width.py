@@ -14,7 +14,7 @@ from rankfill.methods.bayes.sweep import Data, State
 FIRST_NOISE = 0.5
 FIRST_SIGNAL = 0.3
 FIRST_OFFSETS = 0.2
-MASK_START = 0.0
+MASK_START = 0.7
 DEAD = 1e-4
 
 
@@ -26,9 +26,10 @@ def widened(data: Data, state: State | None, rank: int, seed: int) -> State:
     spread = np.sqrt(FIRST_SIGNAL / FIRST_NOISE * variance / rank)
     means = np.random.default_rng([seed, rank]).normal(size=(width, rank + 1))
     if MASK_START and not state:
-        f = data.features[1][:, 1 : rank + 1]
-        f = f / (f.std(axis=0) + 1e-9)
-        means[:, : f.shape[1]] = MASK_START * f + np.sqrt(1 - MASK_START**2) * means[:, : f.shape[1]]
+        # Columns chosen by the same rows tend to have like values, so the start leans on the first features.
+        hints = data.features[1][:, 1 : min(rank + 1, *data.designs[1].edges[1:2], data.features[1].shape[1])]
+        leaning = means[:, : hints.shape[1]]
+        leaning[:] = MASK_START * hints / (hints.std(axis=0) + 1e-9) + np.sqrt(1 - MASK_START**2) * leaning
     means *= np.r_[np.full(rank, np.sqrt(spread)), 0]
     priors = [Prior.first(design.edges, np.r_[np.full(rank, spread), FIRST_OFFSETS]) for design in data.designs]
     precisions = np.full(width, 1 / variance)

@@ -1,0 +1,59 @@
+"""The front door."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rankfill.completion import Completion
+from rankfill.data import Observations
+from rankfill.fitting import Recipe, fit, skipping
+from rankfill.matching import Matched
+from rankfill.methods.base import Method
+from rankfill.methods.presets import resolve
+from rankfill.saving import load_model
+
+
+def complete(
+    data: Any,
+    method: str | Method = "bayes",
+    *,
+    row_features: Any = None,
+    column_features: Any = None,
+    bounds: Any = None,
+    skip: Any = None,
+    reference: Any = None,
+    log: bool = False,
+    seed: int = 0,
+    threads: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Completion:
+    """Fit a matrix with missing cells.
+
+    `data` is Observations, an array with NaN, a masked array, a scipy sparse matrix, or a wide pandas or polars frame.
+    `method` is a name ("bayes", "ipw", "soft-impute", "max-norm", "weighted-trace", "spectral") or a method's settings.
+    Features are frames matched by label. `bounds` is (low, high), a mapping from columns to such pairs, or False; by
+    default a rating scale is looked for. `skip` names cells that do not apply. `reference` holds a few cells chosen at
+    random. `log` fits logarithms and answers on the original scale. A fit that is stopped resumes from `checkpoint`.
+    """
+    recipe = Recipe(
+        resolve(method),
+        row_features,
+        column_features,
+        bounds,
+        reference=reference,
+        log=log,
+        seed=seed,
+        threads=threads,
+        checkpoint=None if checkpoint is None else Path(checkpoint),
+    )
+    observations, skipped = skipping(Observations.of(data), skip)
+    recipe = replace(recipe, skipped=skipped)
+    model, settled = fit(recipe, observations)
+    return Completion(model, Matched.as_fitted(observations, skipped), replace(recipe, method=settled), None, threads)
+
+
+def load(path: str | os.PathLike[str]) -> Completion:
+    """Open a file written by `Completion.save`."""
+    model, calibration = load_model(path)
+    return Completion(model, calibration=calibration)

@@ -1,0 +1,219 @@
+"""Minimise ½ Σ w (y − u·v)² + a regulariser, over factors that widen and narrow until the duality gap closes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from rankfill import limits
+from rankfill.arrays import Floats
+from rankfill.certificate import Certificate
+from rankfill.engine import tables, threads
+from rankfill.engine.cells import Cells, Rows, Updated
+from rankfill.engine.checkpoint import Checkpoint
+from rankfill.engine.kernels.ridge import improve_rows
+from rankfill.engine.shard import Shard
+from rankfill.methods.convex import spectrum
+from rankfill.methods.convex.regulariser import Regulariser
+from rankfill.methods.convex.residuals import Residuals, curvatures
+from rankfill.progress import announce
+from rankfill.records import stored
+
+STEPS = 2
+RELAXATION = 1.6
+SWEEPS = 2
+_FEWEST_PROBES = 16
+_ALWAYS_EXACT_COLUMNS = 64
+# A cold start lowers the ridge by this factor a round, so that dimensions arrive in order and few are spurious.
+DESCENT = 0.4
+# Where the loss can reach zero, the gap is measured against no less than this share of ½ Σ w y².
+LEAST_SCALE = 0.01
+
+
+@stored("convex-state")
+@dataclass(frozen=True, eq=False)
+class State:
+    """`probes` are the last round's leading unused directions, and `boost` is the ridge's multiple on a cold start."""
+
+    left: Floats
+    right: Floats
+    probes: Floats
+    boost: float = np.inf
+    sweeps: int = 0
+    rounds: int = 0
+    certificate: Certificate | None = None
+    finished: bool = False
+
+    @classmethod
+    def zero(cls, shape: tuple[int, int], dtype: DTypeLike) -> "State":
+        return cls(np.zeros((shape[0], 0), dtype), np.zeros((shape[1], 0), dtype), np.zeros((min(shape), 0), dtype))
+
+    @property
+    def rank(self) -> int:
+        return int(self.left.shape[1])
+
+    def transposed(self) -> "State":
+        return replace(self, left=self.right, right=self.left)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A `rough` solve, as on a tuning path, trusts its first estimate of the gap."""
+
+    tol: float
+    max_iterations: int
+    seed: int
+    rough: bool = False
+
+
+def improve(
+    shard: Shard,
+    factors: Floats,
+    table: Floats,
+    ridges: Floats,
+    spread: Floats,
+    cap: float,
+    steps: int,
+    relaxation: float,
+) -> None:
+    pattern = shard.pattern
+    threads.each(
+        lambda rows: improve_rows(
+            pattern.starts_in(rows), pattern.indices, shard.values, shard.weights, factors[rows], table,
+            ridges[rows], spread, cap, steps, relaxation,
+        ),
+        pattern.blocks(4 * table.shape[1] + 64),
+    )  # fmt: skip
+
+
+def spread_of(table: Floats, counts: Floats) -> Floats:
+    """The mean square of each dimension over the cells, for the rows' preconditioner."""
+    squares = tables.column_dots(table, table, counts) / max(counts.sum(), 1)
+    return np.maximum(squares, 1e-12 * squares.max() + 1e-30).astype(table.dtype)
+
+
+def _sweep(cells: Cells, regulariser: Regulariser, boost: float, left: Floats, right: Floats) -> None:
+    turns = (cells, left, right, 0), (cells.transposed, right, left, 1)
+    for side, factors, table, at in turns:
+        ridges, spread = boost * regulariser.ridge * regulariser.rates[at], spread_of(table, cells.counts[1 - at])
+        side.run(improve, Updated(factors), table, Rows(ridges), spread, regulariser.cap, STEPS, RELAXATION)
+
+
+def _half_squares(shard: Shard) -> float:
+    return float(np.einsum("i,i,i->", shard.weights, shard.values, shard.values, dtype=np.float64)) / 2
+
+
+def half_squares(cells: Cells) -> float:
+    """½ Σ w y², the loss at zero."""
+    return sum(cells.run(_half_squares))
+
+
+class _Solver:
+    """For cells whose columns are the short side."""
+
+    def __init__(self, cells: Cells, regulariser: Regulariser, goal: Goal) -> None:
+        self.cells, self.regulariser, self.goal = cells, regulariser, goal
+        self.widest = min(limits.FACTOR_WIDTH, sum(cells.shape) if regulariser.capped else cells.shape[1])
+        self.least_scale = LEAST_SCALE * half_squares(cells) if regulariser.capped else 0.0
+
+    def round(self, state: State) -> State:
+        """A few sweeps, a certificate and, unless that holds, a better width."""
+        state = self._swept(state)
+        left, right, goal = state.left, state.right, self.goal
+        residuals = Residuals(self.cells, tables.padded(left, left.dtype), tables.padded(right, left.dtype))
+        objective = residuals.loss + self.regulariser.value(left, right)
+        scale = max(objective, self.least_scale)
+        if not scale > 0:
+            return replace(state, certificate=Certificate(0.0, 0.0, 0.0, True, state.sweeps), finished=True)
+        multipliers = self.regulariser.multipliers(residuals, left, right, 0.1 * goal.tol * scale)
+        operator = spectrum.Operator(residuals, *((each**-0.5).astype(left.dtype) for each in multipliers))
+
+        def certify(found: spectrum.Spectrum) -> Certificate:
+            gap = max(objective - self.regulariser.lower_bound(residuals, multipliers, found.norm), 0.0)
+            return Certificate(objective, gap / scale, gap, gap <= goal.tol * scale, state.sweeps, not found.exact)
+
+        exhausted = state.sweeps >= goal.max_iterations or state.rounds > goal.max_iterations
+        span, count = right / operator.column_scales[:, None], max(_FEWEST_PROBES, state.rank // 16 * 8)
+        if len(right) <= _ALWAYS_EXACT_COLUMNS:
+            found = spectrum.exact_spectrum(operator, span, count)
+        else:
+            subspace = spectrum.Subspace(operator, span, self._probes(state, count))
+            found = subspace.spectrum()
+            if (certify(found).converged or exhausted) and not goal.rough:
+                subspace.refine(0.05 * goal.tol)
+                found = subspace.spectrum()
+                if (certify(found).converged or exhausted) and spectrum.can_be_exact(self.cells.shape):
+                    found = spectrum.exact_spectrum(operator, span, count, found.norm * (1 + 0.05 * goal.tol))
+        certificate = certify(found)
+        full = state.rank >= limits.FACTOR_WIDTH and found.values.max(initial=0) > 1.05 and state.boost == 1
+        state = replace(state, certificate=certificate, rounds=state.rounds + 1)
+        if certificate.converged or exhausted or full:
+            return replace(state, finished=True)
+        boost = 1.0 if self.regulariser.capped else max(1.0, DESCENT * min(state.boost, found.norm))
+        return self._resized(replace(state, boost=boost), operator, found)
+
+    def _swept(self, state: State) -> State:
+        left, right = state.left, state.right
+        # Checks are worth less as the width settles.
+        count = (1 if state.boost > 1 else min(SWEEPS + state.rounds // 6, 10)) if state.rank else 0
+        count = min(count, self.goal.max_iterations - state.sweeps)
+        for _ in range(count):
+            if not left.shape[1]:
+                break
+            rank, sides = left.shape[1], (tables.padded(left, left.dtype), tables.padded(right, left.dtype))
+            _sweep(self.cells, self.regulariser, state.boost, *sides)
+            left, right = self.regulariser.principal(sides[0][:, :rank], sides[1][:, :rank])
+        if not self.goal.rough:
+            announce("completion", state.sweeps + count)
+        return replace(state, left=left, right=right, sweeps=state.sweeps + count)
+
+    def _probes(self, state: State, count: int) -> Floats:
+        """Last round's directions, and always a few random ones, so that no direction can stay hidden."""
+        random = np.random.default_rng([self.goal.seed, state.rounds])
+        probes = random.standard_normal((len(state.right), count)).astype(state.right.dtype)
+        kept = min(state.probes.shape[1], count - 2)
+        probes[:, :kept] = state.probes[:, :kept]
+        return probes
+
+    def _resized(self, state: State, operator: spectrum.Operator, found: spectrum.Spectrum) -> State:
+        """A Newton step on the size of each weak dimension, old or new. Sweeps alone move those very slowly."""
+        left, right, scales = state.left, state.right, (operator.row_scales, operator.column_scales)
+        rank = state.rank
+        new = min(int(np.sum(found.values > state.boost * (1 + 0.1 * self.goal.tol))), self.widest - rank)
+        if new:
+            directions = found.directions[:, :new]
+            partners = operator.times(directions / found.values[:new].astype(left.dtype))
+            left = np.hstack([left, tables.scaled(partners, scales[0])])
+            right = np.hstack([right, tables.scaled(directions, scales[1])])
+        costs = tables.column_dots(left, left, scales[0] ** -2) + tables.column_dots(right, right, scales[1] ** -2)
+        costs *= state.boost / 2
+        gains = np.r_[tables.column_dots(left[:, :rank], operator.residuals.times(state.right)), found.values[:new]]
+        bends = np.maximum(curvatures(self.cells, left, right), 1e-30)
+        steps = (gains - costs) / bends
+        sizes = np.r_[np.where(bends < WEAK * costs, np.minimum(1 + steps, 10), 1)[:rank], GROW * steps[rank:]]
+        keep = sizes > 0
+        roots = np.diag(np.sqrt(np.maximum(sizes, 0)))[:, keep]
+        left, right = (self.regulariser.held(tables.times(side, roots)) for side in (left, right))
+        return replace(state, left=left, right=right, probes=found.directions[:, new:])
+
+
+WEAK = 0.3
+GROW = 1.0
+
+
+def solve(
+    cells: Cells, regulariser: Regulariser, start: State, goal: Goal, checkpoint: Checkpoint | None = None
+) -> State:
+    """The finished state, with its certificate."""
+    if cells.shape[1] > cells.shape[0]:
+        return solve(cells.turned(), regulariser.transposed(), start.transposed(), goal, checkpoint).transposed()
+    start = replace(start, sweeps=0, rounds=0, finished=False, boost=1.0 if start.rank else np.inf)
+    return (checkpoint or Checkpoint()).iterate("convex", lambda: start, _Solver(cells, regulariser, goal).round)
+
+
+def largest_ridge(cells: Cells, rates: tuple[Floats, Floats], dtype: DTypeLike, seed: int) -> float:
+    """About the least ridge at which the answer is zero."""
+    residuals = Residuals(cells, *(tables.zeros(count, 1, dtype) for count in cells.shape))
+    operator = spectrum.Operator(residuals, *((each**-0.5).astype(dtype) for each in rates))
+    probes = np.random.default_rng(seed).standard_normal((cells.shape[1], 8)).astype(dtype)
+    return spectrum.Subspace(operator, probes[:, :0], probes, 6).spectrum().norm

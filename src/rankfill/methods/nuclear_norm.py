@@ -1,0 +1,74 @@
+"""Completion under the nuclear norm: weighted or not, penalised or constrained, plain or scaled by sampling rates."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rankfill.engine.cells import Cells
+from rankfill.errors import InputError
+from rankfill.methods.base import Fitted, Problem
+from rankfill.methods.convex import solver
+from rankfill.methods.convex.method import ConvexMethod
+from rankfill.methods.convex.radius import solve_within
+from rankfill.methods.convex.regulariser import Regulariser
+from rankfill.methods.convex.tuning import cross_validate
+from rankfill.settings import check_positive
+
+PATH_STEP = 0.75
+PATH_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class NuclearNorm(ConvexMethod):
+    """Minimise ½ Σ w (a − y)² + penalty · ‖A‖*, or the loss alone under ‖A‖* ≤ radius.
+
+    With neither given, the penalty is cross-validated. `by_rates` puts ‖R^½ A C^½‖* in the norm's place, R and C being
+    the rows' and columns' counts over their means: the weighted trace norm of Negahban and Wainwright.
+    """
+
+    penalty: float | None = None
+    radius: float | None = None
+    by_rates: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive(self, "penalty", "radius")
+        if self.penalty is not None and self.radius is not None:
+            raise InputError("Give a penalty or a radius, not both: each one settles the other.")
+
+    def fit(self, problem: Problem) -> Fitted:
+        prepared, seed = self.prepare(problem), problem.seed
+        counts = prepared.cells.counts
+        typical = [each[each > 0].mean() for each in counts]
+        rates = prepared.rates
+        if self.by_rates:
+            rates = np.maximum(counts[0], 1) / typical[0], np.maximum(counts[1], 1) / typical[1]
+        goal, tuning = solver.Goal(self.tol, self.max_iterations, seed), None
+        largest = solver.largest_ridge(prepared.centred, rates, prepared.dtype, seed) if self.penalty is None else 0.0
+        penalty = self.penalty
+        if penalty is None and self.radius is None:
+            rough = solver.Goal(PATH_TOLERANCE, 60, seed, rough=True)
+
+            def along_path(cells: Cells, ridge: float, start: solver.State) -> solver.State:
+                return solver.solve(cells, Regulariser(ridge, rates), start, rough)
+
+            tuning = problem.checkpoint.once(
+                "tuning", lambda: cross_validate(prepared, "penalty", max(largest, 1e-6), PATH_STEP, along_path, seed)
+            )
+            penalty = tuning.chosen
+        if penalty is None:
+            assert self.radius is not None
+            prepared = self.in_double(prepared)
+            ridge, state = solve_within(prepared.centred, self.radius / prepared.unit, rates, largest, goal)
+            setting = f"radius {self.radius:.4g}"
+        else:
+            ridge = penalty / prepared.unit
+            # Residuals end up about the size of the ridge, and single precision must resolve them to the tolerance.
+            if ridge * self.tol < 1e-5 * np.sqrt(max(typical)):
+                prepared = self.in_double(prepared)
+            start = solver.State.zero(prepared.cells.shape, prepared.dtype)
+            state = solver.solve(prepared.centred, Regulariser(ridge, rates), start, goal, problem.checkpoint)
+            setting = f"penalty {penalty:.4g}{' (cross-validated)' if tuning else ''}"
+        rule = {"ridge_by_cell": ridge / typical[0]} if self.by_rates else {"ridge": ridge}
+        name = "weighted trace norm" if self.by_rates else "nuclear norm"
+        return replace(self, penalty=penalty).fitted(prepared, state, f"{name}, {setting}", tuning, **rule)
