@@ -83,17 +83,19 @@ def _shrink(estimates: Floats, errors: Floats) -> Floats:
     return np.where(far, estimates, middle + (estimates - middle) * variance / np.maximum(variance + errors**2, 1e-300))
 
 
-def _have_own_units(means: Floats, deviations: Floats, counts: Integers) -> bool:
+def _have_own_units(means: Floats, deviations: Floats, counts: Integers, truncated: bool) -> bool:
+    # Cutting off low values narrows some columns more than others, so it takes larger differences to be sure.
+    leeway = 3 if truncated else 1
     logs = np.log(deviations)
     middle, variance = _spread(logs, 1 / np.sqrt(2 * (counts - 1)))
-    surprise = (counts - 1) * (np.abs(logs - middle) - np.log(_OTHER_UNITS))
+    surprise = (counts - 1) * (np.abs(logs - middle) - leeway * np.log(_OTHER_UNITS))
     if np.any(surprise > np.log(len(logs)) + 3):
         return True
     apart = np.abs(means - np.median(means)).max() > 20 * np.exp(middle)
-    return bool(np.median(counts) >= _WELL_OBSERVED and (variance > 0.2**2 or apart))
+    return bool(np.median(counts) >= _WELL_OBSERVED and (variance > (0.2 * leeway) ** 2 or apart))
 
 
-def fit_scaling(cells: Cells, by_column: bool | None) -> Scaling:
+def fit_scaling(cells: Cells, by_column: bool | None, truncated: bool = False) -> Scaling:
     """Where `by_column` is None, decide it from how much the columns' deviations and means differ."""
     counts, width = cells.counts[1], cells.shape[1]
     unit = max(cells.run(_largest)) or 1.0  # keeps squares from overflowing
@@ -107,7 +109,7 @@ def fit_scaling(cells: Cells, by_column: bool | None) -> Scaling:
     varied = squares > 0
     deviations = np.sqrt(squares[varied] / (counts[varied] - 1))
     if by_column is None:
-        by_column = bool(varied.any()) and _have_own_units(means[varied] / unit, deviations, counts[varied])
+        by_column = bool(varied.any()) and _have_own_units(means[varied] / unit, deviations, counts[varied], truncated)
     if not (by_column and varied.any()):
         return Scaling(np.full(width + 1, centre), np.full(width + 1, scale), False)
 

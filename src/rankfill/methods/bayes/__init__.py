@@ -9,7 +9,9 @@ from rankfill import limits
 from rankfill.arrays import Floats
 from rankfill.errors import InputError, warn_unconverged
 from rankfill.methods.base import Covariates, Fitted, Method, Problem, Reference, Tuning
-from rankfill.methods.bayes import censored, search
+from rankfill.methods.bayes import censored, search, sites
+from rankfill.methods.bayes.curve import KnownLimits
+from rankfill.methods.bayes.detection import HARD_SLOPE
 from rankfill.methods.bayes.estimate import BayesEstimate, estimate_of
 from rankfill.methods.bayes.prior import Design
 from rankfill.methods.scaling import fit_scaling
@@ -59,14 +61,21 @@ class Bayes(Method):
 
     def fit(self, problem: Problem) -> Fitted:
         layout, seed = problem.layout, problem.seed
-        known = censored.prepare(problem, self.limits) if self.censored else None
+        if self.censored:
+            if layout.data is None:
+                raise InputError("Detection limits need the data on one machine. Leave out the client.")
+            sites.check_size(layout.cells.shape)
+        known = None if self.limits is None else KnownLimits.of(self.limits, problem)
         propensity = problem.checkpoint.once("mechanism", lambda: QuickPropensity().fit(layout, seed))
         by_column = self.column_scales
         if known is not None and known.by_row:
             if by_column:
                 raise InputError("Limits by row need columns in one unit. Leave column_scales unset.")
             by_column = False
-        scaling = fit_scaling(layout.cells, False if by_column is None and problem.shared_scale else by_column)
+        scaling = fit_scaling(
+            layout.cells, False if by_column is None and problem.shared_scale else by_column, self.censored
+        )
+        # The detection curve already explains the mask, which must not count twice.
         used = propensity.left.shape[1] if self.mechanism and not self.censored else 0
         row_design, row_features = _design(propensity.left[:, :used], problem.row_covariates, layout.cells.counts[0])
         column_design, column_features = _design(
@@ -83,7 +92,12 @@ class Bayes(Method):
         if not found.converged:
             warn_unconverged("The Bayesian fit", min(found.gain, 1), tol, "Raise max_iterations, or tol.")
         if self.censored:
-            estimate = censored.refit(source, found.state, layout, known)
+            estimate, move = censored.refit(source, found.state, layout, known, self.max_iterations)
+            if move >= censored.TOLERANCE:
+                found = replace(found, converged=False)
+                warn_unconverged(
+                    "The fit to undetected cells", min(move, 1), censored.TOLERANCE, "Raise max_iterations."
+                )
         else:
             estimate = estimate_of(source, source.data_for(found.state), found.state)
         if problem.reference is not None:
@@ -124,7 +138,8 @@ def _describe(estimate: BayesEstimate, found: search.Search, cap: int) -> str:
     parts = [f"Bayes, rank {rank}{' (at max_rank)' if rank == cap else ''}, {found.sweeps} sweeps"]
     parts.append("a scale for each column" if estimate.scaling.by_column else "one scale for all columns")
     if estimate.detection is not None:
-        parts.append(censored.describe(estimate.detection))
+        slope = estimate.detection.slope
+        parts.append("known detection limits" if slope >= HARD_SLOPE else f"detection slope {slope:.3g} a deviation")
     if estimate.tilt:
         parts.append(f"tilted by {estimate.tilt:.3g} a deviation to match the reference")
     return ", ".join(parts)

@@ -1,27 +1,50 @@
-"""Fitting when low values go undetected: every missing cell is evidence, and the detection curve is learned too.
+"""Fitting when low values go undetected: sweeps over all cells, alternating with steps on the detection curve."""
 
-Each missing cell enters a sweep as a Gaussian pseudo-observation with the slope and curvature of its own likelihood.
-On a flat curve it has no weight, so cells that are missing at random change nothing.
-"""
-
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri
 
-from rankfill import limits
-from rankfill.arrays import Booleans, Floats, Integers
-from rankfill.data import Labels
-from rankfill.engine.cells import Local, local_cells
-from rankfill.engine.layout import Axis, Layout
-from rankfill.engine.shard import Shard
-from rankfill.errors import InputError, LimitError
-from rankfill.methods.base import Problem
-from rankfill.methods.bayes.detection import HARD_SLOPE, Detection, hazard, without_site
+from rankfill.engine.layout import Layout
+from rankfill.methods.bayes.curve import CurveLearner, KnownLimits
+from rankfill.methods.bayes.detection import without_site
 from rankfill.methods.bayes.estimate import BayesEstimate, estimate_of
 from rankfill.methods.bayes.noise import Counts
-from rankfill.methods.bayes.search import Source
+from rankfill.methods.bayes.search import Source, in_double
+from rankfill.methods.bayes.sites import Sites
 from rankfill.methods.bayes.sweep import State, sweep
 from rankfill.progress import announce
+
+# The fit has settled when a sweep moves the missing cells by this share of their deviation.
+TOLERANCE = 2e-3
+
+
+def refit(
+    source: Source, state: State, layout: Layout, known: KnownLimits | None, max_sweeps: int
+) -> tuple[BayesEstimate, float]:
+    """Go on from a fit to the observed cells alone. Returns the estimate, and the last sweep's relative move."""
+    data, state = source.double, in_double(state)
+    sites, estimate = Sites(data.cells, layout.mask, data.cells.shape[1]), estimate_of(source, data, state)
+    lines = len(estimate.left), len(estimate.right)
+    learner = CurveLearner(sites, *lines)
+    curve = learner.curve if known is None else known.curve(estimate.scaling, *lines)
+    before, move = None, np.inf
+    for done in range(max_sweeps if len(sites.missing[0]) else 0):
+        announce("undetected cells", done)
+        means, uncertainty, noise = estimate.moments_at(sites)
+        if before is not None:
+            move = float(np.sqrt(np.mean((means - before) ** 2 / (uncertainty + noise))))
+            if move < TOLERANCE:
+                break
+        if known is None:
+            apart = without_site(means, uncertainty, *curve.sites(*sites.missing, means, uncertainty, noise)[:2])
+            for _ in range(1 if done else 8):
+                curve = learner.step(apart[0], apart[1] + noise)
+        cells, *counts = sites.cells(means, uncertainty, noise, *curve.sites(*sites.missing, means, uncertainty, noise))
+        data = replace(data, cells=cells, counts=(Counts.of(counts[0]), Counts.of(counts[1])))
+        try:
+            state = sweep(data, state)
+        except (FloatingPointError, np.linalg.LinAlgError):  # the limit of double precision
+            move = 0.0
+            break
+        before, estimate = means, estimate_of(source, data, state)
+    return replace(estimate, detection=curve), move if len(sites.missing[0]) else 0.0

@@ -7,19 +7,23 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
-from rankfill.arrays import Floats, Integers
+from rankfill.arrays import Array, Floats, Integers
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells
 from rankfill.engine.layout import Layout
+from rankfill.errors import InputError
 from rankfill.methods.base import Estimate
 from rankfill.methods.bayes import gibbs, posterior
-from rankfill.methods.bayes.detection import Detection
+from rankfill.methods.bayes.detection import HARD_SLOPE, Detection
 from rankfill.methods.bayes.lines import Lines, grid_variances, kept_columns, pair_variances, rows_given
 from rankfill.methods.bayes.prior import Design, Prior
 from rankfill.methods.bayes.search import Source
+from rankfill.methods.bayes.sites import Sites
 from rankfill.methods.bayes.sweep import Data, State
 from rankfill.propensity import FactoredPropensity
 from rankfill.records import require, stored
+
+_FOLDING_STEPS = 20
 
 
 @stored("bayes-estimate")
@@ -68,6 +72,11 @@ class BayesEstimate(Estimate):
     def grid_uncertainty(self, rows: Integers, columns: Integers) -> Floats:
         sides = self.rows.covariances[rows], self.columns.covariances[columns]
         return grid_variances(self.left[rows], self.right[columns], *sides)
+
+    def moments_at(self, sites: Sites) -> tuple[Floats, Floats, Floats]:
+        """The means, uncertainties and noise variances of the missing cells, in standard units."""
+        grid, missing = (np.arange(sites.shape[0]), np.arange(sites.shape[1])), sites.missing
+        return self.standard_grid(*grid)[missing], self.grid_uncertainty(*grid)[missing], self.noise(*missing)
 
     def _unobserved(self, rows: Integers, columns: Integers, means: Floats, uncertainty: Floats) -> Floats:
         noise = self.noise(rows, columns)
@@ -127,11 +136,22 @@ class BayesEstimate(Estimate):
         prior_means = self.design.apply(mechanism, features) @ self.prior.coefficients
         columns = posterior.side_of(self.column_means, self.columns.covariances, self.columns.precisions, np.float64)
         cells = self.scaling.standardise(layout.cells, np.float64)
-        means, rows = rows_given(cells, cells.counts[0], columns, self.prior.covariance, prior_means, self.rows.freedom)
-        return self.with_rows(means, rows)
 
-    def with_rows(self, means: Floats, rows: Lines) -> Self:
-        return replace(self, left=means[:, :-1], row_offsets=means[:, -1], rows=rows)
+        def given(cells: Cells, counts: Array) -> Self:
+            means, rows = rows_given(cells, counts, columns, self.prior.covariance, prior_means, self.rows.freedom)
+            return replace(self, left=means[:, :-1], row_offsets=means[:, -1], rows=rows)
+
+        folded = given(cells, cells.counts[0])
+        if self.detection is None or propensity is None:
+            return folded
+        if self.detection.slope >= HARD_SLOPE and self.detection.rows.any():
+            raise InputError("The detection limits go by row, so new rows have none. Fit again with those rows.")
+        curve = replace(self.detection, rows=np.zeros(len(prior_means)))
+        sites = Sites(cells, layout.mask, len(propensity.columns.copies))
+        for _ in range(_FOLDING_STEPS):
+            moments = folded.moments_at(sites)
+            folded = given(*sites.cells(*moments, *curve.sites(*sites.missing, *moments))[:2])
+        return replace(folded, detection=curve)
 
     def check(self) -> None:
         super().check()

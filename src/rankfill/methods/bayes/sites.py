@@ -1,0 +1,91 @@
+"""Undetected cells as Gaussian pseudo-observations, each with the slope and curvature of its own likelihood.
+
+On a flat detection curve they have no weight, so cells that are missing at random change nothing.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rankfill import limits
+from rankfill.arrays import Floats, Integers
+from rankfill.engine.cells import Cells, Local
+from rankfill.engine.shard import Pattern, Shard, starts_of
+from rankfill.errors import LimitError
+
+
+def settling(steps: int) -> float:
+    """The share of a step to take. It shrinks late on, since a steep curve and its sites can chase each other."""
+    return min(1.0, 40 / (steps + 1))
+
+
+def check_size(shape: tuple[int, int]) -> None:
+    if shape[0] * shape[1] > limits.BELOW_LIMIT_CELLS:
+        raise LimitError(
+            f"With detection limits every missing cell is visited, so the matrix may have at most "
+            f"{limits.BELOW_LIMIT_CELLS:,} cells; this one has {shape[0] * shape[1]:,}. Take it in parts."
+        )
+
+
+def gathered(cells: Cells) -> tuple[Integers, Integers, Floats]:
+    shards = cells.run(lambda shard: shard)
+    rows = np.concatenate([shard.first + shard.pattern.rows() for shard in shards])
+    return (
+        rows,
+        np.concatenate([each.pattern.indices for each in shards]),
+        np.concatenate([each.values for each in shards]),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _SiteShard(Shard):
+    """A shard whose weighted squares are set apart from its values, so that the noise is learned rightly."""
+
+    squares: Floats
+
+    @cached_property
+    def weighted_squares(self) -> Floats:
+        return self.squares
+
+    @cached_property
+    def flipped(self) -> Shard:
+        values, weights, squares = map(self.pattern.by_column, (self.values, self.weights, self.squares))
+        return _SiteShard(0, self.pattern.flipped[0], values, weights, squares)
+
+
+class Sites:
+    """`observed` and `missing` list cells by row and column. `cells` must be in standard units."""
+
+    def __init__(self, cells: Cells, mask: Cells, width: int) -> None:
+        self.shape = cells.shape[0], width
+        check_size(self.shape)
+        rows, columns, self.values = gathered(cells)
+        missing = np.ones(self.shape, bool)
+        missing[gathered(mask)[:2]] = False
+        self.observed, self.missing = (rows, columns), np.nonzero(missing)
+        applies = missing.copy()
+        applies[self.observed] = True
+        self.pattern = Pattern(starts_of(applies.sum(axis=1)), np.nonzero(applies)[1].astype(np.int32), width)
+        places = np.cumsum(applies).reshape(self.shape) - 1
+        self.places = places[self.observed], places[self.missing]
+        self.terms: Floats | None = None
+        self.steps = 0
+
+    def cells(
+        self, means: Floats, uncertainty: Floats, noise: Floats, pull: Floats, curvature: Floats, squared_noise: Floats
+    ) -> tuple[Cells, Floats, Floats]:
+        """All cells that apply, and the effective counts of the rows and columns. Arguments go by missing cell."""
+        weights = np.maximum(curvature * noise, 1e-12)
+        weighted = weights * means - pull * noise
+        # Chosen so that the cell's expected squared residual, over its weight, moves the noise as EM would.
+        squares = squared_noise - noise * (1 - weights) + 2 * weighted * means - weights * (means**2 + uncertainty)
+        terms = np.stack([weights, weighted, squares])
+        self.terms = terms if self.terms is None else self.terms + 0.7 * settling(self.steps) * (terms - self.terms)
+        self.steps += 1
+        whole = np.ones((3, len(self.pattern.indices)))
+        whole[1:, self.places[0]] = self.values, self.values**2
+        whole[:, self.places[1]] = self.terms
+        shard = _SiteShard(0, self.pattern, whole[1] / whole[0], whole[0], whole[2])
+        cells: Cells = Local(self.shape, [0, self.shape[0]], [shard])
+        return cells, self.pattern.row_sums(shard.weights), self.pattern.column_sums(shard.weights)
