@@ -1,0 +1,37 @@
+"""The command line. Commands import the numerical packages when they run, so that `--help` answers at once."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from rankfill import __version__
+from rankfill.cli import assess, complete, demo, predict
+from rankfill.cli.options import with_groups
+from rankfill.cli.running import guarded
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (demo.demo, complete.complete, predict.predict, predict.top, assess.evaluate, assess.diagnose):
+    app.command()(guarded(with_groups(command)))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"rankfill {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["--help", "-h"]})
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Complete a matrix whose cells are not missing evenly.
+
+    Try `rankfill demo`, then `rankfill complete FILE -o OUT.csv`.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    app(arguments, prog_name="rankfill")

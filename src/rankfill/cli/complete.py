@@ -1,0 +1,130 @@
+"""rankfill complete."""
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import rankfill
+from rankfill.cli import options
+from rankfill.cli.options import Cluster, Fitting, Reading, Settings, option
+from rankfill.cli.running import print_json, say, working
+from rankfill.errors import InputError
+
+if TYPE_CHECKING:
+    from rankfill import Completion, Observations
+
+
+def complete(
+    file: options.DataFile,
+    *,
+    output: Annotated[str | None, option(f"The completed table: {options.FORMATS}.", "OUT", "--output", "-o")] = None,
+    method: Annotated[str | None, option(f"{options.METHODS}.", "NAME", show_default="bayes")] = None,
+    save: Annotated[str | None, option("Keep the model, for `predict`, `top` and --model.", "MODEL")] = None,
+    report: Annotated[str | None, option("Write an HTML page on how far the fit can be trusted.", "PAGE")] = None,
+    model: Annotated[
+        str | None, option("Fold FILE's rows into a saved model, without refitting.", "MODEL", "--model")
+    ] = None,
+    interval: options.Interval = None,
+    skip: options.Skip = None,
+    hide: Annotated[str | None, option("Pairs of ids: cells to fill although they have a value.", "FILE")] = None,
+    as_json: options.Json = False,
+    threads: options.Threads = None,
+    reading: Reading,
+    fitting: Fitting,
+    settings: Settings,
+    propensity: options.Propensity = None,
+    checkpoint: Annotated[str | None, options.fitting("Keep progress here, and resume from it.", "FILE")] = None,
+    cluster: Cluster,
+) -> None:
+    """Fill the missing cells of a table."""
+    from rankfill.cli import inputs
+    from rankfill.io import check_destination
+
+    sources = file, model, skip, hide, propensity, fitting.row_features, fitting.column_features, fitting.reference
+    inputs.check_files(sources, as_json, output=output, save=save, report=report, checkpoint=checkpoint)
+    inputs.check_level(interval)
+    changes = inputs.method_changes(settings)
+    chosen = inputs.choose_method(method or "bayes", changes) if model is None else None
+    if model is not None:
+        unused = (
+            asdict(fitting) | asdict(settings) | asdict(cluster) | {"row_features": None, "seed": fitting.seed or None}
+        )
+        reason = "belongs to the fit that saved the model. Leave it out, or fit again without --model."
+        inputs.refuse(reason, method=method, propensity=propensity, checkpoint=checkpoint, **unused)
+
+    if cluster.wanted:
+        from rankfill.cli import remote
+
+        local = {"output": output, "report": report, "interval": interval, "skip": skip, "hide": hide}
+        remote.refuse(reading, **local, propensity=propensity, threads=threads)
+        if save is None:
+            raise InputError("A fit on a cluster needs --save MODEL. `predict` and `top` then write from that model.")
+        fit, said = remote.complete(file, chosen, reading, fitting, checkpoint, cluster), ()
+    else:
+        saved = None if model is None else _load(model, interval)
+        data = inputs.read_data(file, reading)
+        labels = data.row_labels, data.column_labels
+        if hide is not None:
+            data = data.without(inputs.read_pairs(hide, *labels))
+        # A complete table is worth keeping a model of, or passing through one, once the user has named the code.
+        if (advice := inputs.lack_of_gaps(data, reading)) and not (reading.missing and (save or model)):
+            raise InputError(f"{inputs.shown(file)}: {advice}")
+        if output is not None:
+            check_destination(output, data=data)
+        skipped = inputs.read_pairs(skip, *labels)
+        if saved is not None:
+            features = inputs.read_features(fitting.row_features, data.row_labels, reading)
+            fit = _fold(saved, data, skipped, features, threads)
+        else:
+            if propensity is not None:
+                changes["propensity"] = "weights", inputs.read_propensity(propensity, reading)
+                chosen = inputs.choose_method(method or "bayes", changes)
+            keywords = inputs.fit_options(fitting, data, reading)
+            with working("Fitting"):
+                fit = rankfill.complete(data, chosen, skip=skipped, threads=threads, checkpoint=checkpoint, **keywords)
+        if interval is not None:
+            with working("Calibrating intervals"):
+                fit.calibrate()
+        said = data.notes
+
+    written = _write(fit, output, save, report, interval)
+    if as_json:
+        print_json(fit.summary | {"written": written})
+    else:
+        _describe(fit, said, output)
+    say(f"Wrote {', '.join(written.values())}." if written else "Nothing was written: add -o OUT or --save MODEL.")
+
+
+def _load(path: str, interval: float | None) -> "Completion":
+    saved = rankfill.load(path)
+    return saved if interval is None else saved.calibrate()
+
+
+def _fold(saved: "Completion", data: "Observations", skipped: Any, features: Any, count: int | None) -> "Completion":
+    saved._threads = count
+    with working("Folding in"):
+        return saved.fold_in(data, row_features=features, skip=skipped)
+
+
+def _write(
+    fit: "Completion", output: str | None, save: str | None, report: str | None, interval: float | None
+) -> dict[str, str]:
+    """The model goes first: it is small, and the rest can be had from it."""
+    from rankfill.cli.tables import write_filled
+
+    if save is not None:
+        fit.save(save)
+    if report is not None:
+        with working("Drawing the report"):
+            rankfill.report.write(fit, report)
+    if output is not None:
+        with working("Writing", quiet=output == "-"):
+            write_filled(fit, output, interval)
+    written = {"output": "the table to standard output" if output == "-" else output, "model": save, "report": report}
+    return {kind: name for kind, name in written.items() if name is not None}
+
+
+def _describe(fit: "Completion", said: tuple[str, ...], output: str | None) -> None:
+    from rankfill.summary import describe
+
+    text = describe(replace(fit._model, notes=tuple(note for note in fit._model.notes if note not in said)))
+    (say if output == "-" else print)(text)

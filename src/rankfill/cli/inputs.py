@@ -1,0 +1,163 @@
+"""From the text of options to the library's arguments, and the checks that come before any work."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from rankfill import io
+from rankfill.arrays import Array
+from rankfill.cli.options import Fitting, Reading, Settings
+from rankfill.cli.running import say, working
+from rankfill.data import Features, Labels, Observations
+from rankfill.errors import InputError
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def refuse(reason: str, **options: Any) -> None:
+    """An option that would have no effect is an error, not something to pass over."""
+    for name, given in options.items():
+        if given is not None and (given is not False or name in ("column_scales", "header")):
+            raise InputError(f"{flag(name)} {reason}")
+
+
+def check_files(inputs: Iterable[str | None], as_json: bool = False, **outputs: str | None) -> None:
+    """Of the outputs, only `output` is a table, and may be standard output."""
+    sources = [source for source in inputs if source is not None]
+    if sources.count("-") > 1:
+        raise InputError("Only one file can come from standard input. Give the others by name.")
+    if as_json and outputs.get("output") == "-":
+        raise InputError("--json and the table cannot both go to standard output. Name a file with -o.")
+    taken: dict[Path, str] = {}
+    for name, destination in outputs.items():
+        if destination is None:
+            continue
+        if destination == "-" and name != "output":
+            raise InputError(f"{flag(name)} cannot go to standard output. Give it a file name.")
+        io.check_destination(destination, sources, table=name == "output")
+        if (other := taken.setdefault(Path(destination).resolve(), name)) != name:
+            raise InputError(f"{flag(other)} and {flag(name)} are both {destination}. Give each its own name.")
+
+
+def check_level(level: float | None) -> None:
+    if level is not None and not 0 < level < 1:
+        raise InputError(f"--interval must lie between 0 and 1, such as 0.9; got {level:g}.")
+
+
+def shown(source: str) -> str:
+    return "standard input" if source == "-" else source
+
+
+def read_data(source: str, reading: Reading) -> Observations:
+    with working("Reading"):
+        data = io.read(source, **asdict(reading))
+    say(f"Read {shown(source)}: {data.shape[0]:,} × {data.shape[1]:,}, {len(data):,} cells observed.")
+    for note in data.notes:
+        say(f"  {note}")
+    return data
+
+
+def read_beside(source: str | None, reading: Reading) -> Observations | None:
+    """A second table of the same matrix, read as the first was."""
+    return None if source is None else read_data(source, replace(reading, sheet=None))
+
+
+def read_propensity(source: str | None, reading: Reading) -> Any:
+    """A column of probabilities has another name than the data's values, and no code for a missing cell."""
+    from rankfill.propensity import GivenPropensity
+
+    table = read_beside(source, replace(reading, value=None, missing=None))
+    return None if table is None else GivenPropensity(table)
+
+
+def read_pairs(source: str | None, rows: Labels, columns: Labels, **options: Any) -> tuple[Array, Array] | None:
+    if source is None:
+        return None
+    pairs = io.read_pairs(source, names=(rows.name, columns.name), **options)
+    first = "".join(f"; the first is {pair!r}" for pair in zip(*(ids[:1].tolist() for ids in pairs), strict=True))
+    say(f"Read {shown(source)}: {len(pairs[0]):,} pairs of a row id and a column id{first}.")
+    return pairs
+
+
+def read_features(source: str | None, labels: Labels, reading: Reading) -> Features | None:
+    if source is None:
+        return None
+    features = io.read_features(source, labels, decimal=reading.decimal)
+    say(f"Read {shown(source)}: {len(features.columns):,} features of {len(features.labels):,} ids.")
+    return features
+
+
+def lack_of_gaps(data: Observations, reading: Reading) -> str | None:
+    """A wide table with no missing cell most likely marks them with a code."""
+    if data.is_long or len(data) < data.shape[0] * data.shape[1]:
+        return None
+    codes = f", and none holds {' or '.join(reading.missing)}" if reading.missing else ""
+    return f"No cell is missing{codes}. If a code marks the missing cells, give it with --missing, as in --missing 0."
+
+
+def fit_options(fitting: Fitting, data: Observations, reading: Reading) -> dict[str, Any]:
+    """The keywords of `rankfill.complete`."""
+    return {
+        "bounds": parse_bounds(fitting.bounds),
+        "row_features": read_features(fitting.row_features, data.row_labels, reading),
+        "column_features": read_features(fitting.column_features, data.column_labels, reading),
+        "reference": read_beside(fitting.reference, reading),
+        "log": fitting.log,
+        "seed": fitting.seed,
+    }
+
+
+def method_changes(settings: Settings) -> dict[str, tuple[str, Any]]:
+    """For each option given, the method's field that it sets and the value."""
+    changes = {
+        "below_limit": ("below_limit", settings.below_limit or None),
+        "limit": ("limits", _by_column("limit", settings.limit, float, "a number")),
+        "column_scales": ("column_scales", settings.column_scales),
+        "penalty": ("penalty", settings.penalty),
+        "radius": ("radius", settings.radius),
+    }
+    return {name: change for name, change in changes.items() if change[1] is not None}
+
+
+def choose_method(name: str, changes: dict[str, tuple[str, Any]]) -> Any:
+    from rankfill.methods.presets import PRESETS, resolve
+
+    try:
+        method: Any = resolve(name)
+    except InputError:
+        raise InputError(f"Unknown method {name!r}. Give --method one of {', '.join(PRESETS)}.") from None
+    for given, (field, _) in changes.items():
+        if not hasattr(method, field):
+            fitting = [other for other, preset in PRESETS.items() if hasattr(preset, field)]
+            raise InputError(f"{flag(given)} does not apply to {name}. It goes with --method {' or '.join(fitting)}.")
+    return replace(method, **dict(changes.values()))
+
+
+def parse_bounds(texts: list[str] | None) -> Any:
+    def ends(text: str) -> tuple[float | None, float | None]:
+        low, high = (float(end) if end.strip() else None for end in re.split(":" if ":" in text else ",", text))
+        return low, high
+
+    return False if texts == ["none"] else _by_column("bounds", texts, ends, "LOW:HIGH, such as 1:5 or 0:")
+
+
+def _by_column(name: str, texts: list[str] | None, parse: Callable[[str], Any], form: str) -> Any:
+    """One setting for the matrix, or a mapping from the columns in COLUMN=SETTING."""
+    if not texts:
+        return None
+    parts = [text.rpartition("=") for text in texts]
+    try:
+        if len(texts) == 1 and "=" not in texts[0]:
+            return parse(texts[0])
+        if all(sign for _, sign, _ in parts):
+            return {column: parse(setting) for column, _, setting in parts}
+    except ValueError:
+        pass
+    raise InputError(
+        f"{flag(name)} takes {form}: once for the whole matrix, or after COLUMN= for each column. "
+        f"Got {', '.join(map(repr, texts))}."
+    )

@@ -1,0 +1,125 @@
+"""The options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from typing import Annotated, Any, Literal
+
+import typer
+
+Command = Callable[..., None]
+
+
+def _in_panel(panel: str | None) -> Callable[..., Any]:
+    def option(text: str, metavar: str | None = None, *flags: str, **settings: Any) -> Any:
+        return typer.Option(*flags, help=text, metavar=metavar, rich_help_panel=panel, **settings)
+
+    return option
+
+
+option, _reading, fitting, _cluster = map(_in_panel, (None, "Reading the file", "Fitting", "On a Dask cluster"))
+
+METHODS = "bayes, ipw, soft-impute, max-norm, weighted-trace or spectral"
+FORMATS = ".csv, .tsv (either with .gz), .parquet or .xlsx; - is CSV on standard output"
+
+DataFile = Annotated[
+    str,
+    typer.Argument(
+        metavar="FILE",
+        help="A long or wide table: text, Parquet, xlsx, Matrix Market, npy or npz; - is standard input.",
+    ),
+]
+ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model written by `complete --save`.")]
+Json = Annotated[bool, option("Print the summary as JSON.", None, "--json")]
+Interval = Annotated[float | None, option("Add low and high ends that cover this share, such as 0.9.", "LEVEL")]
+Threads = Annotated[int | None, option("How many cores to use; by default, all.", "N", min=1)]
+Skip = Annotated[str | None, option("Pairs of ids: cells that do not apply, and stay empty.", "FILE")]
+RowFeatures = Annotated[str | None, fitting("A table of what is known about the rows, matched by id.", "FILE")]
+Log = Annotated[bool, fitting("Work on the log scale, and answer on the original one.", None, "--log")]
+Seed = Annotated[int, fitting("The same seed gives the same answer.", "N", min=0)]
+Propensity = Annotated[str | None, fitting("Each cell's chance of being observed, where you know it.", "FILE")]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The keywords of `rankfill.read`."""
+
+    layout: Annotated[Literal["long", "wide"] | None, _reading("A line for each cell, or the matrix itself.")] = None
+    row: Annotated[str | None, _reading("The column of row ids: a name, or a number from 1.", "NAME")] = None
+    column: Annotated[str | None, _reading("In a long table, the column of column ids.", "NAME")] = None
+    value: Annotated[str | None, _reading("In a long table, the column of values.", "NAME")] = None
+    missing: Annotated[list[str] | None, _reading("A code for a missing cell, such as 0. Repeatable.", "CODE")] = None
+    duplicates: Annotated[Literal["mean", "last"] | None, _reading("What a cell with two values takes.")] = None
+    sheet: Annotated[str | None, _reading("The sheet of an xlsx file: a name, or a number from 1.", "NAME")] = None
+    header: Annotated[bool | None, _reading("Whether the first row names the columns.")] = None
+    decimal: Annotated[str | None, _reading("The decimal mark: a point or a comma.", "MARK")] = None
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """What goes into a fit, whichever the method."""
+
+    row_features: RowFeatures = None
+    column_features: Annotated[str | None, fitting("The same for the columns.", "FILE")] = None
+    log: Log = False
+    bounds: Annotated[
+        list[str] | None,
+        fitting(
+            "The range of the fills: 1:5, 0: or none. Repeat as age=0:120 for single columns. "
+            "By default, a rating scale is looked for.",
+            "LOW:HIGH",
+        ),
+    ] = None
+    reference: Annotated[str | None, fitting("The values of a few cells chosen at random.", "FILE")] = None
+    seed: Seed = 0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Changes to a method's preset."""
+
+    below_limit: Annotated[
+        bool, fitting("Cells go missing because they are low: learn the detection curve.", None, "--below-limit")
+    ] = False
+    limit: Annotated[
+        list[str] | None, fitting("A known detection limit. Repeat as COLUMN=X to give each its own.", "X")
+    ] = None
+    column_scales: Annotated[
+        bool | None, fitting("Whether columns have units of their own. By default, the data decide.")
+    ] = None
+    penalty: Annotated[float | None, fitting("The nuclear norm's penalty, in place of tuning.", "X")] = None
+    radius: Annotated[float | None, fitting("A bound on the max or nuclear norm, in place of tuning.", "X")] = None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    scheduler: Annotated[str | None, _cluster("The address of a running cluster.", "ADDRESS")] = None
+    workers: Annotated[int | None, _cluster("Start this many workers on this machine.", "N", min=1)] = None
+
+    @property
+    def wanted(self) -> bool:
+        return self.scheduler is not None or self.workers is not None
+
+
+def with_groups(command: Command) -> Command:
+    """Show typer the fields of each dataclass parameter as options, and hand the command the dataclass."""
+    parameters, groups = [], {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        if is_dataclass(group := parameter.annotation) and isinstance(group, type):
+            groups[name] = group, inspect.signature(group).parameters
+            parameters += groups[name][1].values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def flat(**given: Any) -> None:
+        built = {
+            name: group(**{field: given.pop(field) for field in fields}) for name, (group, fields) in groups.items()
+        }
+        command(**given, **built)
+
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    flat.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return flat

@@ -1,0 +1,115 @@
+"""rankfill predict and rankfill top: answers from a saved model."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import rankfill
+from rankfill.cli import options
+from rankfill.cli.options import Cluster, Reading, option
+from rankfill.cli.running import print_json, say, working
+from rankfill.errors import InputError
+
+if TYPE_CHECKING:
+    from rankfill.arrays import Array
+    from rankfill.model import Model
+
+Output = Annotated[str, option(f"{options.FORMATS}. On a cluster, a new folder.", "OUT", "--output", "-o")]
+
+
+def predict(
+    model: options.ModelFile,
+    pairs: Annotated[str, typer.Argument(metavar="PAIRS", help="A column of row ids and a column of column ids.")],
+    *,
+    output: Output = "-",
+    interval: options.Interval = None,
+    as_json: options.Json = False,
+    threads: options.Threads = None,
+    reading: Reading,
+    cluster: Cluster,
+) -> None:
+    """Predict the cells that a file lists.
+
+    With --layout wide, --missing or --value, PAIRS is a table, and its observed cells are predicted.
+    """
+    from rankfill.cli import inputs, remote, tables
+
+    inputs.check_level(interval)
+    if cluster.wanted:
+        remote.refuse(reading, threads=threads)
+        return _finish(output, as_json, remote.predict(model, pairs, output, interval, reading, cluster))
+    inputs.check_files((model, pairs), as_json, output=output)
+    fit = rankfill.load(model)
+    if interval is not None:
+        fit.calibrate()
+    cells = _read_cells(pairs, reading, fit._model)
+    return _finish(output, as_json, _write(tables.predictions(fit, cells, interval), output, threads))
+
+
+def top(
+    model: options.ModelFile,
+    file: options.DataFile,
+    *,
+    count: Annotated[int, option("How many columns for each row.", "N", "--count", "-n", min=1)] = 10,
+    output: Output = "-",
+    skip: options.Skip = None,
+    row_features: Annotated[str | None, option("Features of the rows that are folded in.", "FILE")] = None,
+    as_json: options.Json = False,
+    threads: options.Threads = None,
+    reading: Reading,
+    cluster: Cluster,
+) -> None:
+    """List each row's best columns among those it has no value in.
+
+    FILE holds the observed cells. Rows that the model never saw are folded in.
+    """
+    from rankfill.cli import inputs, remote, tables
+
+    if cluster.wanted:
+        remote.refuse(reading, skip=skip, row_features=row_features, threads=threads)
+        return _finish(output, as_json, remote.top(model, file, output, count, reading, cluster))
+    inputs.check_files((model, file, skip, row_features), as_json, output=output)
+    fit = rankfill.load(model)
+    fit._threads = threads
+    data = inputs.read_data(file, reading)
+    if advice := inputs.lack_of_gaps(data, reading):
+        raise InputError(f"{inputs.shown(file)}: {advice}")
+    skipped = inputs.read_pairs(skip, data.row_labels, data.column_labels)
+    features = inputs.read_features(row_features, data.row_labels, reading)
+    with working("Folding in"):
+        batches, folded = tables.rankings(fit, data, count, skipped, features)
+    return _finish(output, as_json, _write(batches, output, threads) | {"rows": data.shape[0], "folded_in": folded})
+
+
+def _read_cells(source: str, reading: Reading, model: "Model") -> "tuple[Array, Array]":
+    from rankfill.cli import inputs
+
+    if reading.layout == "wide" or reading.missing or reading.value:
+        data = inputs.read_data(source, reading)
+        return data.row_labels.take(data.rows), data.column_labels.take(data.columns)
+    given = {"row": reading.row, "column": reading.column, "sheet": reading.sheet, "header": reading.header}
+    pairs = inputs.read_pairs(source, model.rows.labels, model.columns.labels, **given)
+    assert pairs is not None
+    return pairs
+
+
+def _write(batches: Any, output: str, count: int | None) -> dict[str, Any]:
+    from rankfill.engine import threads
+    from rankfill.io import write_table
+
+    sizes: list[int] = []
+
+    def counted(batch: Any) -> Any:
+        sizes.append(len(batch))
+        return batch
+
+    with working("Writing", quiet=output == "-"), threads.using(count):
+        write_table(map(counted, batches), output)
+    return {"lines": sum(sizes)}
+
+
+def _finish(output: str, as_json: bool, facts: dict[str, Any]) -> None:
+    if as_json:
+        print_json(facts | {"written": {"output": output}})
+    if output != "-":
+        say(f"Wrote {output}.")
