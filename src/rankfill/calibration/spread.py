@@ -1,0 +1,80 @@
+"""How large an error to expect in a cell, where there is no posterior to say."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import nnls
+
+from rankfill.arrays import Array, Floats, Integers
+from rankfill.methods.bayes.noise import Counts, best_column_prior
+from rankfill.model import Model
+from rankfill.records import require, stored
+
+# A line's share of doubt is k/(k + its cells), for each of these k.
+_HALF_KNOWN = np.array([3.0, 12.0, 50.0])
+# The shape assumed before any cell is held out, and the number of cells that it counts for.
+_PRIOR = np.array([1.0, 1, 0, 0, 0, 0, 0, 1, 0, 0])
+_PRIOR_CELLS = 200
+
+
+def _terms(row_counts: Array, column_counts: Array, strengths: Floats) -> Floats:
+    """A row with few cells costs most in the columns that vary most with the row."""
+    rows, columns = (_HALF_KNOWN / (_HALF_KNOWN + counts[:, None]) for counts in (row_counts, column_counts))
+    return np.column_stack([np.ones(len(rows)), rows, rows * strengths[:, None], columns])
+
+
+@stored("spread")
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """In standard units, a cell's error variance is its column's factor times a sum of terms that fall with counts.
+
+    `factors` and `strengths`, the variance of the low-rank part down each column, go by line of the estimate.
+    """
+
+    coefficients: Floats
+    factors: Floats
+    strengths: Floats
+
+    def at(self, model: Model, rows: Integers, columns: Integers) -> Floats:
+        lines = model.columns.at(columns)
+        shape = _terms(*model.counts(rows, columns), self.strengths[lines]) @ self.coefficients
+        return np.asarray(np.sqrt(self.factors[lines] * shape))
+
+    def check(self, model: Model) -> None:
+        require(self.coefficients.shape == _PRIOR.shape)
+        require(self.factors.shape == self.strengths.shape == model.column_counts.shape)
+        require(min(self.coefficients.min(), self.factors.min(), self.strengths.min()) >= 0)
+
+
+def _coefficients(terms: Floats, squares: Floats) -> Floats:
+    """The Gaussian likelihood's non-negative maximum, by reweighted least squares, pulled towards the prior shape."""
+    coefficients = prior = _PRIOR * np.mean(squares / (terms @ _PRIOR))
+    trust = len(squares) / (len(squares) + _PRIOR_CELLS)
+    for _ in range(3 if len(squares) > _PRIOR_CELLS / 4 else 0):
+        expected = terms @ coefficients
+        # The cap keeps one wild cell from bending the shape. The quantiles still see it in full.
+        fitted = nnls(terms / expected[:, None], np.minimum(squares / expected, 25), maxiter=1000)[0]
+        coefficients = trust * fitted + (1 - trust) * prior
+    return coefficients
+
+
+def fit_spread(
+    model: Model, errors: Floats, columns: Integers, row_counts: Array, column_counts: Array
+) -> tuple[Spread, Floats]:
+    """From held-out errors in standard units: the model, and each of those cells' spread without its own error."""
+    left, right = (side.astype(np.float64) for side in (model.estimate.left, model.estimate.right))
+    strengths = np.maximum(np.sum(right @ (left.T @ left / len(left)) * right, axis=1), 0)
+    if not len(errors):
+        return Spread(_PRIOR, np.ones(len(right)), strengths), errors
+    lines, squares = model.columns.at(columns), errors**2 + 1e-24
+    terms = _terms(row_counts, column_counts, strengths[lines])
+    counts, factors = np.bincount(lines, minlength=len(right)), np.ones(len(right))
+    freedom, typical = 10.0, 1.0
+    for _ in range(3):
+        coefficients = _coefficients(terms, squares / factors[lines])
+        shape = terms @ coefficients
+        sums = np.bincount(lines, squares / shape, len(right))
+        freedom, typical = best_column_prior(Counts.of(counts), freedom, typical, sums)
+        factors = (freedom * typical + sums) / (freedom + counts)
+    others = (freedom * typical + np.maximum(sums[lines] - squares / shape, 0)) / (freedom + counts[lines] - 1)
+    return Spread(coefficients, factors, strengths), np.sqrt(others * shape)
