@@ -1,0 +1,82 @@
+"""Tests of a mask: uniform against row-by-column, and row-by-column against low-rank."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import chdtrc, logit, ndtr
+
+from rankfill.arrays import Booleans, Integers
+from rankfill.calibration.holdout import Unobserved, fit_mechanism, marking
+from rankfill.data import Observations
+from rankfill.propensity import Propensity
+
+_MOST_TRAINED = 2_000_000
+_MOST_HELD = 200_000
+_HELD_SHARE = 0.25
+
+
+def thin(data: Observations, random: np.random.Generator) -> tuple[Observations, Integers]:
+    """Cells to fit on, and the indices of others to judge by, in random order. Both are bounded in number."""
+    held = min(int(_HELD_SHARE * len(data)), _MOST_HELD)
+    order = random.choice(len(data), min(len(data), held + _MOST_TRAINED), replace=False)
+    return data.select(marking(len(data), order[held:])), order[:held]
+
+
+def evenness(counts: Integers, lengths: Integers) -> float:
+    """The p-value of Pearson's statistic for one rate in every line, given the total.
+
+    Its first three moments are matched, since the plain χ² law fails where a line expects under a few cells.
+    """
+    counts, sizes = counts[lengths > 0], lengths[lengths > 0].astype(float)
+    lines, area = len(counts), sizes.sum()
+    rate = counts.sum() / area
+    if lines < 2 or lines == area or not 0 < rate < 1:
+        return 1.0
+    variances = sizes * rate * (1 - rate)
+    statistic = np.sum((counts - sizes * rate) ** 2 / variances) - 1 / variances.mean()  # less half a step
+    variance = 2 * (lines - 1) * (1 - lines / area)
+    third = 8 * (lines - 1) + 4 * (1 - 2 * rate) ** 2 * np.sum((1 - 1 / sizes) / variances)
+    freedom = 8 * variance**3 / third**2
+    excess = (statistic - (lines - 1) * area / (area - 1)) / np.sqrt(variance)
+    return float(chdtrc(freedom, max(freedom + excess * np.sqrt(2 * freedom), 0)))
+
+
+def interaction(
+    data: Observations,
+    skipped: Observations | None,
+    held: Integers,
+    mechanism: Propensity,
+    random: np.random.Generator,
+    seed: int,
+) -> float:
+    """The p-value of row-by-column missingness against low-rank. `mechanism` was fitted without the `held` cells.
+
+    Take two held-out cells whose two crossings are both missing. If a cell's odds are a row's factor times a
+    column's, the crossings were just as likely to be the observed pair. So the difference in the mechanism's logits
+    between the pairs is symmetric about zero, unless the mechanism has found something more.
+    """
+    free = data.shape[0] * data.shape[1] - len(data) - (0 if skipped is None else len(skipped))
+    if free < len(data):  # crossings are seldom both missing, so swap the roles
+        gaps = Unobserved.sample(data, skipped, random, free)
+        data = replace(data, rows=gaps.rows.astype("i4"), columns=gaps.columns.astype("i4"), values=np.zeros(free))
+        train, held = thin(data, random)
+        if len(held) < 2:
+            return 1.0
+        mechanism = fit_mechanism(train, skipped, seed)
+    first, second = np.split(held[: len(held) // 2 * 2], 2)
+    rows, columns = data.rows[np.array([first, second] * 2)], data.columns[np.array([first, second, second, first])]
+    crossed: Booleans = np.all(data.find(rows[2:], columns[2:]) < 0, axis=0)
+    if skipped is not None:
+        crossed &= np.all(skipped.find(rows[2:], columns[2:]) < 0, axis=0)
+    rows, columns = rows[:, crossed], columns[:, crossed]
+    if not rows.size:
+        return 1.0
+    signs = np.array([1, 1, -1, -1])
+    chances = np.clip(mechanism.at(rows.ravel(), columns.ravel()), 1e-12, 1 - 1e-12)
+    differences = signs @ logit(chances).reshape(rows.shape)
+    # Rates that multiply, where odds do not, are row-by-column too: take out what the counts alone explain.
+    product = np.bincount(data.rows)[rows] / len(data) * np.bincount(data.columns)[columns]
+    explained = np.column_stack([signs @ product, signs @ product**2, signs @ np.sqrt(product)])
+    differences -= explained @ np.linalg.lstsq(explained, differences)[0]
+    length = np.linalg.norm(differences)
+    return float(ndtr(-differences.sum() / length)) if length > 1e-6 else 1.0
