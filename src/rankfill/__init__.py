@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from rankfill import datasets, limits, norms
+    from rankfill import cluster, datasets, limits, norms
     from rankfill.api import complete, load
     from rankfill.completion import Completion
     from rankfill.data import Observations
@@ -34,7 +34,7 @@ _HOMES = {
     "methods.spectral": ("Spectral",),
     "propensity": ("GivenPropensity", "LowRankPropensity", "RowColumnPropensity", "UniformPropensity"),
 }
-_MODULES = ("datasets", "limits", "norms", "paper", "report")
+_MODULES = ("cluster", "datasets", "limits", "norms", "paper", "report")
 
 __all__ = [
     "Bayes",
@@ -54,6 +54,7 @@ __all__ = [
     "Spectral",
     "UniformPropensity",
     "UnseenWarning",
+    "cluster",
     "complete",
     "datasets",
     "diagnose",

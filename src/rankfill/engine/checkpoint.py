@@ -1,16 +1,28 @@
 """Resumable fits: each stage's latest state, written to one file from time to time."""
 
+import hashlib
+import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
+import rankfill
 from rankfill.arrays import Array
-from rankfill.errors import InputError
-from rankfill.io.archive import read_archive, write_archive
+from rankfill.data import Observations
+from rankfill.data.labels import as_ids, identity
+from rankfill.errors import InputError, ModelFileError, RankfillError
+from rankfill.io import check_destination, read_archive, write_archive
+from rankfill.io.table import Source
 from rankfill.records import flatten, restore
 
 SECONDS_BETWEEN_WRITES = 30.0
+_WORK_PER_WRITE = 10  # a state that is slow to write is written less often
+_ANOTHER = "Remove it, or name another file."
 
 
 class Resumable(Protocol):
@@ -22,42 +34,117 @@ State = TypeVar("State", bound=Resumable)
 Value = TypeVar("Value")
 
 
+def checked_path(path: Source, source: Source | None = None) -> Path:
+    """Refuse a place that cannot take a checkpoint, before any work is spent. `source` is the data's own path."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"checkpoint must be a file's path; got {path!r}.")
+    check_destination(Path(path), [source], table=False)
+    if Path(path).exists():
+        _read(Path(path))
+    return Path(path).resolve()
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
+    with suppress(ModelFileError):
+        header, arrays = read_archive(path)
+        if "checkpoint" in header:
+            return header, arrays
+    raise InputError(f"{path} is not a checkpoint, or is a damaged one, and it will not be overwritten. {_ANOTHER}")
+
+
+def fingerprint(*things: Any) -> str:
+    """A digest of settings, arrays and tables in full, where `repr` would shorten them, and of this release."""
+    digest = hashlib.sha256(rankfill.__version__.encode())
+
+    def add(thing: Any) -> None:
+        digest.update(f"<{type(thing).__name__}>".encode())
+        if isinstance(thing, Observations):
+            add((thing.rows, thing.columns, thing.values, thing.row_labels, thing.column_labels))
+        elif is_dataclass(thing):
+            add([getattr(thing, part.name) for part in fields(thing)])
+        elif isinstance(thing, list | tuple):
+            for item in (len(thing), *thing):
+                add(item)
+        elif isinstance(thing, dict):
+            add(list(thing.items()))
+        elif isinstance(thing, np.ma.MaskedArray):
+            add((thing.data, np.ma.getmaskarray(thing)))
+        elif isinstance(thing, np.ndarray):
+            digest.update(repr((thing.shape, thing.dtype.str)).encode())
+            text = thing.dtype == object
+            digest.update(repr(list(map(identity, thing.flat))).encode() if text else thing.tobytes())
+        elif len(getattr(thing, "shape", ())) == 2:  # a frame or a sparse matrix
+            add(Observations.of(thing))
+        elif hasattr(thing, "to_numpy"):  # a series
+            add((as_ids(thing), as_ids(thing.index) if hasattr(thing, "iloc") else None))
+        else:
+            digest.update(repr(thing).encode())
+
+    add(things)
+    return digest.hexdigest()
+
+
 class Checkpoint:
     """Without a path it only runs the stages. `fingerprint` stands for the data and the settings."""
 
     def __init__(self, path: Path | None = None, fingerprint: str = "") -> None:
         self.path, self.fingerprint = path, fingerprint
         self.states: dict[str, Any] = {}
-        self.written = time.monotonic()
-        if path is not None and path.exists():
-            header, arrays = read_archive(path)
-            if header.get("checkpoint") != fingerprint:
-                raise InputError(
-                    f"{path} is not a checkpoint of this data with these settings. Remove it, or name another file."
-                )
-            self.states = {stage: restore(state, arrays) for stage, state in header["stages"].items()}
+        self.due = time.monotonic() + SECONDS_BETWEEN_WRITES
+        self.stamp = self._stamp()
+        if path is not None and self.stamp is not None:
+            header, arrays = _read(path)
+            if header["checkpoint"] != fingerprint:
+                raise InputError(f"{path} is the checkpoint of other data, settings or release. {_ANOTHER}")
+            try:
+                self.states = {stage: restore(state, arrays) for stage, state in header["stages"].items()}
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                raise InputError(f"The checkpoint {path} is damaged. {_ANOTHER}") from error
+
+    def _stamp(self) -> tuple[int, int] | None:
+        """Tells the file that this fit read or wrote from any that has since taken its place."""
+        if self.path is None or not self.path.exists():
+            return None
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _write(self) -> None:
+        if self.path is None:
+            return
+        if self._stamp() not in (None, self.stamp):
+            raise InputError(
+                f"Something else wrote to {self.path} during the fit. Give each fit a checkpoint of its own."
+            )
+        began = time.monotonic()
+        arrays: dict[str, Array] = {}
+        stages = {name: flatten(each, arrays, name) for name, each in self.states.items()}
+        write_archive(self.path, {"checkpoint": self.fingerprint, "stages": stages}, arrays)
+        self.stamp, now = self._stamp(), time.monotonic()
+        self.due = now + max(SECONDS_BETWEEN_WRITES, _WORK_PER_WRITE * (now - began))
 
     def _keep(self, stage: str, state: Value, at_once: bool) -> Value:
         if self.path is not None:
             self.states[stage] = state
-            if at_once or time.monotonic() - self.written >= SECONDS_BETWEEN_WRITES:
-                arrays: dict[str, Array] = {}
-                stages = {name: flatten(each, arrays, name) for name, each in self.states.items()}
-                write_archive(self.path, {"checkpoint": self.fingerprint, "stages": stages}, arrays)
-                self.written = time.monotonic()
+            if at_once or time.monotonic() >= self.due:
+                self._write()
         return state
 
     def once(self, stage: str, compute: Callable[[], Value]) -> Value:
         return self.states[stage] if stage in self.states else self._keep(stage, compute(), True)
 
     def iterate(self, stage: str, start: Callable[[], State], step: Callable[[State], State]) -> State:
-        """Apply `step` until the state is finished. A step must depend on the state alone."""
+        """Apply `step` until the state is finished. A step must depend on the state alone, and leave it unchanged."""
         state: State = self.states[stage] if stage in self.states else start()
         while not state.finished:
-            state = step(state)
+            try:
+                state = step(state)
+            except BaseException:  # after Ctrl-C or the loss of a cluster, no finished step need be done again
+                with suppress(RankfillError):
+                    self._write()
+                raise
             self._keep(stage, state, state.finished)
         return state
 
     def discard(self) -> None:
-        if self.path is not None:
+        if self.path is not None and self._stamp() == self.stamp:
             self.path.unlink(missing_ok=True)

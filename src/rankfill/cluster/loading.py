@@ -1,0 +1,156 @@
+"""From a long table to the very labels and shards that one machine would have. Only ids and counts reach the client."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from rankfill import limits
+from rankfill.arrays import Array, Floats, Integers
+from rankfill.cluster.cells import Remote
+from rankfill.cluster.lineage import Derived, Exchanged
+from rankfill.cluster.sources import LongTable, Partitions
+from rankfill.cluster.team import Team
+from rankfill.data import Labels
+from rankfill.data.cells import arrange, factorize
+from rankfill.data.frames import numbers
+from rankfill.engine.cells import Rows, Total, shard_edges
+from rankfill.engine.layout import Axis, Layout
+from rankfill.engine.shard import Pattern, Shard
+from rankfill.errors import InputError, LimitError
+
+Piece = tuple[Integers, Integers, Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class _Records:
+    """A partition's records that have a value. On each side, `codes` point into the partition's own distinct `ids`."""
+
+    ids: list[pl.Series]
+    codes: list[Integers]
+    values: Floats
+    missing: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Index:
+    """One side's ids as the table spells them, in polars' order, and a number for each."""
+
+    ids: pl.Series
+    numbers: Integers
+
+    def of(self, ids: pl.Series) -> Integers:
+        return self.numbers[self.ids.search_sorted(ids.cast(self.ids.dtype)).to_numpy()]
+
+
+def _factorize(ids: pl.Series) -> tuple[Integers, Labels]:
+    return factorize(nw.from_native(ids, series_only=True))
+
+
+def coded(ids: pl.Series) -> tuple[Integers, pl.Series]:
+    """Each record's place among the distinct ids, and those ids as the table spells them."""
+    if not len(ids):
+        return np.zeros(0, np.int32), ids
+    codes, labels = _factorize(ids)
+    examples = np.empty(len(labels), np.int64)
+    examples[codes] = np.arange(len(codes))
+    return codes, ids.gather(examples)
+
+
+def _records(frame: pl.DataFrame) -> _Records:
+    values = numbers(nw.from_native(frame[:, 2], series_only=True), lambda line: f"record {line + 1}", required=True)
+    assert values is not None
+    present, sides = ~np.isnan(values), [coded(ids) for ids in frame.get_columns()[:2]]
+    missing = len(values) - int(present.sum())
+    return _Records([ids for _, ids in sides], [codes[present] for codes, _ in sides], values[present], missing)
+
+
+def _union(groups: Sequence[Sequence[pl.Series]]) -> list[pl.Series]:
+    sides = ([ids.to_frame() for ids in side if len(ids)] or [side[0].to_frame()] for side in zip(*groups, strict=True))
+    return [pl.concat(side, how="vertical_relaxed").to_series().unique() for side in sides]
+
+
+def _distinct_ids(parts: Sequence[_Records], _: None) -> list[pl.Series]:
+    return _union([part.ids for part in parts])
+
+
+def _all_ids(records: Remote[_Records]) -> list[pl.Series]:
+    found: list[list[pl.Series]] = []
+
+    def take(_: list[int], ids: list[pl.Series]) -> None:
+        found[:] = [_union([*found, ids])]
+        if max(map(len, found[0])) > limits.SIDE_LENGTH:
+            raise LimitError(f"The table is past the limit of {limits.SIDE_LENGTH:,} rows or columns.")
+
+    records.step.visit(_distinct_ids, lambda _: None, take, bulky=True)
+    if not len(found[0][0]):
+        raise InputError("There are no rows of data.")
+    return [ids.sort() for ids in found[0]]
+
+
+def _count(records: _Records, indexes: list[_Index], *totals: Integers) -> int:
+    for ids, codes, index, total in zip(records.ids, records.codes, indexes, totals, strict=True):
+        total[index.of(ids)] += np.bincount(codes, minlength=len(ids))
+    return records.missing
+
+
+def _cut(records: _Records, indexes: list[_Index], edges: list[int]) -> list[Piece]:
+    """A piece for each shard, with rows counted from the shard's first. Records keep their order."""
+    rows, columns = (index.of(ids) for index, ids in zip(indexes, records.ids, strict=True))
+    targets = np.searchsorted(edges, rows, side="right") - 1
+    rows = (rows - np.take(edges, targets)).astype(np.int32)
+    targets = targets.astype(np.min_scalar_type(len(edges)))[records.codes[0]]
+    order = np.argsort(targets, kind="stable")
+    cells = rows[records.codes[0][order]], columns[records.codes[1][order]], records.values[order]
+    ends = np.searchsorted(targets[order], np.arange(len(edges)))
+    return [(cells[0][first:last], cells[1][first:last], cells[2][first:last]) for first, last in pairwise(ends)]
+
+
+def _join(
+    pieces: Sequence[Piece], slots: Integers, row_ids: Array, column_ids: Array, duplicates: str | None
+) -> tuple[Shard, list[str]]:
+    rows, columns, values = (np.concatenate(each) for each in zip(*pieces, strict=True))
+    rows, columns, values, notes = arrange(rows, columns, values, Labels(row_ids), Labels(column_ids), duplicates)
+    pattern = Pattern(np.searchsorted(rows, np.arange(len(slots) + 1, dtype=rows.dtype)), columns, len(column_ids))
+    return Shard(int(slots[0]), pattern, values, np.broadcast_to(1.0, len(values))), notes
+
+
+def _item(joined: tuple[Shard, list[str]], at: int) -> Any:
+    return joined[at]
+
+
+def load(team: Team, table: LongTable, duplicates: str | None, merge: bool = True) -> tuple[Layout, tuple[str, ...]]:
+    """The layout, and notes on how the table was read. Without `merge`, ids that have no cells keep their own slots."""
+    records: Remote[_Records] = Remote((len(table.partitions), 0), Partitions(team, table, _records))
+    ids = _all_ids(records)
+    positions, labels = zip(*map(_factorize, ids), strict=True)
+    counts = [np.zeros(len(side), np.int64) for side in labels]
+    missing = sum(records.run(_count, list(map(_Index, ids, positions)), *map(Total, counts)))
+    if merge and not counts[0].any():
+        raise InputError("There is no observed cell, so there is nothing to learn from. Check what counts as missing.")
+    rows, columns = (Axis.merging(side, (count > 0) | (not merge)) for side, count in zip(labels, counts, strict=True))
+    indexes = [_Index(ids[at], axis.slots[positions[at]]) for at, axis in enumerate((rows, columns))]
+    names = [axis.labels.take(np.unique(axis.slots, return_index=True)[1]) for axis in (rows, columns)]
+    shape = len(names[0]), len(names[1])
+
+    def cut(edges: list[int]) -> tuple[Remote[Shard], list[str]]:
+        arguments = Rows(np.arange(shape[0], dtype=np.int32)), Rows(names[0]), names[1], duplicates
+        pieces = Derived(records.step, _cut, [indexes, edges])
+        joined: Remote[tuple[Shard, list[str]]] = Remote(shape, Exchanged(pieces, _join, arguments, edges))
+        return joined.derive(_item, 0), [note for notes in joined.run(_item, 1) for note in notes]
+
+    cells, repeats = cut(shard_edges(np.bincount(rows.slots, counts[0]).astype(np.int64), shape[1]))
+    if (edges := shard_edges(cells.counts[0], shape[1])) != cells.edges:  # repeated records were counted at first
+        del cells
+        cells, repeats = cut(edges)
+    notes = ["Long layout: rows from column {!r}, columns from {!r}, values from {!r}.".format(*table.names)]
+    if missing:
+        notes.append(f"The value is missing in {missing:,} of the records.")
+    if repeats:  # each shard's note opens with its own count, and says "exact" unless values had to be merged
+        rest = min(repeats, key=lambda note: "exact" in note).partition(" ")[2]
+        notes.append(f"{int(counts[0].sum()) - cells.size:,} {rest}")
+    return Layout(rows, columns, cells, cells), tuple(notes)
