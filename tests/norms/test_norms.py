@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from scipy import linalg, sparse
+from scipy import linalg, optimize, sparse
 
 from rankfill import limits, norms
 from rankfill.errors import ConvergenceWarning, InputError, LimitError
@@ -135,6 +135,7 @@ def test_grothendieck_and_cut_inequalities(matrix):
 def test_duality_products_and_the_triangle_inequality(pair, p):
     first, second = pair
     inner = abs(np.sum(first * second))
+    assert_rising(inner, np.abs(first).sum() * np.abs(second).max())
     assert_rising(inner, norms.max_norm(first) * norms.grothendieck_norm(second))
     assert_rising(inner, norms.schatten_norm(first, p) * norms.schatten_norm(second, p / (p - 1)))
     for order in (2, np.inf):
@@ -149,6 +150,22 @@ def test_mixtures_of_rank_one_sign_matrices_lie_in_the_max_norm_ball(seed, count
     random = np.random.default_rng(seed)
     left, right = random.choice([-1, 1], (2, 8, count))
     assert_rising(norms.max_norm(left * random.dirichlet(np.ones(count)) @ right.T), 1)
+
+
+@given(arrays(float, (4, 4), elements=entries, fill=st.nothing()))
+def test_the_max_norm_ball_lies_within_grothendiecks_constant_of_the_sign_matrices_hull(matrix):
+    signs = np.array(list(product((-1, 1), repeat=4)))
+    corners = np.kron(signs, signs[:8])
+    # The least multiple of the hull that holds the matrix.
+    multiple = optimize.linprog(np.ones(len(corners)), A_eq=corners.T, b_eq=matrix.ravel()).fun
+    assert_rising(norms.max_norm(matrix), multiple, GROTHENDIECK_CONSTANT * norms.max_norm(matrix))
+
+
+@given(pairs)
+def test_every_factorisation_bounds_the_max_and_nuclear_norms(pair):
+    left, right = pair
+    assert_rising(norms.max_norm(left @ right.T), norms.two_to_infinity_norm(left) * norms.two_to_infinity_norm(right))
+    assert_rising(norms.schatten_norm(left @ right.T, 1), np.linalg.norm(left) * np.linalg.norm(right))
 
 
 @pytest.mark.parametrize("norm", NORMS)
