@@ -1,0 +1,60 @@
+"""A fit on one page, and each of its plots as a matplotlib Figure.
+
+A loaded model needs `data` for the plots of its cells. A plot that a fit cannot have raises an InputError.
+"""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from rankfill.completion import Completion
+from rankfill.io import atomic, check_destination
+from rankfill.io.table import Source
+from rankfill.report import missingness, page, quality
+from rankfill.report.subject import Subject
+
+__all__ = ["calibration", "coverage", "detection", "mask", "residuals", "spectrum", "tuning", "write"]
+
+
+def write(fit: Completion, path: Source, *, data: Any = None, title: str | None = None) -> None:
+    """Write one self-contained HTML page. It takes a refit, for the plots of held-out cells."""
+    subject = Subject.of(fit, data)
+    check_destination(path, table=False)
+    text = page.render(subject, title)
+    with atomic(path) as partial:
+        partial.write_text(text, "utf-8", errors="replace")
+
+
+def mask(fit: Completion, data: Any = None) -> Figure:
+    """The observed cells beside their propensities, with rows and columns in a revealing order."""
+    return missingness.mask(Subject.of(fit, data))
+
+
+def calibration(fit: Completion) -> Figure:
+    """The share of cells that are observed, against their propensity as fitted without them."""
+    return missingness.calibration(Subject.of(fit))
+
+
+def detection(fit: Completion, data: Any = None) -> Figure:
+    """The chance of being detected against the value, for a fit with detection limits."""
+    return missingness.detection(Subject.of(fit, data))
+
+
+def spectrum(fit: Completion) -> Figure:
+    """The singular values of the low-rank part, as each one's root mean square over the cells."""
+    return quality.spectrum(Subject.of(fit))
+
+
+def tuning(fit: Completion) -> Figure:
+    """Held-out error against the tuned setting or, for the default method, the evidence bound by sweep."""
+    return quality.tuning(Subject.of(fit))
+
+
+def residuals(fit: Completion, data: Any = None) -> Figure:
+    """Held-out residuals against the predictions, and their histogram. A loaded model's are in sample."""
+    return quality.residuals(Subject.of(fit, data))
+
+
+def coverage(fit: Completion) -> Figure:
+    """The share of held-out values that intervals cover, by level and by propensity."""
+    return quality.coverage(Subject.of(fit))

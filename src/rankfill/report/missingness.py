@@ -1,0 +1,156 @@
+"""Plots of who gets observed."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from rankfill.arrays import Floats, Integers
+from rankfill.engine import tables
+from rankfill.propensity import FactoredPropensity
+from rankfill.report.style import ACCENT, FAINT, MAIN, name, panels, tick_texts
+from rankfill.report.subject import NothingToPlotError, Subject
+
+_PIXELS = 300
+_MOST_TICKS = 40
+_CURVES = 24
+
+
+def _percent() -> FuncFormatter:
+    return FuncFormatter(lambda share, _: f"{100 * share:.3g}%")
+
+
+def _orders(subject: Subject) -> tuple[list[Integers], bool]:
+    """Each side by falling count; first split in two, if the mechanism's leading interaction rivals the counts."""
+    data, (mechanism, *positions) = subject.cells.data, subject.mechanism
+    counts = [np.bincount(each, minlength=n) for each, n in zip((data.rows, data.columns), data.shape, strict=True)]
+    groups, split = [np.zeros(len(each), bool) for each in counts], False
+    if isinstance(mechanism, FactoredPropensity) and mechanism.left.shape[1] > 1:
+        sides = [side.astype(np.float64) for side in (mechanism.left, mechanism.right)]
+        means = [side.mean(axis=0) for side in sides]
+        *factors, strengths = tables.balance(sides[0] - means[0], sides[1] - means[1])
+        margins = max(np.std(sides[0] @ means[1]), np.std(sides[1] @ means[0]))
+        if split := bool(len(strengths) and strengths[0] / np.sqrt(len(sides[0]) * len(sides[1])) > 0.7 * margins):
+            lines = mechanism.rows.at(positions[0]), mechanism.columns.at(positions[1])
+            groups = [factor[each, 0] > 0 for factor, each in zip(factors, lines, strict=True)]
+    return [np.lexsort((-count, group)) for count, group in zip(counts, groups, strict=True)], split
+
+
+def _shares(subject: Subject, orders: list[Integers]) -> Floats:
+    """The observed share of each block of neighbouring rows and columns; NaN where none of its cells applies."""
+    cells, shape = subject.cells, [min(len(order), _PIXELS) for order in orders]
+    blocks = [np.argsort(order) * size // len(order) for order, size in zip(orders, shape, strict=True)]
+
+    def tally(part: Any) -> Any:
+        places = blocks[0][part.rows] * shape[1] + blocks[1][part.columns]
+        return np.bincount(places, minlength=shape[0] * shape[1]).reshape(shape)
+
+    sizes = np.outer(*map(np.bincount, blocks)) - (tally(cells.skipped) if cells.skipped else 0)
+    return np.asarray(tally(cells.data) / np.where(sizes > 0, sizes, np.nan))
+
+
+def _chances(subject: Subject, orders: list[Integers]) -> Floats:
+    """The mean propensity of a few cells in each block."""
+    mechanism, *positions = subject.mechanism
+    shape: list[int] = []
+    picked = []
+    for order, lines in zip(orders, positions, strict=True):
+        size = min(len(order), _PIXELS)
+        each = min(3, len(order) // size)
+        shape += [size, each]
+        picked.append(lines[order[np.arange(size * each) * len(order) // (size * each)]])
+    rows, columns = np.meshgrid(*picked, indexing="ij")
+    return np.asarray(mechanism.at(rows.ravel(), columns.ravel()).reshape(shape).mean(axis=(1, 3)))
+
+
+def mask(subject: Subject) -> Figure:
+    data, (orders, split) = subject.cells.data, _orders(subject)
+    images = _shares(subject, orders), _chances(subject, orders)
+    # The eye finds the rarer kind of cell, so that is the one in colour.
+    gaps = np.nanmean(images[0]) > 0.7
+    titles = ("Missing cells", "Fitted chance of being missing") if gaps else ("Observed cells", "Fitted propensity")
+    figure, both = panels(2, (9.6, 4.7))
+    order = "in two groups, fullest first" if split else "fullest first"
+    for axes, image, title in zip(both, images, titles, strict=True):
+        image = 1 - image if gaps else image
+        top = float(np.quantile(image[image > 0], 0.99)) if np.any(image > 0) else 1.0
+        shown = axes.imshow(
+            image,
+            cmap="Oranges" if gaps else "Blues",
+            norm=PowerNorm(0.6, 0, top),
+            aspect="auto",
+            interpolation="nearest",
+            extent=(0, data.shape[1], data.shape[0], 0),
+        )
+        axes.set_facecolor(FAINT)
+        bar = figure.colorbar(shown, format=_percent(), fraction=0.04, pad=0.02)
+        bar.ax.tick_params(labelsize=8, color=FAINT)
+        bar.ax.spines[:].set_visible(False)
+        name(axes, title, f"{data.shape[1]:,} columns, {order}", f"{data.shape[0]:,} rows, {order}")
+        sides = zip((axes.yaxis, axes.xaxis), (data.row_labels, data.column_labels), orders, (0, 90), strict=True)
+        for axis, labels, positions, rotation in sides:
+            if len(labels) <= _MOST_TICKS and (texts := tick_texts(labels, positions)):
+                axis.set_ticks(np.arange(len(texts)) + 0.5, texts, fontsize=7, rotation=rotation, parse_math=False)
+            else:
+                axis.set_major_locator(MaxNLocator(5, integer=True))
+    return figure
+
+
+def calibration(subject: Subject) -> Figure:
+    held = subject.held
+    if not len(held.sampled):
+        raise NothingToPlotError("No cell is missing, so there is no mechanism to check.")
+    # Held-out cells stand for the observed ones, and the sample for the rest.
+    chances = np.r_[held.propensities, held.sampled]
+    seen = np.r_[np.full(len(held.values), subject.model.row_counts.sum() / len(held.values)), 0 * held.sampled]
+    cells = np.where(seen > 0, seen, held.stands_for.sum() / len(held.sampled))
+    levels = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.93])
+    bins = np.searchsorted(np.quantile(held.propensities, levels[levels * len(held.values) >= 20]), chances)
+    sizes, observed, fitted = (
+        np.bincount(bins, each) for each in (cells, seen, cells * np.minimum(chances / held.kept, 1))
+    )
+    points = np.array([fitted, observed])[:, observed > 0] / sizes[observed > 0]
+    figure, (axes,) = panels(1)
+    ends = 0.9 * points.min(), min(1.1 * points.max(), 1.02)
+    axes.plot(ends, ends, color=FAINT, linestyle="--", linewidth=1)
+    axes.plot(*points, color=MAIN, marker="o", markersize=5)
+    if ends[1] > 20 * ends[0]:
+        axes.set(xscale="log", yscale="log")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(_percent())
+        axis.set_minor_formatter(NullFormatter())
+    name(axes, "Calibration of the propensities", "fitted propensity, out of sample", "share of cells observed")
+    return figure
+
+
+def detection(subject: Subject) -> Figure:
+    model, estimate = subject.model, subject.model.estimate
+    if not model.censored:
+        raise NothingToPlotError("This fit has no detection curve. Fit with rankfill.Bayes(below_limit=True).")
+    # The limit may go by row or by column, so each curve is of another row and another column.
+    rows, columns = (
+        np.resize(lines[:: -(-len(lines) // _CURVES)], _CURVES)[:, None]
+        for lines in map(np.flatnonzero, (model.row_counts, model.column_counts))
+    )
+    standard, scaling = np.linspace(-4, 3, 281), estimate.scaling
+    values = scaling.restore(standard, columns)
+    across = standard if scaling.by_column else values[0]
+    figure, (axes,) = panels(1)
+    if subject.matched is not None:
+        data = subject.matched.data
+        some = slice(None, None, 1 + len(data) // 200_000)
+        seen = np.log(data.values[some]) if model.log else data.values[some]
+        seen = scaling.standard(seen, model.columns.at(subject.matched.columns[data.columns[some]]))
+        heights = np.histogram(seen, standard[::7])[0]
+        axes.stairs(
+            0.5 * heights / max(heights.max(), 1), across[::7], fill=True, color="#dde3ea", label="observed values"
+        )
+    curves = axes.plot(across, estimate.detected(rows, columns, values).T, color=ACCENT, linewidth=1, alpha=0.5)
+    curves[0].set_label("detection curves")
+    axes.yaxis.set_major_formatter(_percent())
+    axes.legend(frameon=False, fontsize=8.5, loc="upper left")
+    unit = ("natural log of the value" if model.log else "value") + ", in column deviations" * scaling.by_column
+    name(axes, "Detection", unit, "chance of being detected")
+    return figure

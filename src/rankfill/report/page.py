@@ -1,0 +1,112 @@
+"""The report as one HTML file, with its plots inside it as images of a fixed size."""
+
+import base64
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import resources
+
+import jinja2
+from matplotlib.figure import Figure
+
+from rankfill import __version__
+from rankfill.assess.diagnosis import diagnose
+from rankfill.progress import announce
+from rankfill.report import missingness, quality
+from rankfill.report.style import NARROW
+from rankfill.report.subject import NothingToPlotError, Subject
+
+_DOTS_PER_INCH = 160
+
+
+@dataclass(frozen=True)
+class _Plot:
+    section: str
+    name: str
+    draw: Callable[[Subject], Figure]
+    caption: str
+
+
+_MASK, _FIT, _TRUST = "Who gets observed", "The fit", "How far to trust it"
+_PLOTS = (
+    _Plot(
+        _MASK,
+        "Mask and propensities",
+        missingness.mask,
+        "The table, and the fitted mechanism in the same order. An even colour means that cells are missing evenly. "
+        "In a large table, each pixel is the mean of a block of cells.",
+    ),
+    _Plot(
+        _MASK,
+        "Calibration",
+        missingness.calibration,
+        "A low-rank mechanism was fitted without some cells. On the dashed line, it predicts how often they are seen. "
+        "Scores and intervals use the shares counted here, so they need only its order to be right.",
+    ),
+    _Plot(
+        _MASK,
+        "Detection",
+        missingness.detection,
+        "The chance that a cell is detected, given its value, in a sample of rows and columns. Fills are conditional "
+        "on the cell having gone undetected.",
+    ),
+    _Plot(
+        _FIT,
+        "Spectrum",
+        quality.spectrum,
+        "What each dimension adds to the row and column offsets, as a share of the values' standard deviation.",
+    ),
+    _Plot(
+        _FIT,
+        "Tuning",
+        quality.tuning,
+        "The curve that the method followed. An evidence bound should level off; a held-out error should have its "
+        "lowest point inside the range.",
+    ),
+    _Plot(
+        _TRUST,
+        "Residuals",
+        quality.residuals,
+        "The mean residual should stay near zero. On a rating scale, each level makes a diagonal stripe. These are "
+        "observed cells, unweighted: rankfill evaluate estimates the error over the whole table.",
+    ),
+    _Plot(
+        _TRUST,
+        "Interval coverage",
+        quality.coverage,
+        "Each half of the held-out cells is judged by intervals calibrated on the other, weighted towards the cells "
+        "that are not observed. Cells missing because of their own value cannot be checked this way.",
+    ),
+)
+
+
+def _drawn(plot: _Plot, subject: Subject) -> dict[str, object]:
+    try:
+        figure = plot.draw(subject)
+    except NothingToPlotError as reason:
+        return {"name": plot.name, "reason": str(reason)}
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
+    source, wide = base64.b64encode(image.getvalue()).decode(), figure.get_figwidth() > NARROW[0]
+    return {"name": plot.name, "caption": plot.caption, "source": source, "wide": wide}
+
+
+def render(subject: Subject, title: str | None) -> str:
+    model, cells = subject.model, subject.matched
+    diagnosis = diagnose(cells.data, skip=cells.skipped, log=model.log) if cells and len(cells.data) else None
+    plots = [plot for plot in _PLOTS if model.censored or plot.draw is not missingness.detection]
+    sections: dict[str, list[dict[str, object]]] = {}
+    for done, plot in enumerate(plots):
+        announce("report", done, len(plots))
+        sections.setdefault(plot.section, []).append(_drawn(plot, subject))
+    announce("report", len(plots), len(plots))
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+    return template.render(
+        title=str(title or "Completion report"),
+        summary=subject.fit.summary,
+        certificate=model.certificate,
+        diagnosis=diagnosis,
+        sections=sections,
+        version=__version__,
+    )
