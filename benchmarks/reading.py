@@ -1,6 +1,6 @@
 """Time `rankfill.read` on a long CSV file, beside polars reading the same file as text.
 
-    python benchmarks/reading.py [LINES] [--text-ids]
+    python -m benchmarks.reading [LINES] [--text-ids]
 
 Each reader runs in a fresh process, so that its peak memory is its own; the best of three runs is shown.
 """
@@ -30,11 +30,11 @@ def generate(path: Path, lines: int, text_ids: bool) -> None:
     frame.write_csv(path)
 
 
-def measure(reader: str, path: Path) -> tuple[float, float]:
-    start = time.perf_counter()
+def measure(reader: str, path: Path) -> tuple[float, float, float]:
+    start, used = time.perf_counter(), time.process_time()
     read(path) if reader == "rankfill" else pl.read_csv(path, infer_schema=False)
-    seconds = time.perf_counter() - start
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20)
+    return time.perf_counter() - start, time.process_time() - used, peak
 
 
 def main() -> None:
@@ -47,9 +47,10 @@ def main() -> None:
         path = Path(folder, "ratings.csv")
         pool.submit(generate, path, options.lines, options.text_ids).result()
         runs = [[pool.submit(measure, reader, path).result() for reader in ("polars", "rankfill")] for _ in range(3)]
-    theirs, ours = map(min, zip(*runs, strict=True))
-    print(f"polars, as text  {theirs[0]:.2f} s  {theirs[1]:.2f} GiB")
-    print(f"rankfill.read    {ours[0]:.2f} s  {ours[1]:.2f} GiB  {ours[0] / theirs[0]:.1f}× (target: 3× and 2 GiB)")
+    theirs, ours = np.min(runs, axis=0)
+    for name, figures in (("polars, as text", theirs), ("rankfill.read", ours)):
+        print("{:16} {:.2f} s  {:.2f} s of CPU  {:.2f} GiB".format(name, *figures))
+    print("ratio            {:.1f}×, and {:.1f}× in CPU (target: 3× and 2 GiB)".format(*ours / theirs))
 
 
 if __name__ == "__main__":

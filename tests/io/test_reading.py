@@ -264,3 +264,15 @@ def test_bare_features_go_by_position(file):
 def test_real_files_read_as_they_stand(data_folder, name, missing, shape, count):
     data = read(data_folder / name, missing=missing)
     assert (data.shape, len(data)) == (shape, count)
+
+
+@pytest.mark.parametrize("sample", [7, 1 << 19])
+def test_text_ids_get_the_right_codes_whatever_the_sample_missed(file, monkeypatch, sample):
+    monkeypatch.setattr("rankfill.data.cells._SAMPLE", sample)
+    monkeypatch.setattr("rankfill.data.cells._BLOCK", 100)
+    lines = [
+        (f"a rather long id {cell // 9}", f"i{cell % 9}", cell) for cell in np.random.default_rng(0).permutation(5000)
+    ]
+    data = read(file("user,item,rating\n" + "".join("{},{},{}\n".format(*line) for line in lines)))
+    found = zip(data.row_labels.take(data.rows), data.column_labels.take(data.columns), data.values, strict=True)
+    assert list(found) == sorted(lines)

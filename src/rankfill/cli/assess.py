@@ -15,7 +15,9 @@ def evaluate(
         list[str] | None, option(f"{options.METHODS}. Repeat it, or use commas.", "NAME", show_default="bayes")
     ] = None,
     test: Annotated[str | None, option("Score on these cells, in place of held-out ones.", "FILE")] = None,
-    split: Annotated[Literal["cells", "blocks"], option("Hold out single cells, or rows' last columns.")] = "cells",
+    split: Annotated[
+        Literal["cells", "blocks"], option("Hold out single cells, or rows' last columns.", "cells|blocks")
+    ] = "cells",
     holdout: Annotated[float, option("The share of cells to hold out.", "SHARE")] = 0.2,
     skip: options.Skip = None,
     as_json: options.Json = False,

@@ -55,7 +55,7 @@ def complete(
         from rankfill.cli import remote
 
         local = {"output": output, "report": report, "interval": interval, "skip": skip, "hide": hide}
-        remote.refuse(reading, **local, propensity=propensity, threads=threads)
+        remote.refuse(reading, **local, propensity=propensity, reference=fitting.reference, threads=threads)
         if save is None:
             raise InputError("A fit on a cluster needs --save MODEL. `predict` and `top` then write from that model.")
         fit, said = remote.complete(file, chosen, reading, fitting, checkpoint, cluster), ()

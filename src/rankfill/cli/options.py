@@ -12,7 +12,7 @@ Command = Callable[..., None]
 
 
 def _in_panel(panel: str | None) -> Callable[..., Any]:
-    def option(text: str, metavar: str | None = None, *flags: str, **settings: Any) -> Any:
+    def option(text: str, metavar: str | None = "", *flags: str, **settings: Any) -> Any:
         return typer.Option(*flags, help=text, metavar=metavar, rich_help_panel=panel, **settings)
 
     return option
@@ -31,12 +31,12 @@ DataFile = Annotated[
     ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model written by `complete --save`.")]
-Json = Annotated[bool, option("Print the summary as JSON.", None, "--json")]
+Json = Annotated[bool, option("Print the summary as JSON.", "", "--json")]
 Interval = Annotated[float | None, option("Add low and high ends that cover this share, such as 0.9.", "LEVEL")]
 Threads = Annotated[int | None, option("How many cores to use; by default, all.", "N", min=1)]
 Skip = Annotated[str | None, option("Pairs of ids: cells that do not apply, and stay empty.", "FILE")]
 RowFeatures = Annotated[str | None, fitting("A table of what is known about the rows, matched by id.", "FILE")]
-Log = Annotated[bool, fitting("Work on the log scale, and answer on the original one.", None, "--log")]
+Log = Annotated[bool, fitting("Work on the log scale, and answer on the original one.", "", "--log")]
 Seed = Annotated[int, fitting("The same seed gives the same answer.", "N", min=0)]
 Propensity = Annotated[str | None, fitting("Each cell's chance of being observed, where you know it.", "FILE")]
 
@@ -45,12 +45,16 @@ Propensity = Annotated[str | None, fitting("Each cell's chance of being observed
 class Reading:
     """The keywords of `rankfill.read`."""
 
-    layout: Annotated[Literal["long", "wide"] | None, _reading("A line for each cell, or the matrix itself.")] = None
+    layout: Annotated[
+        Literal["long", "wide"] | None, _reading("A line for each cell, or the matrix itself.", "long|wide")
+    ] = None
     row: Annotated[str | None, _reading("The column of row ids: a name, or a number from 1.", "NAME")] = None
     column: Annotated[str | None, _reading("In a long table, the column of column ids.", "NAME")] = None
     value: Annotated[str | None, _reading("In a long table, the column of values.", "NAME")] = None
     missing: Annotated[list[str] | None, _reading("A code for a missing cell, such as 0. Repeatable.", "CODE")] = None
-    duplicates: Annotated[Literal["mean", "last"] | None, _reading("What a cell with two values takes.")] = None
+    duplicates: Annotated[
+        Literal["mean", "last"] | None, _reading("What a cell with two values takes.", "mean|last")
+    ] = None
     sheet: Annotated[str | None, _reading("The sheet of an xlsx file: a name, or a number from 1.", "NAME")] = None
     header: Annotated[bool | None, _reading("Whether the first row names the columns.")] = None
     decimal: Annotated[str | None, _reading("The decimal mark: a point or a comma.", "MARK")] = None
@@ -80,7 +84,7 @@ class Settings:
     """Changes to a method's preset."""
 
     below_limit: Annotated[
-        bool, fitting("Cells go missing because they are low: learn the detection curve.", None, "--below-limit")
+        bool, fitting("Cells go missing because they are low: learn the detection curve.", "", "--below-limit")
     ] = False
     limit: Annotated[
         list[str] | None, fitting("A known detection limit. Repeat as COLUMN=X to give each its own.", "X")

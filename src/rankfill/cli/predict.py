@@ -37,7 +37,7 @@ def predict(
     inputs.check_level(interval)
     if cluster.wanted:
         remote.refuse(reading, threads=threads)
-        return _finish(output, as_json, remote.predict(model, pairs, output, interval, reading, cluster))
+        return _finish(output, as_json, {"lines": remote.predict(model, pairs, output, interval, reading, cluster)})
     inputs.check_files((model, pairs), as_json, output=output)
     fit = rankfill.load(model)
     if interval is not None:
@@ -67,7 +67,7 @@ def top(
 
     if cluster.wanted:
         remote.refuse(reading, skip=skip, row_features=row_features, threads=threads)
-        return _finish(output, as_json, remote.top(model, file, output, count, reading, cluster))
+        return _finish(output, as_json, {"lines": remote.top(model, file, output, count, reading, cluster)})
     inputs.check_files((model, file, skip, row_features), as_json, output=output)
     fit = rankfill.load(model)
     fit._threads = threads

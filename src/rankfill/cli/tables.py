@@ -70,14 +70,13 @@ def rankings(fit: Completion, data: Observations, count: int, skip: Any, feature
     new = positions < 0
     groups = [(model, replace(matched, rows=positions), np.flatnonzero(~new))]
     if new.any():
-        # Cells in unknown columns tell nothing. Where there are no others, the ids are misspelled, and `fold_in` says so.
+        # Cells in unknown columns tell nothing. If all are, the ids are misspelled, and `fold_in` says so.
         usable = matched.columns[data.columns] >= 0
         cells = data.select(new[data.rows] & (usable | ~usable.any()))
         folded = fit.fold_in(cells, row_features=features, skip=matched.skipped)
         groups.append((folded._model, matched, np.flatnonzero(new)))
-        say(
-            f"Folded in {new.sum():,} rows that the model was not fitted on, such as {data.row_labels.show(new.argmax())}."
-        )
+        example = data.row_labels.show(new.argmax())
+        say(f"Folded in the rows that the model was not fitted on: {new.sum():,}, such as {example}.")
 
     def batches() -> Iterator[pl.DataFrame]:
         lines = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _BLOCK = 1 << 15
+_SAMPLE = 1 << 19
 
 
 def factorize(series: nw.Series[Any]) -> tuple[Integers, Labels]:
@@ -32,7 +34,10 @@ def factorize(series: nw.Series[Any]) -> tuple[Integers, Labels]:
             return _factorize_compact(ids, low, high, name)
     codes, distinct = _hash_codes(series)
     ranks, labels = _sort_ids(distinct, name)
-    return np.concatenate([ranks[:0], *(ranks[codes[block]] for block in _blocks(len(codes)))]), labels
+    positions = np.empty(len(codes), dtype=np.int32)
+    for block in _blocks(len(codes)):
+        positions[block] = ranks.take(codes[block])
+    return positions, labels
 
 
 def plain_integers(text: pl.Expr) -> pl.Expr:
@@ -54,9 +59,9 @@ def _integers_if_plain(series: nw.Series[Any]) -> nw.Series[Any]:
     return nw.from_native(parsed, series_only=True)
 
 
-def _blocks(count: int) -> list[slice]:
+def _blocks(count: int, size: int = _BLOCK) -> list[slice]:
     """Working by blocks keeps NumPy's temporaries in the cache, and out of the peak memory."""
-    return [slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK)]
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def _factorize_compact(ids: Array, low: int, high: int, name: str) -> tuple[Integers, Labels]:
@@ -79,20 +84,41 @@ def _hash_codes(series: nw.Series[Any]) -> tuple[Array, Array]:
     column = series.to_polars()
     if column.dtype in (pl.Categorical, pl.Enum):
         column = column.cast(pl.String)
-    distinct = column.unique()
     if column.dtype == pl.String:
-        return column.cast(pl.Enum(distinct)).to_physical().to_numpy(), as_ids(distinct)
+        return _text_codes(column)
+    distinct = column.unique()
     numbers = pl.int_range(len(distinct), dtype=pl.Int32, eager=True)
     return column.replace_strict(distinct, numbers).to_numpy(), as_ids(distinct.to_list())
+
+
+def _text_codes(column: pl.Series) -> tuple[Array, Array]:
+    """Guess each line's id from its hash, through a table filled from a sample, and check the guess against the text.
+
+    That is several times quicker than polars' own coding, which is left with the lines guessed wrong.
+    """
+    import polars as pl
+
+    sample = column.gather_every(len(column) // _SAMPLE + 1).unique()
+    size = 1 << (16 * len(sample)).bit_length()
+    table, codes = np.zeros(size, dtype=np.int32), np.empty(len(column), dtype=np.int32)
+    table[sample.hash().to_numpy() % size] = np.arange(len(sample))
+    wrong = np.empty(len(column), dtype=bool)
+    for block in _blocks(len(column), 4 * _BLOCK):
+        lines = column[block]
+        codes[block] = table.take(lines.hash().to_numpy().view(np.int64) & (size - 1))
+        wrong[block] = (sample.gather(codes[block].view(np.uint32)) != lines).to_numpy()
+    rest = column.filter(pl.Series(wrong))
+    distinct = pl.concat([sample, rest.unique()]).unique(maintain_order=True)
+    codes[wrong] = rest.cast(pl.Enum(distinct)).to_physical().to_numpy()
+    return codes, as_ids(distinct)
 
 
 def _sort_ids(distinct: Array, name: str) -> tuple[Integers, Labels]:
     keys = distinct
     if distinct.dtype == object:
         texts = [identity(label) for label in distinct]
-        integers = [as_integer(text) for text in texts]
-        if None not in integers:
-            keys = distinct = np.array(integers, dtype=np.int64)
+        if all(as_integer(text) is not None for text in texts):
+            keys = distinct = np.array(list(map(int, texts)), dtype=np.int64)
         elif all(isinstance(label, int | float) for label in distinct):
             keys = distinct
         else:
@@ -102,9 +128,18 @@ def _sort_ids(distinct: Array, name: str) -> tuple[Integers, Labels]:
 
 
 def arrange(
-    rows: Integers, columns: Integers, values: Array, row_labels: Labels, column_labels: Labels, duplicates: str | None
+    rows: Integers,
+    columns: Integers,
+    values: Array,
+    row_labels: Labels,
+    column_labels: Labels,
+    duplicates: str | None,
+    parallel: bool = False,
 ) -> tuple[Integers, Integers, Floats, list[str]]:
-    """New arrays of the cells that have a value, sorted by row then column, each once; and notes on repeats."""
+    """New arrays of the cells that have a value, sorted by row then column, each once; and notes on repeats.
+
+    `parallel` is for callers that use polars anyway: its threads do not survive a fork.
+    """
     if duplicates not in (None, "mean", "last"):
         raise InputError(f"--duplicates (duplicates= in Python) must be 'mean' or 'last', not {duplicates!r}.")
 
@@ -117,7 +152,7 @@ def arrange(
             raise InputError(f"The cell {cell} is infinite. Correct it, or mark it as missing.")
         present = ~np.isnan(values)
         rows, columns, values = rows[present], columns[present], values[present]
-    rows, columns, values = _sort(rows, columns, values, len(row_labels), len(column_labels))
+    rows, columns, values = _sort(rows, columns, values, len(row_labels), len(column_labels), parallel)
     repeat = (rows[1:] == rows[:-1]) & (columns[1:] == columns[:-1])
     if not repeat.any():
         return rows, columns, values, []
@@ -139,7 +174,7 @@ def arrange(
 
 
 def _sort(
-    rows: Integers, columns: Integers, values: Array, height: int, width: int
+    rows: Integers, columns: Integers, values: Array, height: int, width: int, parallel: bool
 ) -> tuple[Integers, Integers, Floats]:
     """A stable sort, so that "last" means the last line."""
     count = len(values)
@@ -152,16 +187,25 @@ def _sort(
     if (height * width) << bits > 2**64:
         order = np.argsort(keys, kind="stable")
         return rows[order], columns[order], values[order]
-    # With the line number in the low bits, an in-place sort does an argsort's work several times faster.
+    # With the line number in the low bits, a plain sort does an argsort's work several times faster.
     packed = keys.view(np.uint64)
     for block in _blocks(count):
         packed[block] = packed[block] << bits | np.arange(block.start, block.stop, dtype=np.uint64)
-    packed.sort()
+    if parallel:
+        import polars as pl
+
+        packed = pl.Series(packed).sort().to_numpy()
+    else:
+        packed.sort()
     rows, columns = np.empty(count, dtype=np.int32), np.empty(count, dtype=np.int32)
-    ordered = keys.view(np.float64)  # each value takes the place of its key, once that is unpacked
-    for block in _blocks(count):
+    ordered = keys.view(np.float64)  # each value takes the place of a key that is no longer needed
+
+    def unpack(block: slice) -> None:
         cells = packed[block] >> bits
         rows[block] = quotients = cells // width
         columns[block] = cells - quotients * width
-        ordered[block] = values.take(keys[block] & (1 << bits) - 1)
+        ordered[block] = values.take(packed[block].view(np.int64) & (1 << bits) - 1)
+
+    with ThreadPoolExecutor(2) as pool:
+        list((pool.map if parallel else map)(unpack, _blocks(count, 4 * _BLOCK)))
     return rows, columns, ordered

@@ -17,7 +17,7 @@ from rankfill.data.frames import ID_NAME
 from rankfill.data.labels import identity
 from rankfill.errors import InputError
 from rankfill.io import matrices, shaping
-from rankfill.io.layout import assign_roles, is_long, names_rows
+from rankfill.io.layout import assign_roles, is_long, names_rows, plays
 from rankfill.io.numbers import Spelling, parse_numbers
 from rankfill.io.parquet import read_parquet
 from rankfill.io.source import load, open_zip
@@ -100,6 +100,12 @@ def read_pairs(
             for key, name in zip((row, column), names, strict=True)
         ]
         places = assign_roles(table.header, len(table.columns), tuple(keys))
+        named = all(any(plays(name, role) for name in table.header or ()) for role in ("row", "column"))
+        if len(table.columns) > 4 and None in keys and not named:
+            raise InputError(
+                f"Expected pairs of ids, but there are {len(table.columns):,} columns. Keep two, or name the ids "
+                "row and column. `predict` also takes --row and --column, or --layout wide for a matrix."
+            )
         sides = [factorize(nw.from_native(shaping.id_column(table, place), series_only=True)) for place in places]
     rows, columns = (labels.take(codes) for codes, labels in sides)
     return rows, columns

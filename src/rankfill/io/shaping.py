@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from rankfill.data import Labels, Observations
-from rankfill.data.cells import factorize
+from rankfill.data.cells import arrange, factorize
 from rankfill.data.forms import LongForm, WideForm, unused_name
 from rankfill.data.frames import ID_NAME, carried_note
 from rankfill.errors import InputError
@@ -44,9 +44,11 @@ def from_long(table: Table, keys: Keys, spelling: Spelling, duplicates: str | No
     if empty := np.count_nonzero(np.isnan(values)):
         notes.append(f"The value is missing in {empty:,} of the records.")
     table.columns.clear()  # the text is the largest thing in memory, and sorting needs room
-    data = Observations.from_cells(rows, columns, values, row_labels, column_labels, duplicates=duplicates)
+    rows, columns, values, repeats = arrange(
+        rows, columns, values, row_labels, column_labels, duplicates, parallel=True
+    )
     form = LongForm("polars", (names[0], names[1], names[2]))
-    return replace(data, notes=(*table.notes, *notes, *data.notes), form=form)
+    return Observations(rows, columns, values, row_labels, column_labels, (*table.notes, *notes, *repeats), form)
 
 
 def from_wide(table: Table, row: ColumnKey | None, spelling: Spelling) -> Observations:

@@ -26,6 +26,8 @@ Record = tuple[int, list[str]]
 
 
 def to_utf8(raw: bytes) -> bytes:
+    if raw.isascii():
+        return raw
     # Tables look nothing like prose, so of the encodings that fit, the order decides and the library's score does not.
     matches = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)

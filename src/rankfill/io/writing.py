@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -24,7 +25,7 @@ def write_table(batches: Iterable[pl.DataFrame], destination: Source, *, header:
     if destination == "-":
         try:
             sys.stdout.flush()
-            _write_text(batches, sys.stdout.buffer.write, ",", header)
+            _write_text(batches, _write_out, ",", header)
             sys.stdout.buffer.flush()
         except BrokenPipeError:
             raise  # the reader has seen enough, as `head` does; the caller ends quietly
@@ -44,7 +45,14 @@ def write_table(batches: Iterable[pl.DataFrame], destination: Source, *, header:
                     _write_text(batches, stream.write, separator, header)
 
 
-def _write_text(batches: Iterable[pl.DataFrame], write: Callable[[bytes], int], separator: str, header: bool) -> None:
+def _write_out(text: bytes) -> None:
+    """An unbuffered standard output, as under `python -u`, may take only a part and raise nothing."""
+    rest = memoryview(text)
+    while rest:
+        rest = rest[sys.stdout.buffer.write(rest) :]
+
+
+def _write_text(batches: Iterable[pl.DataFrame], write: Callable[[bytes], Any], separator: str, header: bool) -> None:
     for batch in batches:
         # A rating of 4 goes back as 4, not 4.0.
         batch = batch.with_columns(pl.selectors.float().cast(pl.String).str.strip_suffix(".0"))
