@@ -23,7 +23,7 @@ from rankfill.errors import InputError, RankfillError
 
 Result = TypeVar("Result")
 
-SECONDS_FOR_REPLACEMENT = 15.0
+SECONDS_FOR_REPLACEMENT = 30.0
 SECONDS_FOR_ANY_WORKER = 120.0
 _SECONDS_TO_CONNECT = 10.0
 _ATTEMPTS = 4
