@@ -12,7 +12,7 @@ from rankfill.bounds import Bounds, choose_bounds, shared_scale
 from rankfill.data import FeatureCoding, Features, Observations
 from rankfill.data.selection import translate
 from rankfill.engine import threads
-from rankfill.engine.checkpoint import Checkpoint
+from rankfill.engine.checkpoint import Checkpoint, fingerprint
 from rankfill.engine.layout import Axis, Layout, lay_out
 from rankfill.engine.shard import Shard
 from rankfill.errors import InputError
@@ -172,8 +172,6 @@ def _digest(shard: Shard) -> bytes:
 
 def _fingerprint(method: Method, problem: Problem) -> str:
     layout = problem.layout
-    digest = hashlib.sha256(repr((method, problem.seed, layout.shape, layout.mask.size)).encode())
-    digest.update(b"".join(layout.cells.run(_digest)))
-    for covariates in (problem.row_covariates, problem.column_covariates):
-        digest.update(covariates.known.tobytes())
-    return digest.hexdigest()
+    cells = [each.run(_digest) for each in (layout.cells, layout.mask)]
+    sides = layout.rows, layout.columns, problem.row_covariates, problem.column_covariates
+    return fingerprint(method, problem.seed, problem.log, problem.reference, sides, cells)

@@ -48,8 +48,10 @@ class Pattern:
 
     def blocks(self, numbers_per_cell: int) -> list[slice]:
         """Ranges of rows of about equal work."""
+        count = min(64, 1 + (len(self.indices) + _ROW_COST * len(self)) * numbers_per_cell // _TASK_NUMBERS)
+        if count == 1:
+            return [slice(0, len(self))]
         work = self.starts + _ROW_COST * np.arange(len(self.starts))
-        count = min(64, 1 + int(work[-1]) * numbers_per_cell // _TASK_NUMBERS)
         edges = np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1)))
         return [slice(first, last) for first, last in pairwise(edges.tolist())]
 

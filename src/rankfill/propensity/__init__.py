@@ -2,7 +2,8 @@
 
 from rankfill.propensity.base import FactoredPropensity, Propensity, PropensityModel
 from rankfill.propensity.given import GivenPropensity
-from rankfill.propensity.low_rank import LowRankPropensity, QuickPropensity
+from rankfill.propensity.low_rank import LowRankPropensity
+from rankfill.propensity.quick import QuickPropensity
 from rankfill.propensity.simple import RowColumnPropensity, UniformPropensity
 
 __all__ = [

@@ -3,6 +3,10 @@
 Observed cells are always summed exactly. Unobserved ones are summed over dense tiles of rows by columns: all of
 them in a small matrix, and in a large one a fixed sample of columns for each group of rows, each weighted by the
 inverse of its chance of being drawn.
+
+The rows of a group share their sample's error, and a low-rank fit would learn that pattern in place of the mask's.
+So each group's mean row is also summed over every column, less its own sampled sum: a term of mean zero that cancels
+the shared error.
 """
 
 from dataclasses import dataclass
@@ -17,7 +21,7 @@ from rankfill.engine.layout import Layout
 from rankfill.engine.shard import Pattern, Shard, starts_of
 
 EXACT_CELLS = 6_000_000
-SAMPLED_PER_OBSERVED = 3
+SAMPLED_PER_OBSERVED = 4
 _FEWEST_SAMPLED_COLUMNS = 64
 _TILE_ROWS = 192
 _TILE_CELLS = 1 << 17
@@ -34,6 +38,27 @@ class _Tile:
 
 
 @dataclass(frozen=True, eq=False)
+class _Groups:
+    """Each row's group and share of it, and the weights of each group's mean row by column."""
+
+    of_row: Integers
+    shares: Floats
+    weights: Floats
+
+    def add_slopes(
+        self, left: Floats, right: Floats, offset: float, left_slopes: Floats, right_slopes: Floats
+    ) -> tuple[float, float]:
+        members = Pattern(np.arange(len(left) + 1), self.of_row, len(self.weights))
+        means = tables.zeros(len(self.weights), left.shape[1], np.float32)
+        members.flipped[0].add_products(members.by_column(self.shares), left, means)
+        margins = means @ right.T
+        sums = softplus_slopes(margins.reshape(1, -1), offset, _ONE, self.weights.reshape(-1))
+        members.add_products(self.shares, margins @ right, left_slopes)
+        right_slopes += margins.T @ means
+        return sums
+
+
+@dataclass(frozen=True, eq=False)
 class _Tiling:
     """A shard's tiles. The two patterns add the tiles' stacked results into the rows and columns they belong to."""
 
@@ -44,6 +69,7 @@ class _Tiling:
     column_places: Integers
     to_rows: Pattern
     to_columns: Pattern
+    groups: "_Groups | None"
 
 
 def _chances(shares: Floats, expected: float) -> Floats:
@@ -65,8 +91,12 @@ def _tile(shard: Shard, row_copies: Floats, column_copies: Floats, shares: Float
     order = np.argsort(pattern.counts, kind="stable")
     height = max(_TILE_ROWS, _TILE_CELLS // pattern.width) if shares is None else _TILE_ROWS
     phases = random.random(pattern.width)
-    tiles = []
-    for rows in np.array_split(order, -(-len(order) // height)):
+    tiles, count, groups = [], -(-len(order) // height), None
+    if shares is not None and count * pattern.width <= SAMPLED_PER_OBSERVED * len(pattern.indices):
+        groups = _Groups(
+            np.empty(len(order), np.int32), np.empty(len(order), "f4"), np.empty((count, pattern.width), "f4")
+        )
+    for group, rows in enumerate(np.array_split(order, count)):
         counts = pattern.counts[rows]
         if shares is None:
             columns, weights = np.arange(pattern.width), column_copies
@@ -80,6 +110,11 @@ def _tile(shard: Shard, row_copies: Floats, column_copies: Floats, shares: Float
             weights = column_copies[columns] / chances[columns]
         lines = np.repeat(np.arange(len(rows)), counts)
         cells = np.arange(len(lines)) + (pattern.starts[rows] - starts_of(counts)[:-1])[lines]
+        if groups is not None:
+            groups.of_row[rows], groups.shares[rows] = group, row_copies[rows] / row_copies[rows].sum()
+            groups.weights[group] = column_copies
+            groups.weights[group, columns] -= weights
+            groups.weights[group] *= row_copies[rows].sum() - np.bincount(pattern.indices[cells], None, pattern.width)
         places = np.full(pattern.width, -1)
         places[columns] = np.arange(len(columns))
         places = places[pattern.indices[cells]]
@@ -98,6 +133,7 @@ def _tile(shard: Shard, row_copies: Floats, column_copies: Floats, shares: Float
         starts_of(np.array([len(each) for each in columns_of])),
         _collector(rows_of, len(pattern)),
         _collector(columns_of, pattern.width),
+        groups,
     )
 
 
@@ -121,6 +157,8 @@ def _evaluate(
     sums = threads.each(unobserved, range(len(tiling.tiles)))
     tiling.to_rows.add_products(np.ones(len(row_parts), np.float32), row_parts, left_slopes)
     tiling.to_columns.add_products(np.ones(len(column_parts), np.float32), column_parts, right_slopes)
+    if tiling.groups is not None:
+        sums.append(tiling.groups.add_slopes(left, right, offset, left_slopes, right_slopes))
 
     slopes = pattern.cell_products(-left, right)
 

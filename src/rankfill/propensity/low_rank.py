@@ -12,7 +12,6 @@ from rankfill.certificate import Certificate
 from rankfill.engine import tables
 from rankfill.engine.layout import Layout
 from rankfill.errors import InputError, LimitError, warn_unconverged
-from rankfill.progress import announce
 from rankfill.propensity import dense, factored
 from rankfill.propensity.aic import choose_by_aic
 from rankfill.propensity.base import FactoredPropensity, PropensityModel, with_typical
@@ -22,7 +21,7 @@ from rankfill.propensity.simple import UniformPropensity
 from rankfill.settings import check_choice, check_positive
 
 _QUANTILE_CELLS = 500_000
-_STAGE = "missing mechanism"
+STAGE = "missing mechanism"
 
 Curve = list[tuple[float, float, int]]
 
@@ -86,12 +85,12 @@ class LowRankPropensity(PropensityModel):
         curve: Curve = []
         if self.penalty is None:
             largest = 1.01 * factored.probe(likelihood, start, 8, seed, 4)[2].max(initial=0)
-            penalty, factors, curve = choose_by_aic(solve, float(largest), layout.shape, _STAGE)
+            penalty, factors, curve = choose_by_aic(solve, float(largest), layout.shape, STAGE)
         else:
             penalty, factors = self.penalty, solve(self.penalty, None)
         if problem is not None:  # small enough for a proof of optimality
             return self._solve_dense(layout, problem, penalty, curve)
-        return _described(layout, factors, penalty, curve, "logistic", factors.rank)
+        return described(layout, factors, penalty, curve, "logistic", factors.rank)
 
     def trimmed(self, layout: Layout, fit: FactoredPropensity, seed: int) -> FactoredPropensity:
         """Winsorise an untrimmed fit, or go on from it to problem (3.4)."""
@@ -134,7 +133,7 @@ class LowRankPropensity(PropensityModel):
         solve = partial(dense.solve, problem, solver=self.solver, tol=self.tol)
         if penalty is None:
             penalty, solution, curve = choose_by_aic(
-                lambda penalty, warm: solve(penalty, start=warm), dense.largest_penalty(problem), layout.shape, _STAGE
+                lambda penalty, warm: solve(penalty, start=warm), dense.largest_penalty(problem), layout.shape, STAGE
             )
         else:
             solution = solve(penalty)
@@ -148,11 +147,11 @@ class LowRankPropensity(PropensityModel):
             solution.iterations,
             infeasibility=solution.infeasibility,
         )
-        fit = _described(layout, solution, penalty, curve, self.link, solution.rank)
+        fit = described(layout, solution, penalty, curve, self.link, solution.rank)
         return replace(fit, box=problem.box, certificate=certificate)
 
 
-def _described(
+def described(
     layout: Layout, fit: factored.Factors | dense.Solution, penalty: float, curve: Curve, link: str, rank: int
 ) -> FactoredPropensity:
     return FactoredPropensity(
@@ -179,30 +178,3 @@ def _quantile(fit: FactoredPropensity, level: float, seed: int) -> float:
         sample = random.choice(rows, _QUANTILE_CELLS), random.choice(columns, _QUANTILE_CELLS)
         scores = tables.pair_products(fit.left, fit.right, *sample)
     return float(np.quantile(np.abs(scores), level))
-
-
-PENALTY = 0.7
-STEPS = (8, 8, 8)
-WIDTHS = (24, 64)
-
-
-@dataclass(frozen=True)
-class QuickPropensity(PropensityModel):
-    """The mechanism as the default method uses it: a few steps at a fixed penalty, a little inside the noise.
-
-    It keeps more factors than AIC would, since a weak one can still say something about the values.
-    """
-
-    def fit(self, layout: Layout, seed: int) -> FactoredPropensity:
-        if layout.rate == 1:
-            return UniformPropensity().fit(layout, seed)
-        likelihood = Likelihood(layout, seed)
-        penalty = PENALTY * factored.noise_edge(likelihood)
-        width = min(WIDTHS[layout.cells.size >= 500_000], *layout.mask.shape)
-        factors = factored.widen(likelihood, factored.start(likelihood, True), penalty, width, seed, rounds=1)
-        for done, steps in enumerate(STEPS):
-            announce(_STAGE, done, len(STEPS))
-            factors = factored.descend(likelihood, factors, penalty, steps, intercept=True, zero_sum=False)
-        announce(_STAGE, len(STEPS), len(STEPS))
-        factors = replace(factors, left=factors.left[:, : factors.rank], right=factors.right[:, : factors.rank])
-        return _described(layout, factors, penalty, [], "logistic", factors.rank)

@@ -12,6 +12,7 @@ from rankfill.arrays import Floats
 ROW_FREEDOMS = (30.0, 100.0, 300.0, 3000.0)
 COLUMN_FREEDOMS = (4.0, 10.0, 30.0, 100.0, 1000.0)
 SMALLEST_VARIANCE = 1e-11
+LEAST_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +46,12 @@ def best_row_freedom(counts: Counts, freedom: float, misfits: Floats) -> float:
 def best_column_prior(counts: Counts, freedom: float, variance: float, squares: Floats) -> tuple[float, float]:
     """Degrees of freedom and a typical variance with more evidence than the given ones, or those."""
     candidates = [(freedom, variance)]
+    # A few nearly constant columns would otherwise pull the typical variance to nothing, and then be interpolated.
+    least = max(SMALLEST_VARIANCE, LEAST_SHARE * float(squares.sum() / counts.each.sum()))
     for each in _neighbours(freedom, COLUMN_FREEDOMS):
         better = variance
         for _ in range(3):  # the fixed point at which the evidence is flat in the variance
             shares = (each + counts.each) / (each + squares / better)
-            better = max(SMALLEST_VARIANCE, float(shares @ squares / counts.each.sum()))
+            better = max(least, float(shares @ squares / counts.each.sum()))
         candidates.append((each, better))
     return max(candidates, key=lambda candidate: counts.evidence(*candidate, squares))

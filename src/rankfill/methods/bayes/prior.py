@@ -15,8 +15,6 @@ from rankfill.arrays import Booleans, Floats, Integers
 from rankfill.engine import tables, threads
 from rankfill.records import stored
 
-FIRST_SPREAD = 0.3
-PULL = 1.0
 _SMALLEST_VARIANCE = 1e-14
 
 
@@ -70,7 +68,7 @@ class Prior:
     @classmethod
     def first(cls, edges: tuple[int, ...], variances: Floats) -> Self:
         covariance = np.diag(variances)
-        spreads = np.tile(FIRST_SPREAD * covariance, (len(edges) - 1, 1, 1))
+        spreads = np.tile(covariance, (len(edges) - 1, 1, 1))
         return cls(np.zeros((edges[-1], len(variances))), covariance, spreads)
 
     @property
@@ -126,8 +124,7 @@ def update_prior(
         scatter = alone.T @ alone + np.diag(variances.sum(axis=0))
         if learn:
             # Few features cannot fix a whole covariance: pull Ω towards a multiple of Σ.
-            pull = PULL * size
-            spread = (scatter + pull * np.trace(scatter) / variances.size * np.eye(size)) / (last - first + pull)
+            spread = (scatter + np.trace(scatter) / (last - first) * np.eye(size)) / (last - first + size)
             spreads[group] = back.T @ spread @ back
         else:
             spread = np.diag(np.maximum(ratios, _SMALLEST_VARIANCE))

@@ -17,8 +17,8 @@ from rankfill.methods.scaling import Scaling
 from rankfill.progress import announce
 from rankfill.records import stored
 
-HELD_SWEEPS = 6
-FIRST = 1.0
+# Sweeps before the priors are learned. Factors form sooner with many cells.
+HELD_SWEEPS, FEWER_HELD_SWEEPS, MANY_CELLS = 8, 4, 500_000
 # Single precision serves while the noise is above this share of the variance, and pays from this many cells.
 _SINGLE_NOISE = 5e-3
 _SINGLE_CELLS = 50_000
@@ -79,7 +79,7 @@ def default_tolerance(size: int) -> float:
 def begin(source: Source, most_rank: int, seed: int) -> Search:
     """Start about as wide as the cells could support: far too wide a start spreads the signal thin and loses it."""
     cells = source.cells
-    rank = min(int(np.clip(FIRST * cells.size / sum(cells.shape), 10, 30)), most_rank)
+    rank = min(int(np.clip(cells.size / sum(cells.shape), 10, 30)), most_rank)
     data = source.single if cells.size >= _SINGLE_CELLS else source.double
     return Search(width.widened(data, None, rank, seed), rank)
 
@@ -108,20 +108,20 @@ def advance(source: Source, search: Search, most_rank: int, tol: float, max_swee
     data = source.data_for(state)
     announce("completion", search.sweeps)
     search = replace(search, state=state, age=search.age + 1, sweeps=search.sweeps + 1)
-    start = state
+    start, held = state, search.age <= (FEWER_HELD_SWEEPS if size >= MANY_CELLS else HELD_SWEEPS)
     if search.may_narrow and search.gain < _CALM_GAIN and state.rank:
         used = width.dimensions_in_use(data, state)
         if state.rank - used >= max(1, state.rank // 10):
             start = width.narrowed(state, used)
     try:
-        reached = held_sweep(data, start) if search.age <= HELD_SWEEPS else sweep(data, start)
+        reached = held_sweep(data, start) if held else sweep(data, start)
     except (FloatingPointError, np.linalg.LinAlgError):
         if single:
             return replace(search, state=in_double(state))
         reached = replace(state, bound=-np.inf)  # the limit of double precision: nothing more can be gained
 
     exhausted = search.sweeps >= max_sweeps
-    if search.age <= HELD_SWEEPS:
+    if held:
         return _stop(search, reached, False) if exhausted else replace(search, state=reached)
     gain = (reached.bound - state.bound) / size if np.isfinite(reached.bound) else -np.inf
     if gain >= 0:

@@ -11,10 +11,11 @@ from rankfill.methods.bayes.posterior import Side
 from rankfill.methods.bayes.prior import Prior
 from rankfill.methods.bayes.sweep import Data, State
 
-FIRST_NOISE = 0.5
-FIRST_SIGNAL = 0.3
+# The start, as shares of the standardised values' variance.
+FIRST_NOISE = 0.4
+FIRST_SIGNAL = 0.5
 FIRST_OFFSETS = 0.2
-MASK_START = 0.7
+MASK_START = 0.85
 DEAD = 1e-4
 
 
@@ -25,7 +26,7 @@ def widened(data: Data, state: State | None, rank: int, seed: int) -> State:
     variance = state.variance if state else FIRST_NOISE
     spread = np.sqrt(FIRST_SIGNAL / FIRST_NOISE * variance / rank)
     means = np.random.default_rng([seed, rank]).normal(size=(width, rank + 1))
-    if MASK_START and not state:
+    if not state:
         # Columns chosen by the same rows tend to have like values, so the start leans on the first features.
         hints = data.features[1][:, 1 : min(rank + 1, *data.designs[1].edges[1:2], data.features[1].shape[1])]
         leaning = means[:, : hints.shape[1]]

@@ -23,7 +23,7 @@ STEPS = 2
 RELAXATION = 1.6
 SWEEPS = 2
 _FEWEST_PROBES = 16
-_ALWAYS_EXACT_COLUMNS = 64
+_ALWAYS_EXACT_COLUMNS = 128
 # A cold start lowers the ridge by this factor a round, so that dimensions arrive in order and few are spurious.
 DESCENT = 0.4
 # Where the loss can reach zero, the gap is measured against no less than this share of ½ Σ w y².
