@@ -77,6 +77,7 @@ def test_new_rows_are_folded_into_a_saved_model(run, error):
     assert fills.select(pl.col("rating").is_between("low", "high").all()).item()
 
 
+@pytest.mark.filterwarnings("always:.*as a formula")
 def test_standard_input_and_odd_ids_pass_through_as_typed(run, monkeypatch):
     ids = ["007", "7", "NA", "[/bold]", ":smile:", "=1+1", "12345678901234567890"]
     text = "[red]id,item,rating\n" + "".join(f"{name},{'xy'[at % 2]},{at}\n" for at, name in enumerate(ids))
@@ -84,6 +85,7 @@ def test_standard_input_and_odd_ids_pass_through_as_typed(run, monkeypatch):
     result = run("complete - --layout long -o -")
     assert {line.split(",")[0] for line in result.out.splitlines()} == {"[red]id", *ids}
     assert "'[red]id'" in result.err
+    assert "Warning: '=1+1' is written as typed" in result.err
 
 
 def test_a_table_without_gaps_needs_its_code(run):

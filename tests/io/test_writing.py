@@ -30,6 +30,7 @@ def constant(value, **others):
 @given(
     st.lists(IDS, min_size=1, max_size=4, unique=True), st.lists(IDS, min_size=1, max_size=3, unique=True), st.data()
 )
+@pytest.mark.filterwarnings("ignore:.*as a formula")
 def test_tables_survive_every_format(tmp_path, extension, long, rows, columns, source):
     frame = pl.DataFrame({"user": rows}).with_columns(
         pl.Series(name, [source.draw(VALUES) for _ in rows], dtype=pl.Float64) for name in columns
@@ -58,6 +59,7 @@ def test_tables_survive_every_format(tmp_path, extension, long, rows, columns, s
     ],
 )
 @pytest.mark.parametrize("block", [1, 100])
+@pytest.mark.filterwarnings("ignore:.*as a formula")
 def test_output_keeps_the_layout(tmp_path, capsys, monkeypatch, text, fill, expected, block):
     monkeypatch.setattr(completed, "_BLOCK_CELLS", block)
     (tmp_path / "in.csv").write_text(text)
@@ -125,3 +127,10 @@ def test_harmful_destinations_are_refused(tmp_path, name, message):
 def test_outputs_past_the_limits_are_refused(tmp_path, side, name):
     with pytest.raises(LimitError, match=r"predict.*top"):
         check_destination(tmp_path / name, [], Observations.of(sparse.coo_array((side, side))))
+
+
+@pytest.mark.parametrize("label", ["=1+1", "@SUM(A1)"])
+def test_text_output_keeps_a_formula_as_typed_and_warns_once(tmp_path, recwarn, label):
+    write_table([pl.DataFrame({"id": [each]}) for each in ("-7", "@ada", label, "=2")], tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text().split() == ["id", "-7", "@ada", label, "=2"]
+    assert [str(warning.message).split()[0] for warning in recwarn] == [repr(label)]

@@ -43,7 +43,7 @@ def complete(
     inputs.check_files(sources, as_json, output=output, save=save, report=report, checkpoint=checkpoint)
     inputs.check_level(interval)
     changes = inputs.method_changes(settings)
-    chosen = inputs.choose_method(method or "bayes", changes) if model is None else None
+    chosen = inputs.choose_method(method or "bayes", changes)
     if model is not None:
         unused = (
             asdict(fitting) | asdict(settings) | asdict(cluster) | {"row_features": None, "seed": fitting.seed or None}
@@ -51,6 +51,7 @@ def complete(
         reason = "belongs to the fit that saved the model. Leave it out, or fit again without --model."
         inputs.refuse(reason, method=method, propensity=propensity, checkpoint=checkpoint, **unused)
 
+    said: tuple[str, ...] = ()
     if cluster.wanted:
         from rankfill.cli import remote
 
@@ -58,7 +59,7 @@ def complete(
         remote.refuse(reading, **local, propensity=propensity, reference=fitting.reference, threads=threads)
         if save is None:
             raise InputError("A fit on a cluster needs --save MODEL. `predict` and `top` then write from that model.")
-        fit, said = remote.complete(file, chosen, reading, fitting, checkpoint, cluster), ()
+        fit = remote.complete(file, chosen, reading, fitting, checkpoint, cluster)
     else:
         saved = None if model is None else _load(model, interval)
         data = inputs.read_data(file, reading)

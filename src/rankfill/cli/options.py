@@ -108,7 +108,8 @@ class Cluster:
 
 def with_groups(command: Command) -> Command:
     """Show typer the fields of each dataclass parameter as options, and hand the command the dataclass."""
-    parameters, groups = [], {}
+    parameters: list[inspect.Parameter] = []
+    groups = {}
     for name, parameter in inspect.signature(command).parameters.items():
         if is_dataclass(group := parameter.annotation) and isinstance(group, type):
             groups[name] = group, inspect.signature(group).parameters

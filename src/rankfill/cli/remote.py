@@ -33,8 +33,7 @@ def complete(
     if not Path(folder).exists():
         raise InputError(f"Cannot read {folder}: there is no such folder. A cluster reads Parquet, from a shared disk.")
     files, names = parquet_columns(folder, reading.row, reading.column, reading.value)
-    say(f"Reading {folder} on the cluster: {len(files):,} Parquet files.")
-    say("  Long layout: rows from column {!r}, columns from {!r}, values from {!r}.".format(*names))
+    say(f"Reading {folder} on the cluster. Parquet files: {len(files):,}.")
     for side, name in zip(("row_features", "column_features"), names, strict=False):
         keywords[side] = inputs.read_features(getattr(fitting, side), Labels.of([], name), reading)
     keywords |= {"columns": names, "duplicates": reading.duplicates, "checkpoint": checkpoint}

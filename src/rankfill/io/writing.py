@@ -3,6 +3,7 @@
 import gzip
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from rankfill.errors import RankfillError
 from rankfill.io.destination import atomic, table_format
 from rankfill.io.table import Source
 from rankfill.io.workbook import write_workbook
+
+_FORMULA = r"^(=|[-+@].*[(|!])"
 
 
 def write_table(batches: Iterable[pl.DataFrame], destination: Source, *, header: bool = True) -> None:
@@ -53,7 +56,14 @@ def _write_out(text: bytes) -> None:
 
 
 def _write_text(batches: Iterable[pl.DataFrame], write: Callable[[bytes], Any], separator: str, header: bool) -> None:
+    formula = None
     for batch in batches:
+        if formula is None and (formula := _find_formula(batch, header)):
+            warnings.warn(
+                f"{formula!r} is written as typed, and a spreadsheet that opens this text may run it as a formula. "
+                "For a spreadsheet, write .xlsx.",
+                stacklevel=3,
+            )
         # A rating of 4 goes back as 4, not 4.0.
         batch = batch.with_columns(pl.selectors.float().cast(pl.String).str.strip_suffix(".0"))
         gap = "NA" if batch.width == 1 else ""  # alone on a line, an empty cell would read as no row
@@ -62,6 +72,15 @@ def _write_text(batches: Iterable[pl.DataFrame], write: Callable[[bytes], Any], 
         except pl.exceptions.ComputeError as error:
             raise RankfillError(f"These columns cannot be written as text ({error}). Write .parquet.") from None
         header = False
+
+
+def _find_formula(batch: pl.DataFrame, header: bool) -> str | None:
+    """Escaping such text would change an id, so that the output no longer joins with the input."""
+    names = pl.Series(batch.columns if header else [], dtype=pl.String)
+    for texts in (names, *batch.select(pl.col(pl.String))):
+        if (found := texts.str.contains(_FORMULA)).any():
+            return str(texts.filter(found)[0])[:60]
+    return None
 
 
 def _write_parquet(batches: Iterable[pl.DataFrame], path: Path) -> None:
