@@ -1,6 +1,6 @@
 """Are the scores of `evaluate` right, and do the tests of `diagnose` hold their level?
 
-python -m benchmarks.assessment [--tables 200]
+python -m benchmarks.assessment [--tables 100]
 """
 
 import argparse
@@ -11,13 +11,13 @@ from scipy.special import expit, ndtr
 import rankfill as rf
 from rankfill.data import Labels
 
-UNIFORM = [((200, 100), 0.2), ((30, 8), 0.7), ((1000, 12), 0.97), ((3000, 2000), 0.0002)]
+UNIFORM = [((200, 100), 0.2), ((30, 8), 0.7), ((1000, 12), 0.97), ((3000, 2000), 0.00005)]
 
 
-def corrected_scores(seed, known, shape=(200, 100)):
+def corrected_scores(seed, known, shape=(200, 100), method="bayes"):
     """Each estimator's MSE and standard error over the true all-cell MSE, where rarely seen rows are noisier.
 
-    The truth comes from the same split: a fit to as many cells, scored on fresh noise in every cell.
+    The truth is that of another fit to as many cells, scored on fresh noise in every cell.
     """
     random = np.random.default_rng(seed)
     activity = random.normal(size=(shape[0], 1))
@@ -25,10 +25,11 @@ def corrected_scores(seed, known, shape=(200, 100)):
     truth = 0.5 * random.normal(size=(shape[0], 2)) @ random.normal(size=(2, shape[1]))
     noise = np.broadcast_to(0.5 + 2 * expit(-2 * activity), shape)
     table, draw = random.normal(truth, noise), random.random(shape)
-    found = rf.evaluate(np.where(draw < propensity, table, np.nan), propensity=propensity if known else None, seed=seed)
-    fitted = rf.complete(np.where(draw < 0.8 * propensity, table, np.nan)).predict(*np.indices(shape))
+    data, given = np.where(draw < propensity, table, np.nan), propensity if known else None
+    found = rf.evaluate(data, {"fit": method}, propensity=given, seed=seed)
+    fitted = rf.complete(np.where(draw < 0.8 * propensity, table, np.nan), method).predict(*np.indices(shape))
     true = np.mean((fitted - truth) ** 2 + noise**2)
-    return {name: (score.mse / true, score.mse_error / true) for name, score in found.scores["bayes"].items()}
+    return {name: (score.mse / true, score.mse_error / true) for name, score in found.scores["fit"].items()}
 
 
 def masked(propensity, random):
@@ -62,12 +63,12 @@ def hidden_values(kind, random, shape=(300, 30)):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=200)
+    parser.add_argument("--tables", type=int, default=100)
     tables, random = parser.parse_args().tables, np.random.default_rng(0)
     for shape, rate in UNIFORM:
         values = np.array([rf.diagnose(uniform_mask(shape, rate, random)).p_uniform for _ in range(2 * tables)])
         print(
-            f"uniform {shape} at {rate}: p < 0.05 in {np.mean(values < 0.05):.3f}, < 0.01 in {np.mean(values < 0.01):.3f}"
+            f"uniform {shape} at {rate}: p < 0.05 in {np.mean(values < 0.05):.3f}, 0.01 in {np.mean(values < 0.01):.3f}"
         )
     for kind in ("odds multiply", "rates multiply", "low-rank"):
         found = [rf.diagnose(patterned_mask(kind, random)).pattern for _ in range(tables)]
@@ -76,7 +77,7 @@ def main():
         found = [rf.diagnose(hidden_values(kind, random)).censored for _ in range(tables // 4)]
         print(f"hidden {kind}: called censored in {sum(found)} of {len(found)}", flush=True)
     for known in (True, False):
-        runs = [corrected_scores(seed, known) for seed in range(tables // 2)]
+        runs = [corrected_scores(seed, known) for seed in range(tables)]
         for name in runs[0]:
             ratios, errors = np.array([run[name] for run in runs]).T
             print(

@@ -20,11 +20,13 @@ def _plural(count: int, noun: str) -> str:
 def advise(found: "Diagnosis", moves: bool, skewed: bool, pile: tuple[float, float] | None) -> tuple[str, ...]:
     """`moves` says that values go with propensity, `skewed` that they want logarithms; `pile` is at their minimum."""
     advice, uneven = [_PATTERNS[found.pattern]], found.pattern in ("row-by-column", "low-rank")
-    if uneven and found.effective_size < 0.9 * found.observed:
+    if uneven and found.effective_size < 0.9 * found.observed and not found.censored:
         advice.append(
             "An ordinary held-out score describes the cells that tend to be seen. For the whole table, go by the "
             "doubly robust score of `evaluate`."
         )
+    elif uneven and not found.censored:
+        advice.append("The unevenness is mild over the table as a whole: the default method should serve as it is.")
     if pile:
         advice.append(
             f"{pile[1]:.0%} of the values are exactly {pile[0]:g}, the lowest. If that is a code for missing or "

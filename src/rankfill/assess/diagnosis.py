@@ -76,14 +76,17 @@ class Diagnosis:
     def facts(self) -> dict[str, str]:
         """The figures in words, by name."""
         lines = {
-            f"cells a {side}": f"{counts.minimum:,} to {counts.maximum:,}, median {counts.median:,.0f}"
+            f"cells a {side}": f"{counts.minimum:,}"
+            + (f" to {counts.maximum:,}, median {counts.median:,.0f}" if counts.maximum > counts.minimum else "")
             + (f"; {counts.empty:,} empty" if counts.empty else "")
             for side, counts in (("row", self.row_counts), ("column", self.column_counts))
         }
         lines |= {
             "unevenness": f"γ = {self.gamma:.2f} (1 is even)",
-            "pattern": f"{self.pattern} (uniform: {_p(self.p_uniform)}; row-by-column: {_p(self.p_row_by_column)})",
-            "effective size": f"{self.effective_size:,.0f} cells, {self.effective_size / self.observed:.0%} of those seen",
+            "pattern": self.pattern,
+            "uniform?": _p(self.p_uniform),
+            "row-by-column?": _p(self.p_row_by_column),
+            "effective size": f"{self.effective_size:,.0f} cells ({self.effective_size / self.observed:.0%})",
             "groups": "all connected" if self.group_count == 1 else f"{self.group_count:,}, which share no cell",
         }
         if self.value_correlation is not None:
@@ -144,14 +147,15 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
     if log or (suggest_log and observed.values.min() > 0):
         observed = logarithms(observed)
 
-    counts, lengths = [], []
+    counts: list[Integers] = []
+    lengths = []
     for side, name in enumerate(("rows", "columns")):
         counts.append(np.bincount(getattr(observed, name), minlength=shape[side]))
         left_out = getattr(skipped, name) if skipped else np.zeros(0, int)
         lengths.append(shape[1 - side] - np.bincount(left_out, minlength=shape[side]))
     unobserved = Unobserved.sample(observed, skipped, random)
     rate = len(observed) / (len(observed) + unobserved.total)
-    highest = max(np.max(count / np.maximum(length, 1)) for count, length in zip(counts, lengths, strict=True))
+    rates: list[Floats] = [count / np.maximum(length, 1) for count, length in zip(counts, lengths, strict=True)]
     p_margins = 1 - (1 - min(map(patterns.evenness, counts, lengths))) ** 2
 
     p_interaction, size, correlation, lower = 1.0, float(len(observed)), None, None
@@ -160,7 +164,7 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
         rows, columns = observed.rows[held], observed.columns[held]
         with threads.using():
             mechanism = fit_mechanism(train, skipped, seed)
-            p_interaction = patterns.interaction(observed, skipped, held, mechanism, random, seed)
+            p_interaction = patterns.interaction(observed, skipped, rates, held, mechanism, random, seed)
             chances, sampled = mechanism.at(rows, columns), mechanism.at(unobserved.rows, unobserved.columns)
             weights = len(observed) / len(held) + stand_ins(chances, sampled, unobserved.total)
             size *= effective_size(weights) / len(held)
@@ -179,7 +183,7 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
         rate,
         _line_counts(counts[0], observed.row_labels),
         _line_counts(counts[1], observed.column_labels),
-        float(np.sqrt(highest / rate)),
+        float(np.sqrt(max(each.max() for each in rates) / rate)),
         pattern,
         p_uniform,
         p_interaction,

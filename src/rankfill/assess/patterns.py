@@ -1,12 +1,10 @@
 """Tests of a mask: uniform against row-by-column, and row-by-column against low-rank."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import chdtrc, logit, ndtr
 
-from rankfill.arrays import Booleans, Integers
-from rankfill.calibration.holdout import Unobserved, fit_mechanism, marking
+from rankfill.arrays import Booleans, Floats, Integers
+from rankfill.calibration.holdout import Unobserved, fit_mechanism, marked, marking
 from rankfill.data import Observations
 from rankfill.propensity import Propensity
 
@@ -44,6 +42,7 @@ def evenness(counts: Integers, lengths: Integers) -> float:
 def interaction(
     data: Observations,
     skipped: Observations | None,
+    rates: list[Floats],
     held: Integers,
     mechanism: Propensity,
     random: np.random.Generator,
@@ -53,12 +52,14 @@ def interaction(
 
     Take two held-out cells whose two crossings are both missing. If a cell's odds are a row's factor times a
     column's, the crossings were just as likely to be the observed pair. So the difference in the mechanism's logits
-    between the pairs is symmetric about zero, unless the mechanism has found something more.
+    between the pairs is symmetric about zero, unless the mechanism has found something more. If it is the rows' and
+    columns' `rates` that multiply, one pair is likelier by a known amount. Both readings must be rejected.
     """
     free = data.shape[0] * data.shape[1] - len(data) - (0 if skipped is None else len(skipped))
-    if free < len(data):  # crossings are seldom both missing, so swap the roles
+    rate = len(data) / (len(data) + free)
+    if swapped := free < len(data):  # crossings are seldom both missing, so swap the roles
         gaps = Unobserved.sample(data, skipped, random, free)
-        data = replace(data, rows=gaps.rows.astype("i4"), columns=gaps.columns.astype("i4"), values=np.zeros(free))
+        data = marked(data, gaps.rows, gaps.columns)
         train, held = thin(data, random)
         if len(held) < 2:
             return 1.0
@@ -74,9 +75,12 @@ def interaction(
     signs = np.array([1, 1, -1, -1])
     chances = np.clip(mechanism.at(rows.ravel(), columns.ravel()), 1e-12, 1 - 1e-12)
     differences = signs @ logit(chances).reshape(rows.shape)
-    # Rates that multiply, where odds do not, are row-by-column too: take out what the counts alone explain.
-    product = np.bincount(data.rows)[rows] / len(data) * np.bincount(data.columns)[columns]
-    explained = np.column_stack([signs @ product, signs @ product**2, signs @ np.sqrt(product)])
-    differences -= explained @ np.linalg.lstsq(explained, differences)[0]
-    length = np.linalg.norm(differences)
-    return float(ndtr(-differences.sum() / length)) if length > 1e-6 else 1.0
+    product = np.clip(rates[0][rows] * rates[1][columns] / rate, 1e-12, 0.98)
+    tilts = np.tanh(signs @ logit(product) / (-2 if swapped else 2))
+    return max(_sign_test(differences, np.zeros(len(tilts))), _sign_test(differences, tilts))
+
+
+def _sign_test(differences: Floats, tilts: Floats) -> float:
+    """The p-value of the differences' sum, if each kept its sign with probability (1 + tilt)/2."""
+    deviation = np.sqrt(differences**2 @ (1 - tilts**2))
+    return float(ndtr(differences @ (tilts - 1) / deviation)) if deviation > 1e-6 else 1.0

@@ -13,7 +13,9 @@ from rankfill.fitting import Recipe, fit
 from rankfill.methods.bayes import Bayes
 
 _FEWEST_CELLS = 30
-_LOPSIDED = 2.0
+_LOPSIDED = 4.0
+# Among a few columns with units of their own, the low ones may be the sparse ones by chance. Among this many, hardly.
+_MANY_COLUMNS = 100
 
 
 def correlation(values: Floats, propensities: Floats) -> float | None:
@@ -28,7 +30,7 @@ def wants_logarithms(values: Floats) -> bool:
     if len(values) < _FEWEST_CELLS or values.min() <= 0:
         return False
     low, middle, high = np.quantile(values, [0.05, 0.5, 0.95])
-    return bool(high - middle > 2 * _LOPSIDED * (middle - low) > 0 and high > 20 * low)
+    return bool(high - middle > _LOPSIDED * (middle - low) > 0 and high > 20 * low)
 
 
 def pile_at_minimum(values: Floats) -> tuple[float, float] | None:
@@ -54,9 +56,11 @@ def chance_of_lower(
     estimate, held = model.estimate, len(rows)
     lines = model.rows.at(np.r_[rows, unobserved.rows]), model.columns.at(np.r_[columns, unobserved.columns])
     standard = estimate.standard_pairs(*lines)
-    views = [standard - estimate.column_offsets[lines[1]]]
+    views: list[Floats] = [standard - estimate.column_offsets[lines[1]]]
     if not estimate.scaling.by_column:
         views += [standard, standard - estimate.row_offsets[lines[0]]]
+    elif len(estimate.right) > _MANY_COLUMNS:
+        views.append(estimate.scaling.restore(standard, lines[1]))
     missing = len(standard) - held
     chance = max((rankdata(view)[:held].mean() - (held + 1) / 2) / missing for view in views)
     return float(chance), float(np.sqrt((1 / held + 1 / missing) / 12))

@@ -7,7 +7,7 @@ import numpy as np
 
 from rankfill.arrays import Floats, Integers
 from rankfill.assess.scores import Sampling
-from rankfill.calibration.holdout import Unobserved, fit_mechanism, marking, stand_ins
+from rankfill.calibration.holdout import Unobserved, fit_mechanism, marked, marking, stand_ins
 from rankfill.data import Labels, Observations
 from rankfill.engine.layout import lay_out
 from rankfill.errors import InputError
@@ -84,8 +84,7 @@ def by_test(data: Observations, given: Any, reference: Any, log: bool) -> Split:
         )
     known, where = data.find(rows, columns) >= 0, "the data"
     if reference is not None:
-        cells, where = data.locate(Observations.of(reference)), "the data or the reference"
-        sample = Observations.from_cells(*cells, np.zeros(len(cells[0])), data.row_labels, data.column_labels)
+        sample, where = marked(data, *data.locate(Observations.of(reference))), "the data or the reference"
         known |= sample.find(rows, columns) >= 0
     if known.all():
         raise InputError(f"There is no test cell that is not also in {where}. Give cells that the fit does not see.")

@@ -44,6 +44,11 @@ class Unobserved:
         return cls(*np.divmod(ranks + np.searchsorted(taken, ranks, "right"), width), total)
 
 
+def marked(data: Observations, rows: Integers, columns: Integers) -> Observations:
+    """A set of cells, given by position, under the data's labels."""
+    return Observations.from_cells(rows, columns, np.zeros(len(rows)), data.row_labels, data.column_labels)
+
+
 def marking(count: int, chosen: Integers) -> Booleans:
     marks = np.zeros(count, bool)
     marks[chosen] = True

@@ -55,7 +55,7 @@ def _coefficients(terms: Floats, squares: Floats) -> Floats:
         # The cap keeps one wild cell from bending the shape. The quantiles still see it in full.
         fitted = nnls(terms / expected[:, None], np.minimum(squares / expected, 25), maxiter=1000)[0]
         coefficients = trust * fitted + (1 - trust) * prior
-    return coefficients
+    return np.asarray(coefficients)
 
 
 def fit_spread(
@@ -68,12 +68,12 @@ def fit_spread(
         return Spread(_PRIOR, np.ones(len(right)), strengths), errors
     lines, squares = model.columns.at(columns), errors**2 + 1e-24
     terms = _terms(row_counts, column_counts, strengths[lines])
-    counts, factors = np.bincount(lines, minlength=len(right)), np.ones(len(right))
+    counts, factors = np.bincount(lines, minlength=len(right)).astype(float), np.ones(len(right))
     freedom, typical = 10.0, 1.0
     for _ in range(3):
         coefficients = _coefficients(terms, squares / factors[lines])
         shape = terms @ coefficients
-        sums = np.bincount(lines, squares / shape, len(right))
+        sums = np.bincount(lines, squares / shape, len(right)).astype(float)
         freedom, typical = best_column_prior(Counts.of(counts), freedom, typical, sums)
         factors = (freedom * typical + sums) / (freedom + counts)
     others = (freedom * typical + np.maximum(sums[lines] - squares / shape, 0)) / (freedom + counts[lines] - 1)

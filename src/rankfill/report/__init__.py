@@ -30,9 +30,9 @@ def mask(fit: Completion, data: Any = None) -> Figure:
     return missingness.mask(Subject.of(fit, data))
 
 
-def calibration(fit: Completion) -> Figure:
+def calibration(fit: Completion, data: Any = None) -> Figure:
     """The share of cells that are observed, against their propensity as fitted without them."""
-    return missingness.calibration(Subject.of(fit))
+    return missingness.calibration(Subject.of(fit, data))
 
 
 def detection(fit: Completion, data: Any = None) -> Figure:

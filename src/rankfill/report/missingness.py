@@ -5,17 +5,23 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from rankfill.arrays import Floats, Integers
-from rankfill.engine import tables
-from rankfill.propensity import FactoredPropensity
+from rankfill.arrays import Booleans, Floats, Integers
+from rankfill.calibration.holdout import marked
+from rankfill.engine import tables, threads
+from rankfill.engine.layout import lay_out
+from rankfill.propensity import FactoredPropensity, LowRankPropensity, QuickPropensity, RowColumnPropensity
 from rankfill.report.style import ACCENT, FAINT, MAIN, name, panels, tick_texts
 from rankfill.report.subject import NothingToPlotError, Subject
 
 _PIXELS = 300
 _MOST_TICKS = 40
 _CURVES = 24
+_MOST_CHECKED = 300_000
+_FEWEST_IN_BIN = 20
+# The eye finds the rarer kind of cell. Past this observed share, plots show the missing ones.
+_MOSTLY = 0.7
 
 
 def _percent() -> FuncFormatter:
@@ -68,8 +74,7 @@ def _chances(subject: Subject, orders: list[Integers]) -> Floats:
 def mask(subject: Subject) -> Figure:
     data, (orders, split) = subject.cells.data, _orders(subject)
     images = _shares(subject, orders), _chances(subject, orders)
-    # The eye finds the rarer kind of cell, so that is the one in colour.
-    gaps = np.nanmean(images[0]) > 0.7
+    gaps = np.nanmean(images[0]) > _MOSTLY
     titles = ("Missing cells", "Fitted chance of being missing") if gaps else ("Observed cells", "Fitted propensity")
     figure, both = panels(2, (9.6, 4.7))
     order = "in two groups, fullest first" if split else "fullest first"
@@ -98,30 +103,47 @@ def mask(subject: Subject) -> Figure:
     return figure
 
 
+def _out_of_sample(subject: Subject) -> tuple[Floats, Booleans]:
+    """Propensities at random cells, from a refit of the mechanism that skips them; and which of them are seen."""
+    data, skipped, (height, width) = subject.cells.data, subject.cells.skipped, subject.cells.data.shape
+    keys = np.random.default_rng(0).choice(height * width, min(height * width // 6, _MOST_CHECKED), replace=False)
+    rows, columns = np.divmod(keys, width)
+    if skipped is not None:
+        applies = skipped.find(rows, columns) < 0
+        rows, columns = rows[applies], columns[applies]
+    seen = data.find(rows, columns) >= 0
+    if min(seen.sum(), (~seen).sum()) < _FEWEST_IN_BIN:
+        raise NothingToPlotError("Too few cells are missing, or too few observed, to check a mechanism by.")
+    hidden = (rows, columns) if skipped is None else (np.r_[rows, skipped.rows], np.r_[columns, skipped.columns])
+    blank = marked(data, hidden[0], hidden[1])
+    own = getattr(subject.fit.method, "weights", None)
+    kind = own if isinstance(own, LowRankPropensity | RowColumnPropensity) else QuickPropensity()
+    with threads.using(subject.fit._threads):
+        return kind.fit(lay_out(data.without(blank), blank), 0).at(rows, columns), seen
+
+
 def calibration(subject: Subject) -> Figure:
-    held = subject.held
-    if not len(held.sampled):
-        raise NothingToPlotError("No cell is missing, so there is no mechanism to check.")
-    # Held-out cells stand for the observed ones, and the sample for the rest.
-    chances = np.r_[held.propensities, held.sampled]
-    seen = np.r_[np.full(len(held.values), subject.model.row_counts.sum() / len(held.values)), 0 * held.sampled]
-    cells = np.where(seen > 0, seen, held.stands_for.sum() / len(held.sampled))
-    levels = np.array([0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.93])
-    bins = np.searchsorted(np.quantile(held.propensities, levels[levels * len(held.values) >= 20]), chances)
-    sizes, observed, fitted = (
-        np.bincount(bins, each) for each in (cells, seen, cells * np.minimum(chances / held.kept, 1))
-    )
+    chances, seen = _out_of_sample(subject)
+    if gaps := seen.mean() > _MOSTLY:
+        chances, seen = 1 - chances, ~seen
+    # Each bin has about as many of the rarer cells, so the points are about equally sure.
+    count = int(np.clip(seen.sum() // _FEWEST_IN_BIN, 2, 10))
+    bins = np.searchsorted(np.quantile(chances[seen], np.arange(1, count) / count), chances)
+    sizes, observed, fitted = (np.bincount(bins, each) for each in (None, seen, np.maximum(chances, 1e-9)))
     points = np.array([fitted, observed])[:, observed > 0] / sizes[observed > 0]
     figure, (axes,) = panels(1)
-    ends = 0.9 * points.min(), min(1.1 * points.max(), 1.02)
+    ends = 0.8 * points.min(), min(1.2 * points.max(), 1.02)
     axes.plot(ends, ends, color=FAINT, linestyle="--", linewidth=1)
     axes.plot(*points, color=MAIN, marker="o", markersize=5)
-    if ends[1] > 20 * ends[0]:
+    if logarithmic := ends[1] > 20 * ends[0]:
         axes.set(xscale="log", yscale="log")
     for axis in (axes.xaxis, axes.yaxis):
+        if logarithmic and ends[1] < 1000 * ends[0]:
+            axis.set_major_locator(LogLocator(subs=(1, 3)))
         axis.set_major_formatter(_percent())
         axis.set_minor_formatter(NullFormatter())
-    name(axes, "Calibration of the propensities", "fitted propensity, out of sample", "share of cells observed")
+    state = "missing" if gaps else "observed"
+    name(axes, "Calibration of the mechanism", f"fitted chance of being {state}", f"share of cells {state}")
     return figure
 
 

@@ -34,14 +34,14 @@ _PLOTS = (
         "Mask and propensities",
         missingness.mask,
         "The table, and the fitted mechanism in the same order. An even colour means that cells are missing evenly. "
-        "In a large table, each pixel is the mean of a block of cells.",
+        "In a large table, each pixel is the mean of a block of cells. Each panel has its own colour scale.",
     ),
     _Plot(
         _MASK,
         "Calibration",
         missingness.calibration,
-        "A low-rank mechanism was fitted without some cells. On the dashed line, it predicts how often they are seen. "
-        "Scores and intervals use the shares counted here, so they need only its order to be right.",
+        "The mechanism was refitted without some random cells. On the dashed line, it predicts them well; a steeper "
+        "curve means that it understates the unevenness. Scores and intervals need only a curve that rises.",
     ),
     _Plot(
         _MASK,

@@ -78,7 +78,7 @@ def residuals(subject: Subject) -> Figure:
     figure, (scatter, histogram) = panels(2)
     if len(errors) > 1500:
         scatter.hist2d(
-            predictions, errors, (70, 50), (span, (-reach, reach)), cmin=1, cmap="Blues", norm=PowerNorm(0.6, 0)
+            predictions, errors, (70, 50), range=(span, (-reach, reach)), cmin=1, cmap="Blues", norm=PowerNorm(0.6, 0)
         )
     else:
         scatter.plot(predictions, errors, ".", color=MAIN, alpha=0.5, markersize=4)
@@ -89,7 +89,7 @@ def residuals(subject: Subject) -> Figure:
     scatter.legend(frameon=False, fontsize=8.5, loc="upper right")
     kind = "Held-out residuals" if subject.can_refit else "Residuals on the fitted cells (too small)"
     name(scatter, kind, f"prediction{unit}", "value − prediction")
-    histogram.hist(errors, int(np.clip(np.sqrt(len(errors)), 5, 51)), (-reach, reach), color=MAIN)
+    histogram.hist(errors, int(np.clip(np.sqrt(len(errors)), 5, 51)), range=(-reach, reach), color=MAIN)
     title = f"RMSE {reach * np.sqrt(np.mean((errors / reach) ** 2)):.3g} on {len(errors):,} cells"
     name(histogram, title, f"value − prediction{unit}", "cells")
     return figure

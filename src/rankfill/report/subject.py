@@ -75,4 +75,5 @@ class Subject:
         if isinstance(own, FactoredPropensity) and own.left.shape[1]:
             return own, cells.rows, cells.columns
         with threads.using(self.fit._threads):
-            return fit_mechanism(cells.data, cells.skipped, 0), *map(np.arange, cells.data.shape)
+            fitted = fit_mechanism(cells.data, cells.skipped, 0)
+        return fitted, np.arange(cells.data.shape[0]), np.arange(cells.data.shape[1])

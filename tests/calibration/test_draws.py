@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+import rankfill as rf
+from benchmarks.rubin import coverage
+from examples.pool_regression import main, pool
+
+
+def test_draws_differ_at_missing_cells_by_the_fit_and_the_noise():
+    random = np.random.default_rng(0)
+    values = random.normal(size=(80, 2)) @ random.normal(size=(2, 15)) + random.normal(0, 0.5, (80, 15))
+    hidden = random.random(values.shape) < np.where(np.arange(80) < 20, 0.9, 0.2)[:, None]
+    fit = rf.complete(np.where(hidden, np.nan, values))
+    draws = np.array(fit.sample(20))
+    assert np.all(draws[:, ~hidden] == values[~hidden])
+    variances = draws.var(axis=0, ddof=1)
+    assert 0.25 < variances[20:][hidden[20:]].mean() < 0.4  # little more than the noise
+    assert variances[:20][hidden[:20]].mean() > 0.8  # thin rows add the doubt about their factors
+    assert np.array_equal(fit.sample(1)[0], draws[0])
+
+
+def test_pooled_intervals_cover_where_one_fill_does_not():
+    pooled, single, _ = coverage("MAR", tables=5)
+    assert pooled >= 0.9 > single
+
+
+def test_rubins_rules_by_hand():
+    # Within 1, between 1, total 7/3; with endless complete data, the degrees of freedom are 2 · (7/4)².
+    centre, _, high = pool([(np.array([each]), np.array([1.0]), 1e12) for each in (1.0, 2.0, 3.0)])
+    assert centre == 2
+    assert high - centre == pytest.approx(2.4349 * np.sqrt(7 / 3), rel=1e-3)
+
+
+def test_the_example_runs(capsys):
+    main()
+    assert "pooled over 20 draws" in capsys.readouterr().out
