@@ -276,3 +276,9 @@ def test_text_ids_get_the_right_codes_whatever_the_sample_missed(file, monkeypat
     data = read(file("user,item,rating\n" + "".join("{},{},{}\n".format(*line) for line in lines)))
     found = zip(data.row_labels.take(data.rows), data.column_labels.take(data.columns), data.values, strict=True)
     assert list(found) == sorted(lines)
+
+
+def test_a_long_table_may_not_end_in_its_total(file):
+    with pytest.raises(InputError, match="Line 4, column 'user' starts a row of totals"):
+        read(file("user,item,rating\na,1,4\nb,2,5\nTotal,3,9\n"))
+    assert read(file("user,item,rating\nsum,1,4\nb,2,5\nsum,3,9\n")).shape == (2, 3)

@@ -26,9 +26,18 @@ def id_column(table: Table, place: int) -> pl.Series:
     return ids
 
 
+def _refuse_totals(table: Table, place: int) -> None:
+    """A last id such as Total, which no other line has."""
+    ids = table.columns[place]
+    named = len(ids) and str(ids[-1]).lower().rstrip(":") in ("total", "totals", "grand total", "sum")
+    if named and (ids == ids[-1]).sum() == 1:
+        raise InputError(f"{table.where(-1, place)} starts a row of totals, which is not data. Remove or rename it.")
+
+
 def from_long(table: Table, keys: Keys, spelling: Spelling, duplicates: str | None) -> Observations:
     table.drop_blank_rows()
     places = assign_roles(table.header, len(table.columns), keys)
+    _refuse_totals(table, places[0])
     names: list[str] = []
     for role, place in zip(ROLES, places, strict=True):
         names.append(unused_name((table.header and table.header[place]) or role, names))
@@ -59,10 +68,7 @@ def from_wide(table: Table, row: ColumnKey | None, spelling: Spelling) -> Observ
     else:
         table.drop_blank_rows()
         row_labels = labels_in(table, label)
-        if str(row_labels.values[-1]).lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
-            raise InputError(
-                f"{table.where(-1, label)} starts a row of totals, which is not data. Remove or rename it."
-            )
+        _refuse_totals(table, label)
     numeric = [place for place in range(width) if place != label and holds_values(table, place, spelling)]
     if not numeric:
         raise InputError("There is no column of numbers to complete.")
