@@ -75,6 +75,15 @@ def test_tiny_tables_get_wide_finite_intervals(method, dense):
     assert 1 < high - low < 100
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_an_exact_fit_elsewhere_does_not_narrow_an_empty_row(method):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(80, 2)) @ random.normal(size=(2, 20))
+    fit = rf.complete(values[:40], rf.Bayes() if method == "bayes" else rf.NuclearNorm(penalty=0.05)).calibrate()
+    low, high = fit.fold_in(np.full((40, 20), np.nan)).interval(*np.indices((40, 20)))
+    assert np.mean((low <= values[40:]) & (values[40:] <= high)) > 0.8
+
+
 def test_constant_values_get_no_width():
     dense = table()[0]
     assert rf.complete(0 * dense + 7).interval(0, 0) == (7, 7)

@@ -70,7 +70,9 @@ class Calibration:
         """(low, high) on the fitted scale, for cells given by position."""
         spreads = self.spread.at(model, rows, columns) if self.spread else posterior_spreads(model, rows, columns)
         assert spreads is not None
-        reach = self.quantiles.at(level) * spreads * np.maximum(units(model, columns), self.least_unit)
+        # Held-out cells may all lie in lines that were easy to fit. They cannot talk down the doubt about an empty one.
+        reach = np.maximum(self.quantiles.at(level) * spreads[0], _student(np.inf, level) * spreads[1])
+        reach *= np.maximum(units(model, columns), self.least_unit)
         centres = within_bounds(model, model.scores(rows, columns), columns)
         return centres - reach, centres + reach
 

@@ -98,12 +98,12 @@ def scores_as_observed(model: Model, rows: Integers, columns: Integers) -> Float
     return within_bounds(model, scores, columns)
 
 
-def posterior_spreads(model: Model, rows: Integers, columns: Integers) -> Floats | None:
-    """The predictive deviations in standard units, whose squares cannot overflow, if the method has a posterior."""
+def posterior_spreads(model: Model, rows: Integers, columns: Integers) -> tuple[Floats, Floats] | None:
+    """The deviations of the noisy values and the noiseless ones, in standard units, whose squares cannot overflow."""
     scaling = model.estimate.scaling
     standard = replace(model.estimate, scaling=replace(scaling, scales=np.ones(len(scaling.scales))))
     variances = standard.variances(model.rows.at(rows), model.columns.at(columns))
-    return None if variances is None else np.sqrt(variances[0] + variances[1])
+    return None if variances is None else (np.sqrt(variances[0] + variances[1]), np.sqrt(variances[0]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +146,7 @@ def _fold(recipe: Recipe, data: Observations, model: Model, held: Booleans, unob
         columns,
         np.log(data.values[held]) if model.log else data.values[held],
         scores_as_observed(part, rows, columns),
-        np.zeros(len(rows)) if spreads is None else spreads * np.where(unit > 0, unit, units(model, columns)),
+        np.zeros(len(rows)) if spreads is None else spreads[0] * np.where(unit > 0, unit, units(model, columns)),
         *part.counts(rows, columns),
         mechanism.at(rows, columns),
         mechanism.at(unobserved.rows, unobserved.columns),

@@ -29,21 +29,29 @@ class Spread:
     """In standard units, a cell's error variance is its column's factor times a sum of terms that fall with counts.
 
     `factors` and `strengths`, the variance of the low-rank part down each column, go by line of the estimate.
+    `offsets` holds the variances of the row and column offsets, and `unknowns` is the effective rank plus one.
     """
 
     coefficients: Floats
     factors: Floats
     strengths: Floats
+    offsets: Floats
+    unknowns: float
 
-    def at(self, model: Model, rows: Integers, columns: Integers) -> Floats:
-        lines = model.columns.at(columns)
-        shape = _terms(*model.counts(rows, columns), self.strengths[lines]) @ self.coefficients
-        return np.asarray(np.sqrt(self.factors[lines] * shape))
+    def at(self, model: Model, rows: Integers, columns: Integers) -> tuple[Floats, Floats]:
+        """The spreads, and the part of them that a line with fewer cells than unknowns cannot escape."""
+        lines, counts = model.columns.at(columns), model.counts(rows, columns)
+        shape = _terms(*counts, self.strengths[lines]) @ self.coefficients
+        in_rows, in_columns = (np.maximum(1 - each / self.unknowns, 0) for each in counts)
+        least = np.maximum(
+            in_rows * (self.strengths[lines] + self.offsets[0]), in_columns * (self.strengths.mean() + self.offsets[1])
+        )
+        return np.sqrt(self.factors[lines] * shape), np.sqrt(least)
 
     def check(self, model: Model) -> None:
-        require(self.coefficients.shape == _PRIOR.shape)
+        require(self.coefficients.shape == _PRIOR.shape and self.offsets.shape == (2,) and self.unknowns >= 1)
         require(self.factors.shape == self.strengths.shape == model.column_counts.shape)
-        require(min(self.coefficients.min(), self.factors.min(), self.strengths.min()) >= 0)
+        require(min(self.coefficients.min(), self.factors.min(), self.strengths.min(), self.offsets.min()) >= 0)
 
 
 def _coefficients(terms: Floats, squares: Floats) -> Floats:
@@ -63,9 +71,12 @@ def fit_spread(
 ) -> tuple[Spread, Floats]:
     """From held-out errors in standard units: the model, and each of those cells' spread without its own error."""
     left, right = (side.astype(np.float64) for side in (model.estimate.left, model.estimate.right))
-    strengths = np.maximum(np.sum(right @ (left.T @ left / len(left)) * right, axis=1), 0)
+    moments = left.T @ left / len(left)
+    strengths, powers = np.maximum(np.sum(right @ moments * right, axis=1), 0), moments @ (right.T @ right)
+    offsets = np.array([np.var(model.estimate.row_offsets), np.var(model.estimate.column_offsets)], float)
+    unknowns = 1 + float(np.trace(powers) ** 2 / max(np.sum(powers * powers.T), 1e-300))
     if not len(errors):
-        return Spread(_PRIOR, np.ones(len(right)), strengths), errors
+        return Spread(_PRIOR, np.ones(len(right)), strengths, offsets, unknowns), errors
     lines, squares = model.columns.at(columns), errors**2 + 1e-24
     terms = _terms(row_counts, column_counts, strengths[lines])
     counts, factors = np.bincount(lines, minlength=len(right)).astype(float), np.ones(len(right))
@@ -77,4 +88,4 @@ def fit_spread(
         freedom, typical = best_column_prior(Counts.of(counts), freedom, typical, sums)
         factors = (freedom * typical + sums) / (freedom + counts)
     others = (freedom * typical + np.maximum(sums[lines] - squares / shape, 0)) / (freedom + counts[lines] - 1)
-    return Spread(coefficients, factors, strengths), np.sqrt(others * shape)
+    return Spread(coefficients, factors, strengths, offsets, unknowns), np.sqrt(others * shape)

@@ -126,9 +126,10 @@ def calibration(subject: Subject) -> Figure:
     chances, seen = _out_of_sample(subject)
     if gaps := seen.mean() > _MOSTLY:
         chances, seen = 1 - chances, ~seen
-    # Each bin has about as many of the rarer cells, so the points are about equally sure.
+    # Each bin has about as many of the rarer cells, so the points are about equally sure. Narrow bins are merged.
     count = int(np.clip(seen.sum() // _FEWEST_IN_BIN, 2, 10))
-    bins = np.searchsorted(np.quantile(chances[seen], np.arange(1, count) / count), chances)
+    edges = np.quantile(chances[seen], np.arange(count) / count)
+    bins = np.searchsorted(edges[1:][np.diff(edges) > 0.1 * edges[:-1]], chances)
     sizes, observed, fitted = (np.bincount(bins, each) for each in (None, seen, np.maximum(chances, 1e-9)))
     points = np.array([fitted, observed])[:, observed > 0] / sizes[observed > 0]
     figure, (axes,) = panels(1)

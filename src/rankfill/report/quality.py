@@ -90,7 +90,7 @@ def residuals(subject: Subject) -> Figure:
     kind = "Held-out residuals" if subject.can_refit else "Residuals on the fitted cells (too small)"
     name(scatter, kind, f"prediction{unit}", "value − prediction")
     histogram.hist(errors, int(np.clip(np.sqrt(len(errors)), 5, 51)), range=(-reach, reach), color=MAIN)
-    title = f"RMSE {reach * np.sqrt(np.mean((errors / reach) ** 2)):.3g} on {len(errors):,} cells"
+    title = f"RMSE {reach * np.sqrt(np.mean((errors / reach) ** 2)):#.3g} on {len(errors):,} cells"
     name(histogram, title, f"value − prediction{unit}", "cells")
     return figure
 
