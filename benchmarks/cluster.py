@@ -9,6 +9,7 @@ machine should be otherwise idle. Linux only.
 
 import argparse
 import json
+import os
 import resource
 import tempfile
 import time
@@ -62,7 +63,7 @@ def on_cluster(train, method):
             marks.append((done, moved()))
 
     with rf.cluster.connect(workers=WORKERS) as client:
-        client.run(lambda dask_worker: setattr(dask_worker.state, "nthreads", 1))  # whatever cores this machine has
+        assert set(client.nthreads().values()) == {1}
         warm_up(client, train, method)
         before, sent, began = np.array([usage(), *client.run(usage).values()]), moved(), time.perf_counter()
         with listening(listener):
@@ -85,6 +86,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--penalty", type=float, help="fit NuclearNorm at this penalty, in place of the default")
     options = parser.parse_args()
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:WORKERS])  # both sides get the same two cores
     method = rf.Bayes() if options.penalty is None else rf.NuclearNorm(penalty=options.penalty)
 
     remote, results = on_cluster(options.folder / "train", method)  # first, since peak memory only rises

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 
+import dask.dataframe as dd
 import numpy as np
 import polars as pl
 import pytest
@@ -39,8 +40,10 @@ def whole_cluster(client):
     client.wait_for_workers(2, timeout=120)
 
 
-@pytest.mark.parametrize("method", ["bayes", rf.NuclearNorm(penalty=6.0)], ids=["bayes", "nuclear"])
-def test_a_worker_killed_in_the_middle_of_a_fit(client, folder, distance, method):
+@pytest.mark.parametrize(
+    ("method", "source"), [("bayes", str), (rf.NuclearNorm(penalty=6.0), dd.read_parquet)], ids=["bayes", "nuclear"]
+)
+def test_a_worker_killed_in_the_middle_of_a_fit(client, folder, distance, method, source):
     doomed = [min(client.run(os.getpid).values())]
     survivors = set(client.run(os.getpid).values())
 
@@ -49,7 +52,7 @@ def test_a_worker_killed_in_the_middle_of_a_fit(client, folder, distance, method
             os.kill(doomed.pop(), signal.SIGKILL)
 
     with listening(listener):
-        remote = rf.complete(folder, method, client=client)
+        remote = rf.complete(source(folder), method, client=client)
     assert set(client.run(os.getpid).values()) != survivors
     assert distance(remote, rf.complete(rf.read(folder), method)) < 1e-3
 

@@ -4,6 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import polars as pl
 import pytest
+from threadpoolctl import threadpool_info
 
 import rankfill as rf
 from rankfill.cluster import sources
@@ -108,6 +109,7 @@ def test_marks_and_freeing(client, folder, parts_held):
     def work(shard, table, own, lines, total):
         assert table.flags.writeable
         assert table.ctypes.data % 64 == total.ctypes.data % 64 == 0
+        assert {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"} == {1}
         lines += own
         total += len(own)
         return shard.first

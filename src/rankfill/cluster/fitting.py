@@ -20,7 +20,7 @@ class ClusterCompletion(Completion):
     def calibrate(self) -> Completion:
         raise InputError(
             "Intervals take a second fit with the cells on one machine, so a cluster's fit has none. Fit a random "
-            "sample of the rows without a client, and `fold_in` the rows that need intervals."
+            "sample of the rows without a client, call `calibrate()`, and `fold_in` the rows that need intervals."
         )
 
 

@@ -44,7 +44,7 @@ class _Index:
     numbers: Integers
 
     def of(self, ids: pl.Series) -> Integers:
-        return self.numbers[self.ids.search_sorted(ids.cast(self.ids.dtype)).to_numpy()]
+        return np.asarray(self.numbers[self.ids.search_sorted(ids.cast(self.ids.dtype)).to_numpy()])
 
 
 def _factorize(ids: pl.Series) -> tuple[Integers, Labels]:

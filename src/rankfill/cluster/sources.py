@@ -151,12 +151,12 @@ class Partitions(Step):
         finally:
             client.cancel(futures)
         links = {link.address: link for link in team.links}
-        for index, (address, mark) in zip(indices, found, strict=True):
-            if self.marks.setdefault(index, mark) != mark:
-                raise InputError(
-                    "A worker was lost, and the data that it held has changed since it was first read. Leave the files "
-                    "alone during a fit; write a Dask frame that is shuffled or sampled to Parquet first."
-                )
-            if address not in links:
-                raise Lost
-            self.holders[index] = links[address]
+        kept = {index: each for index, each in zip(indices, found, strict=True) if each[0] in links}
+        if any(self.marks.setdefault(index, mark) != mark for index, (_, mark) in kept.items()):
+            raise InputError(
+                "A worker was lost, and the data that it held has changed since it was first read. Leave the files "
+                "alone during a fit; write a Dask frame that is shuffled or sampled to Parquet first."
+            )
+        self.holders.update({index: links[address] for index, (address, _) in kept.items()})
+        if len(kept) < len(indices):
+            raise Lost

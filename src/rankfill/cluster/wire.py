@@ -19,7 +19,7 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def pack(message: Any) -> list[Any]:
-    import cloudpickle
+    import cloudpickle  # type: ignore[import-untyped]
     from distributed.protocol.serialize import Serialize
 
     frames: list[memoryview] = []

@@ -28,12 +28,9 @@ class Desk:
 
     async def compute(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """On the worker's share of the cores, and off its event loop, which must go on answering the scheduler."""
-
-        def work() -> Any:
-            with threads.using(self.worker.state.nthreads):
-                return function(*arguments)
-
-        return await asyncio.to_thread(work)
+        # Entered here, always on the same thread: threadpoolctl lets only one thread set BLAS's limit.
+        with threads.using(self.worker.state.nthreads):
+            return await asyncio.to_thread(function, *arguments)
 
 
 _desks: dict[tuple[str, str], Desk] = {}
@@ -123,7 +120,7 @@ def keep(team: str, key: int, index: int, read: Callable[..., tuple[Any, Any]], 
 
     address = get_worker().address
     if (desk := _desks.get((team, address))) is None:
-        raise Lost
+        return "", None  # a worker that the client has not met yet
     part, mark = read(*arguments)
     desk.parts.setdefault(key, {})[index] = part
     return address, mark
