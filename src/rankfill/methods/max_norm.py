@@ -13,8 +13,8 @@ from rankfill.methods.convex.regulariser import Regulariser
 from rankfill.methods.convex.tuning import cross_validate
 from rankfill.settings import check_count, check_positive
 
-PATH_STEP = 1.4
-PATH_TOLERANCE = 0.05
+_PATH_STEP = 1.4
+_PATH_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,14 +47,14 @@ class MaxNorm(ConvexMethod):
         ridge, rates = self.ridge / prepared.unit, prepared.rates
 
         def solve(cells: Cells, cap: float, start: solver.State) -> solver.State:
-            rough = solver.Goal(PATH_TOLERANCE, 30, seed, rough=True)
+            rough = solver.Goal(_PATH_TOLERANCE, 30, seed, rough=True)
             return solver.solve(cells, Regulariser(ridge, rates, cap), start, rough)
 
         if radius is None:
             typical = np.sqrt(2 * solver.half_squares(prepared.centred) / prepared.cells.size)
             first = max(0.25 * float(typical), 1e-6)
             tuning = problem.checkpoint.once(
-                "tuning", lambda: cross_validate(prepared, "radius", first, PATH_STEP, solve, seed)
+                "tuning", lambda: cross_validate(prepared, "radius", first, _PATH_STEP, solve, seed)
             )
             radius = tuning.chosen
         cap, start = radius / prepared.unit, solver.State.zero(prepared.cells.shape, prepared.dtype)

@@ -14,8 +14,8 @@ from rankfill.methods.convex.regulariser import Regulariser
 from rankfill.methods.convex.tuning import cross_validate
 from rankfill.settings import check_positive
 
-PATH_STEP = 0.75
-PATH_TOLERANCE = 0.02
+_PATH_STEP = 0.75
+_PATH_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,13 +47,13 @@ class NuclearNorm(ConvexMethod):
         largest = solver.largest_ridge(prepared.centred, rates, prepared.dtype, seed) if self.penalty is None else 0.0
         penalty = self.penalty
         if penalty is None and self.radius is None:
-            rough = solver.Goal(PATH_TOLERANCE, 60, seed, rough=True)
+            rough = solver.Goal(_PATH_TOLERANCE, 60, seed, rough=True)
 
             def along_path(cells: Cells, ridge: float, start: solver.State) -> solver.State:
                 return solver.solve(cells, Regulariser(ridge, rates), start, rough)
 
             tuning = problem.checkpoint.once(
-                "tuning", lambda: cross_validate(prepared, "penalty", max(largest, 1e-6), PATH_STEP, along_path, seed)
+                "tuning", lambda: cross_validate(prepared, "penalty", max(largest, 1e-6), _PATH_STEP, along_path, seed)
             )
             penalty = tuning.chosen
         if penalty is None:

@@ -45,12 +45,12 @@ def _decompose(cells: Cells, area: int, width: int, seed: int) -> _Decomposition
     residuals = Residuals(cells, *(tables.zeros(count, 1, np.float64) for count in cells.shape))
     operator = spectrum.Operator(residuals, np.ones(cells.shape[0]), np.ones(cells.shape[1]) / rate)
     if spectrum.can_be_exact(cells.shape):
-        found = spectrum.exact_spectrum(operator, nothing, width, -1.0)
+        values, right = spectrum.Exact(operator, nothing, width).directions
     else:
         probes = np.random.default_rng(seed).standard_normal((cells.shape[1], width + 8))
-        found = spectrum.Subspace(operator, nothing, probes, 8).spectrum()
-    count = min(width, int(np.sum(found.values > 1e-7 * found.norm)))
-    right, values = found.directions[:, :count], found.values[:count]
+        values, right = spectrum.Subspace(operator, nothing, probes, 8).directions
+    count = min(width, int(np.sum(values > 1e-7 * values.max(initial=0))))
+    right, values = right[:, :count], values[:count]
     return _Decomposition(operator.times(right / values), right, values, rate)
 
 

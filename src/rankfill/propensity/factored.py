@@ -53,7 +53,9 @@ def _curvatures(likelihood: Likelihood) -> list[Floats]:
 def _balanced(likelihood: Likelihood, left: Floats, right: Floats) -> tuple[Floats, Floats, Floats]:
     roots = [np.sqrt(copies).astype(np.float32)[:, None] for copies in likelihood.copies]
     left, right, strengths = tables.balance(left * roots[0], right * roots[1])
-    return left / roots[0], right / roots[1], strengths
+    # LAPACK's signs can flip on the last bit, and a cluster adds in another order, so the data settles them.
+    signs = np.where(tables.column_dots(right * right, right) < 0, -1, 1).astype(np.float32)
+    return left * signs / roots[0], right * signs / roots[1], strengths
 
 
 def probe(

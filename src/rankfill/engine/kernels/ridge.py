@@ -9,11 +9,12 @@ from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store, t
 @kernel
 def _pull(
     first: int, last: int, indices: Integers, values: Floats, share: float, weights: Floats, table: Floats,
-    point: Floats, out: Floats,
-) -> None:  # fmt: skip
-    """out = Σ weight · (share · value − point · x) · x over a row's cells, four at a time."""
+    point: Floats, out: Floats, wanted: bool,
+) -> float:  # fmt: skip
+    """With r = share · value − point · x, write out = Σ weight · r · x over a row's cells, four at a time, if that is
+    `wanted`; otherwise return Σ weight · r², which takes half the work."""
     width = table.shape[1]
-    zero = splat(out, 0)
+    zero = squares = splat(out, 0)
     part = out.dtype.type(share)
     for lane in range(0, width, LANES):
         store(out, lane, zero)
@@ -28,13 +29,19 @@ def _pull(
             at_b += own * load(table, from_b + lane)
             at_c += own * load(table, from_c + lane)
             at_d += own * load(table, from_d + lane)
-        at_a = splat(out, weights[a] * (part * values[a] - total(at_a)))
-        at_b = splat(out, weights[b] * (part * values[b] - total(at_b))) if cell + 1 < last else zero
-        at_c = splat(out, weights[c] * (part * values[c] - total(at_c))) if cell + 2 < last else zero
-        at_d = splat(out, weights[d] * (part * values[d] - total(at_d))) if cell + 3 < last else zero
+        at_a, at_b = splat(out, part * values[a] - total(at_a)), splat(out, part * values[b] - total(at_b))
+        at_c, at_d = splat(out, part * values[c] - total(at_c)), splat(out, part * values[d] - total(at_d))
+        by_a = at_a * splat(out, weights[a])
+        by_b = at_b * splat(out, weights[b]) if cell + 1 < last else zero
+        by_c = at_c * splat(out, weights[c]) if cell + 2 < last else zero
+        by_d = at_d * splat(out, weights[d]) if cell + 3 < last else zero
+        if not wanted:
+            squares += by_a * at_a + by_b * at_b + by_c * at_c + by_d * at_d
+            continue
         for lane in range(0, width, LANES):
-            value = load(out, lane) + at_a * load(table, from_a + lane) + at_b * load(table, from_b + lane)
-            store(out, lane, value + at_c * load(table, from_c + lane) + at_d * load(table, from_d + lane))
+            value = load(out, lane) + by_a * load(table, from_a + lane) + by_b * load(table, from_b + lane)
+            store(out, lane, value + by_c * load(table, from_c + lane) + by_d * load(table, from_d + lane))
+    return np.float64(total(squares)) / LANES
 
 
 @kernel
@@ -50,6 +57,36 @@ def _blend(out: Floats, keep: float, other: Floats, amount: float) -> None:
     """out = keep · out + amount · other."""
     for lane in range(0, len(out), LANES):
         store(out, lane, splat(out, keep) * load(out, lane) + splat(out, amount) * load(other, lane))
+
+
+@kernel
+def _along_cap(
+    lengths: tuple[float, float, float], slopes: tuple[float, float], bends: tuple[float, float, float], cap: float,
+    pressed: bool, relaxation: float,
+) -> tuple[float, float]:  # fmt: skip
+    """Amounts of a point p on the cap and of a move m that lower the objective and stay within the cap.
+
+    The triples are quadratic forms at (p, p), (p, m) and (m, m). Pulling a step back onto the cap can undo its gain,
+    so the step is halved for as long as that helps.
+    """
+    best, keep, amount, relaxed = 0.0, 1.0, 0.0, (1.0, 0.0, 0.0)
+    for trial in range(24):
+        reach = 0.5 ** (trial - 1) if trial else relaxation
+        shrink = np.sqrt(cap / (lengths[0] + reach * (2 * lengths[1] + reach * lengths[2])))
+        shrink = shrink if pressed else min(shrink, 1.0)
+        back, on = shrink - 1, shrink * reach
+        change = back * (back * bends[0] / 2 + on * bends[1] - slopes[0]) + on * (on * bends[2] / 2 - slopes[1])
+        if not trial:
+            relaxed = shrink, on, change
+        elif change < best:
+            best, keep, amount = change, shrink, on
+        elif best < 0:
+            break
+    if relaxed[2] < 0.3 * best:
+        return relaxed[0], relaxed[1]
+    if slopes[0] < 0 < bends[0] and -(slopes[0] ** 2) / (2 * bends[0]) < best:  # straight inwards does better
+        return max(1 + slopes[0] / bends[0], 0.0), 0.0
+    return keep, amount
 
 
 @kernel
@@ -71,7 +108,7 @@ def improve_rows(
         if first == last:
             _blend(point, 0.0, point, 0.0)
             continue
-        _pull(first, last, indices, values, 1.0, weights, table, point, residual)
+        _pull(first, last, indices, values, 1.0, weights, table, point, residual, steps > 0)
         _blend(residual, 1.0, point, -ridge)
         length, outward = _dot(point, point), _dot(residual, point)
         pressed = length >= cap * (1 - 1e-5) and outward > 0
@@ -86,7 +123,7 @@ def improve_rows(
             store(inverse, lane, splat(point, 1) / diagonal)
             store(normal, lane, load(point, lane) / diagonal)
         _blend(move, 0.0, point, 0.0)
-        previous = floor = 0.0
+        previous = floor = gain = 0.0
         for step in range(steps):
             for lane in range(0, len(point), LANES):
                 store(scaled, lane, load(inverse, lane) * load(residual, lane))
@@ -97,18 +134,22 @@ def improve_rows(
                 break
             floor = max(floor, current * (1e-10 if work.itemsize == 4 else 1e-24))
             _blend(direction, current / previous if step else 0.0, scaled, 1.0)
-            _pull(first, last, indices, values, 0.0, weights, table, direction, bent)
+            curvature = _pull(first, last, indices, values, 0.0, weights, table, direction, bent, step + 1 < steps)
             _blend(bent, 1.0, direction, -ridge)
-            curvature = -_dot(direction, bent)
+            curvature -= _dot(direction, bent)
             if not curvature > 0:
                 break
             _blend(move, 1.0, direction, current / curvature)
             _blend(residual, 1.0, bent, current / curvature)
-            previous = current
+            previous, gain = current, gain + current * current / curvature
         reach, along, size = relaxation, _dot(point, move), _dot(move, move)
-        if not pressed and size > 0 and length < cap * (1 - 1e-5):
-            reach = min(reach, (np.sqrt(along * along + size * (cap - length)) - along) / size)
-        _blend(point, 1.0, move, reach)
-        length = _dot(point, point)
-        if pressed or length > cap:
-            _blend(point, np.sqrt(cap / length), point, 0.0)
+        if length < cap * (1 - 1e-5):
+            if size > 0:
+                reach = min(reach, (np.sqrt(along * along + size * (cap - length)) - along) / size)
+            _blend(point, 1.0, move, reach)
+            continue
+        _pull(first, last, indices, values, 0.0, weights, table, point, bent, steps > 0)
+        _blend(bent, -1.0, point, np.float64(ridges[row]))
+        bends = _dot(bent, point), _dot(bent, move), gain - (ridge - ridges[row]) * size
+        keep, reach = _along_cap((length, along, size), (outward, gain), bends, cap, pressed, relaxation)
+        _blend(point, keep, move, reach)

@@ -25,12 +25,12 @@ def _certify(
     residuals = Residuals(cells, tables.padded(state.left, np.float64), tables.padded(state.right, np.float64))
     operator = spectrum.Operator(residuals, rates[0] ** -0.5, rates[1] ** -0.5)
     if exact := spectrum.can_be_exact(cells.shape):
-        norm = spectrum.exact_spectrum(operator, state.right, 0, np.inf).norm
+        norm = spectrum.Exact(operator, state.right, 0).norm
     else:
         probes = np.random.default_rng(goal.seed).standard_normal((cells.shape[1], 16))
         subspace = spectrum.Subspace(operator, state.right / operator.column_scales[:, None], probes)
         subspace.refine(0.05 * goal.tol)
-        norm = subspace.spectrum().norm
+        norm = subspace.norm
     gap = float(np.clip(radius * norm - residuals.along + 2 * residuals.loss, 0, residuals.loss))
     relative = gap / (max(residuals.loss, scale) or 1)
     return Certificate(residuals.loss, relative, gap, relative <= goal.tol, state.sweeps, not exact)

@@ -19,13 +19,16 @@ from rankfill.methods.convex.residuals import Residuals, curvatures
 from rankfill.progress import announce
 from rankfill.records import stored
 
-STEPS = 2
-RELAXATION = 1.6
-SWEEPS = 2
-_FEWEST_PROBES = 16
+_STEPS, _CAPPED_STEPS = 2, 4  # of conjugate gradients, for each row in each sweep
+_RELAXATION = 1.7
+_SWEEPS_BETWEEN_BALANCES = 8
+_FEW_CELLS = 10_000
+_FEWEST_PROBES, _MOST_PROBES = 16, 64
 _ALWAYS_EXACT_COLUMNS = 128
+# A dimension is weak while the loss bends less than this share of what the regulariser does.
+_WEAK = 0.3
 # A cold start lowers the ridge by this factor a round, so that dimensions arrive in order and few are spurious.
-DESCENT = 0.4
+_DESCENT = 0.4
 # Where the loss can reach zero, the gap is measured against no less than this share of ½ Σ w y².
 LEAST_SCALE = 0.01
 
@@ -33,12 +36,14 @@ LEAST_SCALE = 0.01
 @stored("convex-state")
 @dataclass(frozen=True, eq=False)
 class State:
-    """`probes` are the last round's leading unused directions, and `boost` is the ridge's multiple on a cold start."""
+    """`probes` are the last round's leading unused directions, `added` is how many it used, and `boost` is the ridge's
+    multiple on a cold start."""
 
     left: Floats
     right: Floats
     probes: Floats
     boost: float = np.inf
+    added: int = 0
     sweeps: int = 0
     rounds: int = 0
     certificate: Certificate | None = None
@@ -92,11 +97,18 @@ def spread_of(table: Floats, counts: Floats) -> Floats:
     return np.maximum(squares, 1e-12 * squares.max() + 1e-30).astype(table.dtype)
 
 
-def _sweep(cells: Cells, regulariser: Regulariser, boost: float, left: Floats, right: Floats) -> None:
-    turns = (cells, left, right, 0), (cells.transposed, right, left, 1)
-    for side, factors, table, at in turns:
-        ridges, spread = boost * regulariser.ridge * regulariser.rates[at], spread_of(table, cells.counts[1 - at])
-        side.run(improve, Updated(factors), table, Rows(ridges), spread, regulariser.cap, STEPS, RELAXATION)
+def _sweep(cells: Cells, regulariser: Regulariser, boost: float, sides: tuple[Floats, Floats], count: int) -> None:
+    """Improve the rows, then the columns, in place, `count` times."""
+    steps = _CAPPED_STEPS if regulariser.capped else _STEPS
+    ridges = [Rows(boost * regulariser.ridge * rates) for rates in regulariser.rates]
+    spreads: dict[int, Floats] = {}
+    for done in range(count):
+        for at, side in enumerate((cells, cells.transposed)):
+            if done % 4 == 0:
+                spreads[at] = spread_of(sides[1 - at], cells.counts[1 - at])
+            side.run(
+                improve, Updated(sides[at]), sides[1 - at], ridges[at], spreads[at], regulariser.cap, steps, _RELAXATION
+            )
 
 
 def _half_squares(shard: Shard) -> float:
@@ -119,49 +131,57 @@ class _Solver:
     def round(self, state: State) -> State:
         """A few sweeps, a certificate and, unless that holds, a better width."""
         state = self._swept(state)
-        left, right, goal = state.left, state.right, self.goal
+        left, right, goal, previous = state.left, state.right, self.goal, state.certificate
         residuals = Residuals(self.cells, tables.padded(left, left.dtype), tables.padded(right, left.dtype))
         objective = residuals.loss + self.regulariser.value(left, right)
         scale = max(objective, self.least_scale)
         if not scale > 0:
             return replace(state, certificate=Certificate(0.0, 0.0, 0.0, True, state.sweeps), finished=True)
-        multipliers = self.regulariser.multipliers(residuals, left, right, 0.1 * goal.tol * scale)
+        # A stubborn gap comes from rows with hardly any multiplier, and a higher floor under those narrows it.
+        stubborn = previous.gap if previous and state.rounds > 5 else 0.0
+        multipliers = self.regulariser.multipliers(residuals, left, right, 0.4 * max(goal.tol, stubborn) * scale)
         operator = spectrum.Operator(residuals, *((each**-0.5).astype(left.dtype) for each in multipliers))
 
-        def certify(found: spectrum.Spectrum) -> Certificate:
+        def certify(found: spectrum.Exact | spectrum.Subspace) -> Certificate:
             gap = max(objective - self.regulariser.lower_bound(residuals, multipliers, found.norm), 0.0)
             return Certificate(objective, gap / scale, gap, gap <= goal.tol * scale, state.sweeps, not found.exact)
 
-        exhausted = state.sweeps >= goal.max_iterations or state.rounds > goal.max_iterations
-        span, count = right / operator.column_scales[:, None], max(_FEWEST_PROBES, state.rank // 16 * 8)
+        exhausted = max(state.sweeps, state.rounds) >= goal.max_iterations
+        span = right / operator.column_scales[:, None]
+        count = min(max(_FEWEST_PROBES, state.added // 4 * 8), _MOST_PROBES)
+        found: spectrum.Exact | spectrum.Subspace
         if len(right) <= _ALWAYS_EXACT_COLUMNS:
-            found = spectrum.exact_spectrum(operator, span, count)
+            found = spectrum.Exact(operator, span, 2 * count)
         else:
-            subspace = spectrum.Subspace(operator, span, self._probes(state, count))
-            found = subspace.spectrum()
-            if (certify(found).converged or exhausted) and not goal.rough:
-                subspace.refine(0.05 * goal.tol)
-                found = subspace.spectrum()
-                if (certify(found).converged or exhausted) and spectrum.can_be_exact(self.cells.shape):
-                    found = spectrum.exact_spectrum(operator, span, count, found.norm * (1 + 0.05 * goal.tol))
+            found = spectrum.Subspace(operator, span, self._probes(state, count))
         certificate = certify(found)
-        full = state.rank >= limits.FACTOR_WIDTH and found.values.max(initial=0) > 1.05 and state.boost == 1
+        if isinstance(found, spectrum.Subspace) and (certificate.converged or exhausted) and not goal.rough:
+            found.refine(0.05 * goal.tol)
+            if (exhausted or certify(found).converged) and spectrum.can_be_exact(self.cells.shape):
+                found = spectrum.Exact(operator, span, count)
+            certificate = certify(found)
         state = replace(state, certificate=certificate, rounds=state.rounds + 1)
-        if certificate.converged or exhausted or full:
+        if certificate.converged or exhausted:
             return replace(state, finished=True)
-        boost = 1.0 if self.regulariser.capped else max(1.0, DESCENT * min(state.boost, found.norm))
-        return self._resized(replace(state, boost=boost), operator, found)
+        values, directions = found.directions
+        # With no width left to add, stop once the sweeps have done what they can.
+        cramped = state.rank >= limits.FACTOR_WIDTH and values.max(initial=0) > 1 + 3 * goal.tol
+        if cramped and previous is not None and previous.objective - objective < 0.01 * goal.tol * scale:
+            return replace(state, finished=True)
+        if state.boost > 1:
+            top = 0.0 if self.regulariser.capped else found.norm
+            state = replace(state, boost=max(1.0, _DESCENT * min(state.boost, top)))
+        return self._resized(state, operator, values, directions)
 
     def _swept(self, state: State) -> State:
         left, right = state.left, state.right
-        # Checks are worth less as the width settles.
-        count = (1 if state.boost > 1 else min(SWEEPS + state.rounds // 6, 10)) if state.rank else 0
+        # Checks are worth less as the width settles. On a small matrix, one costs as much as several sweeps.
+        count = (1 if state.boost > 1 else min(2 + state.rounds // 4, 10)) if state.rank else 0
+        count *= 4 if self.cells.size < _FEW_CELLS else 1
         count = min(count, self.goal.max_iterations - state.sweeps)
-        for _ in range(count):
-            if not left.shape[1]:
-                break
+        for first in range(0, count, _SWEEPS_BETWEEN_BALANCES):
             rank, sides = left.shape[1], (tables.padded(left, left.dtype), tables.padded(right, left.dtype))
-            _sweep(self.cells, self.regulariser, state.boost, *sides)
+            _sweep(self.cells, self.regulariser, state.boost, sides, min(_SWEEPS_BETWEEN_BALANCES, count - first))
             left, right = self.regulariser.principal(sides[0][:, :rank], sides[1][:, :rank])
         if not self.goal.rough:
             announce("completion", state.sweeps + count)
@@ -175,30 +195,25 @@ class _Solver:
         probes[:, :kept] = state.probes[:, :kept]
         return probes
 
-    def _resized(self, state: State, operator: spectrum.Operator, found: spectrum.Spectrum) -> State:
+    def _resized(self, state: State, operator: spectrum.Operator, values: Floats, directions: Floats) -> State:
         """A Newton step on the size of each weak dimension, old or new. Sweeps alone move those very slowly."""
         left, right, scales = state.left, state.right, (operator.row_scales, operator.column_scales)
         rank = state.rank
-        new = min(int(np.sum(found.values > state.boost * (1 + 0.1 * self.goal.tol))), self.widest - rank)
+        new = min(int(np.sum(values > state.boost * (1 + 0.1 * self.goal.tol))), self.widest - rank)
         if new:
-            directions = found.directions[:, :new]
-            partners = operator.times(directions / found.values[:new].astype(left.dtype))
+            partners = operator.times(directions[:, :new] / values[:new].astype(left.dtype))
             left = np.hstack([left, tables.scaled(partners, scales[0])])
-            right = np.hstack([right, tables.scaled(directions, scales[1])])
+            right = np.hstack([right, tables.scaled(directions[:, :new], scales[1])])
         costs = tables.column_dots(left, left, scales[0] ** -2) + tables.column_dots(right, right, scales[1] ** -2)
         costs *= state.boost / 2
-        gains = np.r_[tables.column_dots(left[:, :rank], operator.residuals.times(state.right)), found.values[:new]]
+        gains = np.r_[tables.column_dots(left[:, :rank], operator.residuals.times(state.right)), values[:new]]
         bends = np.maximum(curvatures(self.cells, left, right), 1e-30)
         steps = (gains - costs) / bends
-        sizes = np.r_[np.where(bends < WEAK * costs, np.minimum(1 + steps, 10), 1)[:rank], GROW * steps[rank:]]
+        sizes = np.r_[np.where(bends < _WEAK * costs, np.minimum(1 + steps, 10), 1)[:rank], steps[rank:]]
         keep = sizes > 0
         roots = np.diag(np.sqrt(np.maximum(sizes, 0)))[:, keep]
         left, right = (self.regulariser.held(tables.times(side, roots)) for side in (left, right))
-        return replace(state, left=left, right=right, probes=found.directions[:, new:])
-
-
-WEAK = 0.3
-GROW = 1.0
+        return replace(state, left=left, right=right, probes=directions[:, new:], added=new)
 
 
 def solve(
@@ -216,4 +231,4 @@ def largest_ridge(cells: Cells, rates: tuple[Floats, Floats], dtype: DTypeLike, 
     residuals = Residuals(cells, *(tables.zeros(count, 1, dtype) for count in cells.shape))
     operator = spectrum.Operator(residuals, *((each**-0.5).astype(dtype) for each in rates))
     probes = np.random.default_rng(seed).standard_normal((cells.shape[1], 8)).astype(dtype)
-    return spectrum.Subspace(operator, probes[:, :0], probes, 6).spectrum().norm
+    return spectrum.Subspace(operator, probes[:, :0], probes, 6).norm

@@ -4,15 +4,15 @@ The norm decides the certificate, and the directions are the ones to add. Column
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 
 from rankfill.arrays import Floats
 from rankfill.engine import tables
 from rankfill.methods.convex.residuals import Residuals
 
-EXACT_COLUMNS = 2000
+_EXACT_COLUMNS = 2000
 _EXACT_WORK = 2e11
 _LANCZOS_STEPS = 3
 _MOST_REFINEMENTS = 30
@@ -20,7 +20,7 @@ _REFINED_AT_ONCE = 8
 
 
 def can_be_exact(shape: tuple[int, int]) -> bool:
-    return shape[1] <= EXACT_COLUMNS and shape[0] * shape[1] ** 2 <= _EXACT_WORK
+    return shape[1] <= _EXACT_COLUMNS and shape[0] * shape[1] ** 2 <= _EXACT_WORK
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,35 +41,41 @@ class Operator:
         return self.residuals.gram(self.row_scales) * self.column_scales[:, None] * self.column_scales
 
 
-@dataclass(frozen=True, eq=False)
-class Spectrum:
-    norm: float
-    exact: bool
-    directions: Floats  # orthonormal, strongest first
-    values: Floats
+def _largest(square: Floats) -> float:
+    return float(np.sqrt(np.linalg.eigvalsh(square).max(initial=0)))
 
 
 def _leading(square: Floats, count: int) -> tuple[Floats, Floats]:
-    values, vectors = scipy.linalg.eigh(square, driver="evd", check_finite=False)
+    values, vectors = np.linalg.eigh(square)
     return np.sqrt(np.maximum(values[::-1][:count], 0)), vectors[:, ::-1][:, :count]
 
 
-def exact_spectrum(operator: Operator, span: Floats, count: int, enough: float = 0.0) -> Spectrum:
-    """From the Gram matrix. Directions are left out where the norm is at most `enough`."""
-    gram = operator.gram()
-    last = len(gram) - 1
-    norm = np.sqrt(max(scipy.linalg.eigvalsh(gram, subset_by_index=(last, last), check_finite=False)[0], 0))
-    if norm <= enough:
-        return Spectrum(float(norm), True, span[:, :0], np.zeros(0))
-    basis = tables.orthonormal(span.astype(np.float64))
-    gram -= basis @ (basis.T @ gram)
-    gram -= (gram @ basis) @ basis.T
-    values, vectors = _leading(gram, min(count, len(gram) - basis.shape[1]))
-    return Spectrum(float(norm), True, vectors.astype(span.dtype), values)
+class Exact:
+    """From the Gram matrix, for a matrix with few columns."""
+
+    exact = True
+
+    def __init__(self, operator: Operator, span: Floats, count: int) -> None:
+        self.square, self.span, self.count = operator.gram(), span, count
+
+    @cached_property
+    def norm(self) -> float:
+        return _largest(self.square)
+
+    @cached_property
+    def directions(self) -> tuple[Floats, Floats]:
+        """Singular values and orthonormal vectors outside the span, strongest first."""
+        basis = tables.orthonormal(self.span.astype(np.float64))
+        square = self.square - basis @ (basis.T @ self.square)
+        square -= (square @ basis) @ basis.T
+        values, vectors = _leading(square, min(self.count, len(square) - basis.shape[1]))
+        return values, vectors.astype(self.span.dtype)
 
 
 class Subspace:
     """Block Lanczos from the fitted span and some probes. Its estimates approach the truth from below."""
+
+    exact = False
 
     def __init__(self, operator: Operator, span: Floats, probes: Floats, steps: int = _LANCZOS_STEPS) -> None:
         self.operator, self.count = operator, probes.shape[1]
@@ -107,8 +113,11 @@ class Subspace:
             norms.append(values[0])
             self._extend(tables.times(self.images, vectors) - tables.times(self.basis, vectors * values**2))
 
-    def spectrum(self) -> Spectrum:
-        norm = np.sqrt(np.linalg.eigvalsh(self.square).max(initial=0))
-        outer = self.square[self.inside :, self.inside :]
-        values, vectors = _leading(outer, self.count) if len(outer) else (np.zeros(0), outer)
-        return Spectrum(float(norm), False, tables.times(self.basis[:, self.inside :], vectors), values)
+    @property
+    def norm(self) -> float:
+        return _largest(self.square)
+
+    @property
+    def directions(self) -> tuple[Floats, Floats]:
+        values, vectors = _leading(self.square[self.inside :, self.inside :], self.count)
+        return values, tables.times(self.basis[:, self.inside :], vectors)
