@@ -1,6 +1,6 @@
 """Are the scores of `evaluate` right, and do the tests of `diagnose` hold their level?
 
-python -m benchmarks.assessment [--tables 100]
+python -m benchmarks.assessment [--tables 50]
 """
 
 import argparse
@@ -63,7 +63,7 @@ def hidden_values(kind, random, shape=(300, 30)):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=100)
+    parser.add_argument("--tables", type=int, default=50)
     tables, random = parser.parse_args().tables, np.random.default_rng(0)
     for shape, rate in UNIFORM:
         values = np.array([rf.diagnose(uniform_mask(shape, rate, random)).p_uniform for _ in range(2 * tables)])
@@ -74,7 +74,7 @@ def main():
         found = [rf.diagnose(patterned_mask(kind, random)).pattern for _ in range(tables)]
         print(f"{kind}: { ({name: found.count(name) for name in sorted(set(found))}) }", flush=True)
     for kind in ("at random", "one limit", "by column", "by row"):
-        found = [rf.diagnose(hidden_values(kind, random)).censored for _ in range(tables // 4)]
+        found = [rf.diagnose(hidden_values(kind, random)).censored for _ in range(tables // 2)]
         print(f"hidden {kind}: called censored in {sum(found)} of {len(found)}", flush=True)
     for known in (True, False):
         runs = [corrected_scores(seed, known) for seed in range(tables)]

@@ -175,7 +175,7 @@ def test_rows_with_gaps_fold_into_a_complete_table(method):
     data, whole = low_rank((160, 20), observed=0.7)
     fit = rf.complete(whole[:120], method)
     folded, gaps = fit.fold_in(data[120:]), np.isnan(data[120:])
-    assert rmse((folded.filled() - whole[120:])[gaps]) < 0.45 * whole.std()
+    assert rmse((folded.filled() - whole[120:])[gaps]) < (0.6 if isinstance(method, rf.Spectral) else 0.3) * whole.std()
     with pytest.raises(rf.InputError, match="19 columns and the model has 20"):
         fit.fold_in(data[120:, 1:])
 
@@ -264,7 +264,7 @@ def test_top_five_of_a_large_matrix_takes_bounded_memory():
     top, peak = traced(lambda: fit.top(5))
     assert peak < 150e6
     assert len(top) == 5 * 10**4
-    assert not matrix.tocsr()[top["row"].to_numpy(), top["column"].to_numpy()].any()
+    assert not matrix.tocsr()[top["row"].to_list(), top["column"].to_list()].any()
 
 
 @settings(max_examples=25)

@@ -36,6 +36,7 @@ class _SingleBlas:
         with self.lock:
             if not self.holders:
                 self.limit = self.controller.limit(limits=1, user_api="blas")
+                self.release()
             self.holders += 1
 
     def __exit__(self, *_: object) -> None:
@@ -43,6 +44,13 @@ class _SingleBlas:
             self.holders -= 1
             if not self.holders:
                 self.limit.restore_original_limits()
+                self.release()
+
+    def release(self) -> None:
+        """From version 3.8, threadpoolctl ignores other threads until the one that set a limit lets go."""
+        for library in self.controller.lib_controllers:
+            if hasattr(library, "clear_controlling_thread"):
+                library.clear_controlling_thread()
 
 
 _single_blas = _SingleBlas()

@@ -99,13 +99,15 @@ class Spectral(Method):
                 raise LimitError(f"This threshold leaves a rank past the limit of {limits.FACTOR_WIDTH}. Raise it.")
             width = min(4 * width, limits.FACTOR_WIDTH)
         left, right, gains = whole.kept(settled.rank, threshold)
+        counts = prepared.cells.counts[0]
+        estimate = prepared.estimate(
+            left, right, gains=gains, counts=(int(counts[counts > 0].min()), int(counts.max()))
+        )
         name = f"soft-thresholded at {settled.threshold:.4g}" if self.soft else "truncated"
         description = (
             f"spectral, {name}, rank {len(gains)}{' (cross-validated)' if tuning else ''}, {prepared.description}"
         )
-        return Fitted(
-            prepared.estimate(left, right, gains=gains), prepared.propensity, settled, description, True, None, tuning
-        )
+        return Fitted(estimate, prepared.propensity, settled, description, True, None, tuning)
 
     def _cross_validate(self, prepared: Prepared, area: int, seed: int) -> Tuning:
         """Widen the decompositions until the best setting lies well inside them."""

@@ -66,15 +66,14 @@ class LowRankPropensity(PropensityModel):
         return self.trimmed(layout, self.untrimmed(layout, seed), seed)
 
     def untrimmed(self, layout: Layout, seed: int) -> FactoredPropensity:
-        """Problem (3.1)."""
-        problem = self._dense_problem(layout)
-        if problem is None and not self._factorable:
+        """Problem (3.1): densely and with a certificate where the matrix is small, and otherwise in factored form."""
+        if (problem := self._dense_problem(layout)) is not None:
+            return self._solve_dense(layout, problem, self.penalty)
+        if not self._factorable:
             raise LimitError(
                 f"The probit link, alpha1, alpha2 and the printed solver take at most {limits.DENSE_SOLVER_CELLS:,} "
                 "cells, on one machine. Leave them unset: the logistic link without bounds has no such limit."
             )
-        if problem is not None and not self._factorable:
-            return self._solve_dense(layout, problem, self.penalty, [])
         likelihood = Likelihood(layout, seed)
         start = factored.start(likelihood, self.intercept)
         tolerance = self.tol / 10
@@ -85,22 +84,20 @@ class LowRankPropensity(PropensityModel):
         curve: Curve = []
         if self.penalty is None:
             largest = 1.01 * factored.probe(likelihood, start, 8, seed, 4)[2].max(initial=0)
-            penalty, factors, curve = choose_by_aic(solve, float(largest), layout.shape, STAGE)
+            penalty, factors, curve = choose_by_aic(solve, float(largest), layout.mask.shape, STAGE)
         else:
             penalty, factors = self.penalty, solve(self.penalty, None)
-        if problem is not None:  # small enough for a proof of optimality
-            return self._solve_dense(layout, problem, penalty, curve)
         return described(layout, factors, penalty, curve, "logistic", factors.rank)
 
     def trimmed(self, layout: Layout, fit: FactoredPropensity, seed: int) -> FactoredPropensity:
         """Winsorise an untrimmed fit, or go on from it to problem (3.4)."""
-        if self.trim is None:
+        if self.trim is None or not fit.left.any():
             return fit
         beta = _quantile(fit, 1 - self.t, seed) if self.beta is None else self.beta
         problem = self._dense_problem(layout) if self.trim == "re-estimate" and beta > 0 else None
         if problem is not None:
             problem = replace(problem, box=beta, offset=fit.offset, zero_sum=False)
-            again = self._solve_dense(layout, problem, self.refit_penalty, [])
+            again = self._solve_dense(layout, problem, self.refit_penalty)
             return replace(again, description=f"{again.description}, re-estimated within ±{beta:.3g}")
         description = f"{fit.description}, winsorised at ±{beta:.3g}"
         if self.trim == "re-estimate" and beta > 0:
@@ -127,13 +124,15 @@ class LowRankPropensity(PropensityModel):
             applies=None if applies.all() else applies,
         )
 
-    def _solve_dense(
-        self, layout: Layout, problem: dense.Problem, penalty: float | None, curve: Curve
-    ) -> FactoredPropensity:
+    def _solve_dense(self, layout: Layout, problem: dense.Problem, penalty: float | None) -> FactoredPropensity:
+        curve: Curve = []
         solve = partial(dense.solve, problem, solver=self.solver, tol=self.tol)
         if penalty is None:
             penalty, solution, curve = choose_by_aic(
-                lambda penalty, warm: solve(penalty, start=warm), dense.largest_penalty(problem), layout.shape, STAGE
+                lambda penalty, warm: solve(penalty, start=warm),
+                dense.largest_penalty(problem),
+                layout.mask.shape,
+                STAGE,
             )
         else:
             solution = solve(penalty)

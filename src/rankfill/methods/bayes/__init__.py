@@ -91,15 +91,16 @@ class Bayes(Method):
         )
         if not found.converged:
             warn_unconverged("The Bayesian fit", min(found.gain, 1), tol, "Raise max_iterations, or tol.")
+        state = search.tidied(source, found.state)
         if self.censored:
-            estimate, move = censored.refit(source, found.state, layout, known, self.max_iterations)
+            estimate, move = censored.refit(source, state, layout, known, self.max_iterations)
             if move >= censored.TOLERANCE:
                 found = replace(found, converged=False)
                 warn_unconverged(
                     "The fit to undetected cells", min(move, 1), censored.TOLERANCE, "Raise max_iterations."
                 )
         else:
-            estimate = estimate_of(source, source.data_for(found.state), found.state)
+            estimate = estimate_of(source, source.data_for(state), state)
         if problem.reference is not None:
             estimate = replace(estimate, tilt=_tilt(estimate, problem.reference))
         sweeps = np.arange(len(found.bounds), dtype=float)

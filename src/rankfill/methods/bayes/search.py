@@ -146,3 +146,8 @@ def _stop(search: Search, state: State, converged: bool) -> Search:
     if search.rival is not None and search.rival.bound >= state.bound:
         state, converged = search.rival, True
     return replace(search, state=state, rival=None, converged=converged, finished=True)
+
+
+def tidied(source: Source, state: State) -> State:
+    """The finished state in its principal dimensions, without those that have collapsed."""
+    return width.narrowed(state, width.dimensions_in_use(source.data_for(state), state)) if state.rank else state

@@ -17,6 +17,7 @@ FIRST_SIGNAL = 0.5
 FIRST_OFFSETS = 0.2
 MASK_START = 0.85
 DEAD = 1e-4
+_NEGLIGIBLE = 1e-9
 
 
 def widened(data: Data, state: State | None, rank: int, seed: int) -> State:
@@ -62,7 +63,7 @@ def signals(state: State) -> tuple[Floats, Floats, Floats]:
 def dimensions_in_use(data: Data, state: State) -> int:
     """A dimension is in use while it explains a visible share of the noise; with more cells, less is visible."""
     share = min(DEAD, 100 * DEAD * sum(data.cells.shape) / data.cells.size)
-    return int(np.sum(signals(state)[0] > share / state.columns.precisions.mean()))
+    return int(np.sum(signals(state)[0] > max(share / state.columns.precisions.mean(), _NEGLIGIBLE)))
 
 
 def narrowed(state: State, rank: int) -> State:

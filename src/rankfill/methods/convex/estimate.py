@@ -25,7 +25,7 @@ class RowRule:
 
     Its offset is shrunk by `stiffness`. Its weights are inverse propensities over `mean_weight` (equal, if that is
     zero), tilted. Its factor has a ridge of `ridge` + `ridge_by_cell` × its count, under `cap`; or, for the spectral
-    methods, it is the row's projection times `gains`.
+    methods, it is the row's projection times `gains`, rescaled if its count lies outside the training rows' `counts`.
     """
 
     stiffness: float
@@ -35,12 +35,14 @@ class RowRule:
     ridge_by_cell: float = 0.0
     cap: float = np.inf
     gains: Floats | None = None
+    counts: tuple[int, int] = (1, 1)
 
     def factors(self, cells: Cells, right: Floats) -> Floats:
         rank, table = right.shape[1], tables.padded(right, np.float64)
         left = tables.zeros(cells.shape[0], rank, np.float64)
         if self.gains is not None:
-            return Residuals(cells, left, table).times(right) * self.gains
+            counts = np.maximum(cells.counts[0], 1)[:, None]
+            return Residuals(cells, left, table).times(right) * self.gains * np.clip(counts, *self.counts) / counts
         ridges = self.ridge + self.ridge_by_cell * cells.counts[0].astype(float)
         # An even preconditioner makes conjugate gradients find the shortest factor where many fit.
         spread = np.full(table.shape[1], spread_of(table, np.ones(len(table))).mean())
