@@ -22,7 +22,7 @@ import polars as pl
 import psutil
 
 import rankfill as rf
-from rankfill.progress import listening
+from rankfill.common.progress import listening
 
 WORKERS = 2
 RESULTS = Path(__file__).parent / "results"

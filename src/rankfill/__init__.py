@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from rankfill import cluster, datasets, limits, norms
+    from rankfill import cluster, datasets, limits, norms, paper, report
     from rankfill.api import complete, load
+    from rankfill.assess.diagnosis import diagnose
+    from rankfill.assess.evaluation import evaluate
     from rankfill.completion import Completion
     from rankfill.data import Observations
     from rankfill.errors import ConvergenceWarning, InputError, LimitError, ModelFileError, RankfillError, UnseenWarning
+    from rankfill.imputer import Imputer
     from rankfill.io import read
     from rankfill.methods.bayes import Bayes
     from rankfill.methods.max_norm import MaxNorm

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from rankfill.completion import Completion
+from rankfill.completion.matching import Matched
+from rankfill.completion.saving import load_model
 from rankfill.data import Observations
 from rankfill.engine.checkpoint import checked_path
 from rankfill.errors import InputError
-from rankfill.fitting import Recipe, fit, skipping
-from rankfill.matching import Matched
 from rankfill.methods.base import Method
 from rankfill.methods.presets import resolve
-from rankfill.saving import load_model
+from rankfill.model.fitting import Recipe, fit, skipping
 
 
 def complete(

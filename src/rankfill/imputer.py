@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rankfill.api import complete
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
 from rankfill.completion import Completion
 from rankfill.data import Labels, Observations
 from rankfill.data.forms import ArrayForm

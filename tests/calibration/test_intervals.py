@@ -7,7 +7,7 @@ import rankfill as rf
 from benchmarks.intervals import on_coat, on_simulation, on_uneven_noise
 from rankfill.calibration import Quantiles
 from rankfill.calibration.holdout import Unobserved, marked, stand_ins
-from rankfill.saving import save_model
+from rankfill.completion.saving import save_model
 
 _ = np.nan
 METHODS = ["bayes", "soft-impute"]

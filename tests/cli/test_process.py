@@ -11,8 +11,8 @@ import pytest
 
 import rankfill as rf
 from rankfill.cli import running
+from rankfill.common.progress import announce
 from rankfill.io import completed
-from rankfill.progress import announce
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 

@@ -13,15 +13,15 @@ import rankfill as rf
 from rankfill.cluster import team
 from rankfill.cluster.loading import load
 from rankfill.cluster.sources import open_table
+from rankfill.common.progress import listening
 from rankfill.engine import cells
 from rankfill.engine.cells import Rows, Total, Updated
-from rankfill.progress import listening
 
 DOOMED_CLIENT = """
 import os, signal, sys
 import rankfill as rf
 from rankfill.engine import cells, checkpoint
-from rankfill.progress import listening
+from rankfill.common.progress import listening
 
 cells._SHARD_CELLS, checkpoint.SECONDS_BETWEEN_WRITES, checkpoint._WORK_PER_WRITE = int(sys.argv[4]), 0, 0
 

@@ -4,9 +4,9 @@ import pytest
 import scipy.sparse
 
 import rankfill as rf
+from rankfill.common.progress import listening
 from rankfill.engine import checkpoint
 from rankfill.io import read_archive, write_archive
-from rankfill.progress import listening
 
 
 def matrix(height=90, width=70, share=0.4):

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from rankfill import progress
+from rankfill.common import progress
 from rankfill.datasets import simulate
 from rankfill.propensity.aic import choose_by_aic
 from rankfill.propensity.dense import Problem, largest_penalty, solve

@@ -8,18 +8,18 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from rankfill.arrays import Floats, Integers
 from rankfill.assess import patterns, selection
 from rankfill.assess.advice import advise
-from rankfill.bounds import shared_scale
 from rankfill.calibration.holdout import Unobserved, effective_size, fit_mechanism, stand_ins
+from rankfill.common.arrays import Floats, Integers
+from rankfill.common.settings import check_choice, check_count
 from rankfill.data import Labels, Observations
 from rankfill.engine import threads
 from rankfill.engine.layout import lay_out
 from rankfill.errors import InputError
-from rankfill.fitting import logarithms, skipping
 from rankfill.methods.scaling import fit_scaling
-from rankfill.settings import check_choice, check_count
+from rankfill.model.bounds import shared_scale
+from rankfill.model.fitting import logarithms, skipping
 
 _SIGNIFICANT = 0.01
 _CENSORED = 0.62

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 
 from rankfill.api import complete
-from rankfill.arrays import Floats
 from rankfill.assess import splits
 from rankfill.assess.scores import Sampling, Score, plain_mean, score_of
 from rankfill.calibration.holdout import effective_size, scores_as_observed, within_bounds
+from rankfill.common.arrays import Floats
+from rankfill.common.progress import announce
+from rankfill.common.settings import check_choice, check_count
 from rankfill.data import Observations
 from rankfill.engine import threads
 from rankfill.errors import InputError
-from rankfill.fitting import Recipe, fit, logarithms, skipping
 from rankfill.methods.base import Fitted, Method, Problem
 from rankfill.methods.convex.preparation import prepare
 from rankfill.methods.presets import resolve
 from rankfill.model import Model
-from rankfill.progress import announce
-from rankfill.settings import check_choice, check_count
+from rankfill.model.fitting import Recipe, fit, logarithms, skipping
 
 _HEADINGS = {"naive": "naive", "ips": "IPS", "self_normalised": "self-normalised", "doubly_robust": "doubly robust"}
 _BASELINES = ("offsets", "constant")

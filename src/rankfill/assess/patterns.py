@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import chdtrc, logit, ndtr
 
-from rankfill.arrays import Booleans, Floats, Integers
 from rankfill.calibration.holdout import Unobserved, fit_mechanism, marked, marking
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data import Observations
 from rankfill.propensity import Propensity
 

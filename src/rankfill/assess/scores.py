@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfill.arrays import Floats, Integers
+from rankfill.common.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)

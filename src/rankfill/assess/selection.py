@@ -5,12 +5,12 @@ import warnings
 import numpy as np
 from scipy.stats import rankdata
 
-from rankfill.arrays import Floats, Integers
 from rankfill.calibration.holdout import Unobserved
+from rankfill.common.arrays import Floats, Integers
 from rankfill.data import Observations
 from rankfill.errors import ConvergenceWarning
-from rankfill.fitting import Recipe, fit
 from rankfill.methods.bayes import Bayes
+from rankfill.model.fitting import Recipe, fit
 
 _FEWEST_CELLS = 30
 _LOPSIDED = 4.0

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.arrays import Floats, Integers
 from rankfill.assess.scores import Sampling
 from rankfill.calibration.holdout import Unobserved, fit_mechanism, marked, marking, stand_ins
+from rankfill.common.arrays import Floats, Integers
 from rankfill.data import Labels, Observations
 from rankfill.engine.layout import lay_out
 from rankfill.errors import InputError
-from rankfill.fitting import logarithms
+from rankfill.model.fitting import logarithms
 from rankfill.propensity import GivenPropensity, Propensity, PropensityModel
 
 

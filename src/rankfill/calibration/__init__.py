@@ -9,13 +9,13 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtrit
 
-from rankfill.arrays import Booleans, Floats, Integers
 from rankfill.calibration.holdout import HeldOut, effective_size, hold_out, posterior_spreads, units, within_bounds
 from rankfill.calibration.spread import Spread, fit_spread
+from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.records import require, stored
 from rankfill.data import Observations
-from rankfill.fitting import Recipe
 from rankfill.model import Model
-from rankfill.records import require, stored
+from rankfill.model.fitting import Recipe
 
 _LEVELS = np.r_[np.arange(1, 100) / 100, 0.995, 0.998, 0.999, 0.9995, 0.9999]
 _FEW_CELLS = 20

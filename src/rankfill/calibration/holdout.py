@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from rankfill.arrays import Booleans, Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data import Observations
 from rankfill.engine.layout import lay_out
-from rankfill.fitting import Recipe, fit
 from rankfill.methods.bayes import Bayes
 from rankfill.model import Model
+from rankfill.model.fitting import Recipe, fit
 from rankfill.propensity import Propensity, QuickPropensity
 
 SAMPLED_CELLS = 100_000

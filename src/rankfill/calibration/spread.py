@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from rankfill.arrays import Array, Floats, Integers
+from rankfill.common.arrays import Array, Floats, Integers
+from rankfill.common.records import require, stored
 from rankfill.methods.bayes.noise import Counts, best_column_prior
 from rankfill.model import Model
-from rankfill.records import require, stored
 
 # A line's share of doubt is k/(k + its cells), for each of these k.
 _HALF_KNOWN = np.array([3.0, 12.0, 50.0])

@@ -125,7 +125,7 @@ def _write(
 
 
 def _describe(fit: "Completion", said: tuple[str, ...], output: str | None) -> None:
-    from rankfill.summary import describe
+    from rankfill.completion.summary import describe
 
     text = describe(replace(fit._model, notes=tuple(note for note in fit._model.notes if note not in said)))
     (say if output == "-" else print)(text)

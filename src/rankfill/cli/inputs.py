@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rankfill import io
-from rankfill.arrays import Array
 from rankfill.cli.options import Fitting, Reading, Settings
 from rankfill.cli.running import say, working
+from rankfill.common.arrays import Array
 from rankfill.data import Features, Labels, Observations
 from rankfill.errors import InputError
 

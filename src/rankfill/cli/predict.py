@@ -11,7 +11,7 @@ from rankfill.cli.running import print_json, say, working
 from rankfill.errors import InputError
 
 if TYPE_CHECKING:
-    from rankfill.arrays import Array
+    from rankfill.common.arrays import Array
     from rankfill.model import Model
 
 Output = Annotated[str, option(f"{options.FORMATS}. On a cluster, a new folder.", "OUT", "--output", "-o")]

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from rankfill import progress
 from rankfill.cli.options import Command
+from rankfill.common import progress
 from rankfill.errors import InputError, RankfillError
 
 _STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rankfill.arrays import Array, Integers
 from rankfill.cli.running import say
+from rankfill.common.arrays import Array, Integers
+from rankfill.common.progress import announce
 from rankfill.completion import Completion
+from rankfill.completion.matching import Matched
+from rankfill.completion.ranking import list_names, top_batches
 from rankfill.data import Observations
 from rankfill.data.forms import unused_name
 from rankfill.engine import threads
 from rankfill.io import label_series, write_completed
 from rankfill.io.destination import is_written_long
-from rankfill.matching import Matched
 from rankfill.model import Model
-from rankfill.progress import announce
-from rankfill.ranking import list_names, top_batches
 
 _BLOCK_PAIRS = 1 << 20
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.arrays import Array
 from rankfill.cluster.lineage import Derived, Exchanged, Step
 from rankfill.cluster.wire import aligned
+from rankfill.common.arrays import Array
 from rankfill.engine.cells import Other, Part, Rows, Sharded, Total, Updated, column_pieces, join_pieces
 from rankfill.engine.shard import Shard
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from rankfill.common.settings import check_count
 from rankfill.errors import InputError, RankfillError
-from rankfill.settings import check_count
 
 _LOOPBACK = "127.0.0.1"
 _LOCAL_SETTINGS = {
@@ -22,7 +22,9 @@ def require_dask() -> Any:
     try:
         return importlib.import_module("distributed")
     except ImportError:
-        raise RankfillError("A cluster needs Dask. Install it with: pip install 'rankfill[cluster]'") from None
+        raise RankfillError(
+            "A cluster needs Dask. Install it with: pip install 'dask[dataframe,distributed]'"
+        ) from None
 
 
 @contextmanager

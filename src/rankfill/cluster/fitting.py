@@ -6,12 +6,12 @@ from typing import Any
 from rankfill.cluster.loading import load
 from rankfill.cluster.sources import open_table
 from rankfill.cluster.team import Team
+from rankfill.common.settings import check_choice
 from rankfill.completion import Completion
 from rankfill.engine import threads
 from rankfill.errors import InputError
-from rankfill.fitting import Recipe, fit_layout
+from rankfill.model.fitting import Recipe, fit_layout
 from rankfill.propensity import GivenPropensity, LowRankPropensity, PropensityModel
-from rankfill.settings import check_choice
 
 
 class ClusterCompletion(Completion):

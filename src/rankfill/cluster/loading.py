@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from rankfill import limits
-from rankfill.arrays import Array, Floats, Integers
 from rankfill.cluster.cells import Remote
 from rankfill.cluster.lineage import Derived, Exchanged
 from rankfill.cluster.sources import LongTable, Partitions
 from rankfill.cluster.team import Team
+from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.data import Labels
 from rankfill.data.cells import arrange, factorize
 from rankfill.data.frames import numbers

@@ -13,12 +13,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rankfill.arrays import Array, Integers
 from rankfill.cluster.cells import Remote
 from rankfill.cluster.loading import coded, load
 from rankfill.cluster.sources import Partitions, open_table
 from rankfill.cluster.team import Team
+from rankfill.common.arrays import Array, Integers
+from rankfill.common.settings import check_count
 from rankfill.completion import Completion
+from rankfill.completion.matching import Matched
+from rankfill.completion.ranking import list_names, top_batches
 from rankfill.data import Labels, Observations
 from rankfill.data.forms import LongForm, unused_name
 from rankfill.engine.cells import Rows
@@ -26,11 +29,8 @@ from rankfill.engine.shard import Shard
 from rankfill.errors import InputError, RankfillError, UnseenWarning
 from rankfill.io import write_table
 from rankfill.io.table import Source
-from rankfill.matching import Matched
 from rankfill.model import Model
 from rankfill.propensity import FactoredPropensity
-from rankfill.ranking import list_names, top_batches
-from rankfill.settings import check_count
 
 _SHARED = "Every worker must see the output's folder at the client's path."
 

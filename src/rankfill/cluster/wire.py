@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 from rankfill.engine import tables
 
 _OWN_FRAME_BYTES = 1 << 16

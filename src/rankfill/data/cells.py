@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import narwhals as nw
 import numpy as np
 
-from rankfill.arrays import Array, Floats, Integers
+from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.data.labels import Labels, as_ids, as_integer, identity
 from rankfill.errors import InputError
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rankfill import limits
-from rankfill.arrays import Array, Floats, Integers
+from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.data.features import Features
 from rankfill.data.labels import Labels, identity
 from rankfill.errors import InputError, LimitError, ModelFileError

@@ -8,7 +8,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 from rankfill.data.frames import ID_NAME, as_frame, index_labels, is_number_type, numbers
 from rankfill.data.labels import Labels, identity, is_missing
 from rankfill.errors import InputError

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.arrays import Array, Integers
+from rankfill.common.arrays import Array, Integers
 from rankfill.errors import InputError, ModelFileError
 from rankfill.limits import SIDE_LENGTH
 

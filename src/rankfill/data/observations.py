@@ -11,7 +11,7 @@ import narwhals as nw
 import numpy as np
 
 from rankfill import limits
-from rankfill.arrays import Booleans, Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.cells import arrange, factorize
 from rankfill.data.forms import ArrayForm, Form, LongForm, SparseForm
 from rankfill.data.frames import as_frame, numbers, split_wide

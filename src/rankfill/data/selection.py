@@ -5,7 +5,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from rankfill.arrays import Integers
+from rankfill.common.arrays import Integers
 from rankfill.data.frames import as_frame, row_labels_of, split_wide
 from rankfill.data.labels import Labels, as_ids
 from rankfill.errors import InputError

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from rankfill import io
-from rankfill.arrays import Array, Floats
+from rankfill.common.arrays import Array, Floats
 from rankfill.data import Features, Observations
 from rankfill.errors import InputError, RankfillError
 from rankfill.io.source import decoding, open_zip

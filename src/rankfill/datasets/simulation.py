@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from rankfill import limits
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
 from rankfill.data import Observations
 from rankfill.errors import InputError, LimitError
 

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from rankfill.arrays import Array, Floats, Integers
+from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.engine import threads
 from rankfill.engine.shard import Pattern, Shard, shard_of, starts_of
 

@@ -12,13 +12,13 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 import rankfill
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
+from rankfill.common.records import flatten, restore
 from rankfill.data import Observations
 from rankfill.data.labels import as_ids, identity
 from rankfill.errors import InputError, ModelFileError, RankfillError
 from rankfill.io import check_destination, read_archive, write_archive
 from rankfill.io.table import Source
-from rankfill.records import flatten, restore
 
 SECONDS_BETWEEN_WRITES = 30.0
 _WORK_PER_WRITE = 10  # a state that is slow to write is written less often

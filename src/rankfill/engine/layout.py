@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from rankfill.arrays import Booleans, Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.records import require, stored
 from rankfill.data import Labels, Observations
 from rankfill.engine.cells import Cells, local_cells
 from rankfill.errors import InputError
-from rankfill.records import require, stored
 
 stored("labels")(Labels)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
 from rankfill.engine import tables, threads
 
 _MEMORY = 5

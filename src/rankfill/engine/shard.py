@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from rankfill.arrays import Booleans, Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.engine import tables, threads
 from rankfill.engine.kernels.products import STRIP, add_products, cell_products, copy_strip, sort_by_column
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rankfill.arrays import Array, Floats, Integers
+from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.engine import threads
 from rankfill.engine.kernels.vectors import LANES
 
@@ -27,13 +27,18 @@ def zeros(count: int, width: int, dtype: DTypeLike) -> Floats:
     return table
 
 
+def zeros_like(table: Floats) -> Floats:
+    return zeros(len(table), table.shape[1], table.dtype)
+
+
 def padded(table: Array, dtype: DTypeLike) -> Floats:
-    out, width = empty(*table.shape, dtype), table.shape[1]
+    count, width = table.shape
+    out = empty(count, width, dtype)
 
     def copy(rows: slice) -> None:
         out[rows, :width], out[rows, width:] = table[rows], 0
 
-    threads.each(copy, slices(len(table), width // 4))
+    threads.each(copy, slices(count, width // 4))
     return out
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 from rankfill.errors import ModelFileError
 from rankfill.io.destination import atomic
 from rankfill.io.matrices import parse_npy

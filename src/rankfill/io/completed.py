@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import polars as pl
 
-from rankfill.arrays import Array, Integers
+from rankfill.common.arrays import Array, Integers
+from rankfill.common.progress import announce
 from rankfill.data import Labels, Observations
 from rankfill.data.forms import LongForm, WideForm, unused_name
 from rankfill.data.labels import identity, is_missing
 from rankfill.io.destination import check_destination, is_written_long
 from rankfill.io.table import Source
 from rankfill.io.writing import write_table
-from rankfill.progress import announce
 
 Fill = Callable[[Integers, Integers], dict[str, Array]]
 _BLOCK_CELLS = 1 << 20

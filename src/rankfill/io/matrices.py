@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 from rankfill.errors import InputError
 from rankfill.io.source import decoding
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rankfill.arrays import Booleans, Floats
+from rankfill.common.arrays import Booleans, Floats
 from rankfill.data.frames import MISSING_WORDS
 from rankfill.errors import InputError
 from rankfill.io.table import Table, option

@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 from rankfill.data import Features, Labels, Observations
 from rankfill.data.cells import factorize
 from rankfill.data.frames import ID_NAME

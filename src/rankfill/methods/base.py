@@ -7,8 +7,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from rankfill.arrays import Booleans, Floats, Integers
-from rankfill.certificate import Certificate
+from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.certificate import Certificate
+from rankfill.common.records import require, stored
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells
 from rankfill.engine.checkpoint import Checkpoint
@@ -16,7 +17,6 @@ from rankfill.engine.layout import Layout
 from rankfill.errors import InputError
 from rankfill.methods.scaling import Scaling
 from rankfill.propensity import FactoredPropensity, Propensity
-from rankfill.records import require, stored
 
 
 @dataclass(frozen=True, eq=False)

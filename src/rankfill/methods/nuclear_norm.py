@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rankfill.common.settings import check_positive
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError
 from rankfill.methods.base import Fitted, Problem
@@ -12,7 +13,6 @@ from rankfill.methods.convex.method import ConvexMethod
 from rankfill.methods.convex.radius import solve_within
 from rankfill.methods.convex.regulariser import Regulariser
 from rankfill.methods.convex.tuning import cross_validate
-from rankfill.settings import check_positive
 
 _PATH_STEP = 0.75
 _PATH_TOLERANCE = 0.02

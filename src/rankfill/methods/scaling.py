@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rankfill.arrays import Floats, Integers
+from rankfill.common.arrays import Floats, Integers
+from rankfill.common.records import stored
 from rankfill.engine.cells import Cells, Total
 from rankfill.engine.shard import Shard
-from rankfill.records import stored
 
 # Deviations this many times from the typical column's are in other units, given enough cells to be sure.
 _OTHER_UNITS = 4.0

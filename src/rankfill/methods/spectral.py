@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rankfill import limits
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
+from rankfill.common.progress import announce
+from rankfill.common.settings import check_choice, check_count, check_positive
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError, LimitError
@@ -14,8 +16,6 @@ from rankfill.methods.convex import spectrum
 from rankfill.methods.convex.preparation import Prepared, prepare
 from rankfill.methods.convex.residuals import Residuals
 from rankfill.methods.convex.tuning import make_folds
-from rankfill.progress import announce
-from rankfill.settings import check_choice, check_count, check_positive
 
 _FIRST_WIDTH = 32
 _THRESHOLD_STEP = 0.93

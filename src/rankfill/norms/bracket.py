@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

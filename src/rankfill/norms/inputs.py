@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 from rankfill.errors import InputError, LimitError
 
 

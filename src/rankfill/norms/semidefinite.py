@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rankfill import limits
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 from rankfill.errors import InputError, warn_unconverged
 from rankfill.norms.bracket import Bracket
 from rankfill.norms.inputs import as_matrix, unit_scaled

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Protocol, TypeVar
 
-from rankfill.progress import announce
+from rankfill.common.progress import announce
 
 STEP = 0.7
 MOST_STEPS = 20

@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from rankfill.arrays import Floats, Integers
-from rankfill.certificate import Certificate
+from rankfill.common.arrays import Floats, Integers
+from rankfill.common.certificate import Certificate
+from rankfill.common.records import require, stored
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows
 from rankfill.engine.layout import Axis, Layout, locate_pairs
 from rankfill.engine.shard import Shard
 from rankfill.propensity.folding import fold_factors
 from rankfill.propensity.links import LINKS
-from rankfill.records import require, stored
 
 # Keeps every weight finite in single precision.
 SMALLEST = 1e-15

@@ -11,11 +11,11 @@ import numpy as np
 from scipy.special import logit
 
 from rankfill import limits
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
+from rankfill.common.records import stored
 from rankfill.engine import lbfgs, tables, threads
 from rankfill.engine.kernels.vectors import LANES
 from rankfill.propensity.likelihood import Likelihood
-from rankfill.records import stored
 
 _ROUND_STEPS = 12
 _MOST_ROUNDS = 60
@@ -70,13 +70,14 @@ def probe(
     roots = [np.sqrt(copies).astype(np.float32)[:, None] for copies in likelihood.copies]
     sides = factors.left, factors.right
     spans = [tables.orthonormal(side * root) if used else side for side, root in zip(sides, roots, strict=True)]
-    image = random.standard_normal((len(factors.right), width), np.float32)
+    image: Floats = random.standard_normal((len(factors.right), width), np.float32)
     for side in (1, 0) * rounds:
         basis = tables.orthonormal(image - tables.times(spans[side], tables.gram(spans[side], image)))
         both = [tables.zeros(len(each), used + width, np.float32) for each in sides]
         both[0][:, :used], both[1][:, :used] = sides
         both[side][:, used : used + basis.shape[1]] = basis / roots[side]
-        image = -likelihood(factors.offset, *both)[3 - side][:, used : used + basis.shape[1]] / roots[1 - side]
+        slopes = likelihood(factors.offset, *both)[2:]
+        image = -slopes[1 - side][:, used : used + basis.shape[1]] / roots[1 - side]
     image = image - tables.times(spans[1], tables.gram(spans[1], image))
     left, right, values = tables.balance(basis, image)
     scale = (1 / np.sqrt(values)).astype(np.float32)
@@ -85,8 +86,8 @@ def probe(
 
 def start(likelihood: Likelihood, intercept: bool) -> Factors:
     """The fit at rank zero."""
-    empty = [np.zeros((len(copies), 0), np.float32) for copies in likelihood.copies]
-    return Factors(float(logit(likelihood.layout.rate)) if intercept else 0.0, *empty)
+    left, right = (np.zeros((len(copies), 0), np.float32) for copies in likelihood.copies)
+    return Factors(float(logit(likelihood.layout.rate)) if intercept else 0.0, left, right)
 
 
 def widen(likelihood: Likelihood, factors: Factors, penalty: float, width: int, seed: int, rounds: int = 2) -> Factors:
@@ -114,7 +115,7 @@ def descend(
         1 / np.sqrt((np.outer(curvature, spread) + penalty) * count[:, None], dtype=np.float32)
         for curvature, spread, count in zip(curvatures, spreads[::-1], copies, strict=True)
     ]
-    offset_unit = stiffness**-0.5
+    offset_unit: float = stiffness**-0.5
     work = [(side, rows) for side in (0, 1) for rows in tables.slices(*sides[side].shape)]
 
     def views(vector: Floats) -> list[Floats]:
@@ -129,7 +130,7 @@ def descend(
         return float(vector[0]) * offset_unit
 
     def mean_of_z() -> tuple[float, list[Floats]]:
-        totals = [count @ side for count, side in zip(copies, sides, strict=True)]
+        totals: list[Floats] = [count @ side for count, side in zip(copies, sides, strict=True)]
         return float(totals[0] @ totals[1]) / cell_count, totals
 
     def evaluate(vector: Floats) -> tuple[float, Floats]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats, Integers
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells, Updated
 from rankfill.engine.shard import Shard
@@ -14,7 +14,7 @@ _MOST_STEPS = 50
 def _newton(signs: Floats, weights: Floats, offset: float, right: Floats, link: Link, penalty: float) -> Floats:
     """Minimise Σ weight · loss(sign · (offset + u·v)) + penalty/2 ‖u‖² for each row, by damped Newton steps."""
 
-    def objective(rows: slice | Floats, left: Floats) -> Floats:
+    def objective(rows: Integers, left: Floats) -> Floats:
         losses = weights[rows] * link.loss(signs[rows] * (offset + left @ right.T))
         return np.asarray(losses.sum(axis=1) + penalty / 2 * np.sum(left**2, axis=1))
 

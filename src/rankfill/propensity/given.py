@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.arrays import Floats, Integers
+from rankfill.common.arrays import Floats, Integers
 from rankfill.data import Labels, Observations
 from rankfill.engine.cells import Cells, local_cells
 from rankfill.engine.layout import Layout

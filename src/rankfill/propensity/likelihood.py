@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfill.arrays import Floats, Integers
+from rankfill.common.arrays import Floats, Integers
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Rows, Total, Updated
 from rankfill.engine.kernels.logistic import LEFT_OUT, softplus_slopes
@@ -77,7 +77,7 @@ def _chances(shares: Floats, expected: float) -> Floats:
     scale = expected / shares.sum()
     for _ in range(4):
         scale *= expected / np.minimum(scale * shares, 1).sum()
-    return np.minimum(scale * shares, 1)
+    return np.asarray(np.minimum(scale * shares, 1))
 
 
 def _collector(targets: list[Integers], count: int) -> Pattern:
@@ -193,7 +193,7 @@ class Likelihood:
         self.tilings = layout.mask.derive(_tile, Rows(self.copies[0]), self.copies[1], shares, seed)
 
     def __call__(self, offset: float, left: Floats, right: Floats) -> tuple[float, float, Floats, Floats]:
-        slopes = tables.zeros(*left.shape, np.float32), tables.zeros(*right.shape, np.float32)
+        slopes = tables.zeros_like(left), tables.zeros_like(right)
         sums = self.tilings.run(_evaluate, Rows(left), right, offset, Updated(slopes[0]), Total(slopes[1]))
         loss, offset_slope = np.sum(sums, axis=0)
         return float(loss), float(offset_slope), *slopes

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy import special
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 
 
 class Link(ABC):

@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from rankfill import limits
-from rankfill.arrays import Floats
-from rankfill.certificate import Certificate
+from rankfill.common.arrays import Floats
+from rankfill.common.certificate import Certificate
+from rankfill.common.settings import check_choice, check_positive
 from rankfill.engine import tables
 from rankfill.engine.layout import Layout
 from rankfill.errors import InputError, LimitError, warn_unconverged
@@ -18,7 +19,6 @@ from rankfill.propensity.base import FactoredPropensity, PropensityModel, with_t
 from rankfill.propensity.likelihood import Likelihood
 from rankfill.propensity.links import LINKS
 from rankfill.propensity.simple import UniformPropensity
-from rankfill.settings import check_choice, check_positive
 
 _QUANTILE_CELLS = 500_000
 STAGE = "missing mechanism"

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from rankfill.common.progress import announce
 from rankfill.engine.layout import Layout
-from rankfill.progress import announce
 from rankfill.propensity import factored
 from rankfill.propensity.base import FactoredPropensity, PropensityModel
 from rankfill.propensity.likelihood import Likelihood

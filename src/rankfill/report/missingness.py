@@ -7,8 +7,8 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from rankfill.arrays import Booleans, Floats, Integers
 from rankfill.calibration.holdout import marked
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.engine import tables, threads
 from rankfill.engine.layout import lay_out
 from rankfill.propensity import FactoredPropensity, LowRankPropensity, QuickPropensity, RowColumnPropensity

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from rankfill import __version__
 from rankfill.assess.diagnosis import diagnose
-from rankfill.progress import announce
+from rankfill.common.progress import announce
 from rankfill.report import missingness, quality
 from rankfill.report.style import NARROW
 from rankfill.report.subject import NothingToPlotError, Subject

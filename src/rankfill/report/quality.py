@@ -5,9 +5,9 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
 
-from rankfill.arrays import Floats
 from rankfill.calibration import Quantiles, error_ratios
 from rankfill.calibration.holdout import effective_size, scores_as_observed
+from rankfill.common.arrays import Floats
 from rankfill.engine import tables
 from rankfill.report.style import ACCENT, FAINT, MAIN, name, panels
 from rankfill.report.subject import FEWEST_HELD, NothingToPlotError, Subject

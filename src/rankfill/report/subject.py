@@ -9,9 +9,9 @@ import numpy as np
 
 from rankfill.calibration.holdout import HeldOut, fit_mechanism, hold_out
 from rankfill.completion import Completion
+from rankfill.completion.matching import Matched
 from rankfill.engine import threads
 from rankfill.errors import InputError
-from rankfill.matching import Matched
 from rankfill.model import Model
 from rankfill.propensity import FactoredPropensity, Propensity
 

@@ -7,7 +7,7 @@ first d(d + 1)/2 places, and what the other side's offsets explain in the rest.
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
 from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
 from rankfill.engine.kernels.vectors import float_from_bits, kernel
 
 single = np.float32
@@ -43,6 +43,6 @@ def softplus_slopes(margins: Floats, shift: float, row_weights: Floats, column_w
             row_loss += weight * (max(margin, single(0)) + logarithm)
             row_slope += value
             line[column] = value
-        loss += row_loss
-        slope += row_slope
+        loss += np.float64(row_loss)
+        slope += np.float64(row_slope)
     return loss, slope

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rankfill.arrays import Floats, Integers
+from rankfill.common.arrays import Floats, Integers
 from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store, total
 
 

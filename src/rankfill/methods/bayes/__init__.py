@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from rankfill import limits
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
+from rankfill.common.settings import check_choice, check_count, check_positive
 from rankfill.errors import InputError, warn_unconverged
 from rankfill.methods.base import Covariates, Fitted, Method, Problem, Reference, Tuning
 from rankfill.methods.bayes import censored, search, sites
@@ -16,7 +17,6 @@ from rankfill.methods.bayes.estimate import BayesEstimate, estimate_of
 from rankfill.methods.bayes.prior import Design
 from rankfill.methods.scaling import fit_scaling
 from rankfill.propensity import QuickPropensity
-from rankfill.settings import check_choice, check_count, check_positive
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rankfill.common.progress import announce
 from rankfill.engine.layout import Layout
 from rankfill.methods.bayes.curve import CurveLearner, KnownLimits
 from rankfill.methods.bayes.detection import without_site
@@ -12,7 +13,6 @@ from rankfill.methods.bayes.noise import Counts
 from rankfill.methods.bayes.search import Source, in_double
 from rankfill.methods.bayes.sites import Sites
 from rankfill.methods.bayes.sweep import State, sweep
-from rankfill.progress import announce
 
 # The fit has settled when a sweep moves the missing cells by this share of their deviation.
 TOLERANCE = 2e-3
@@ -39,7 +39,7 @@ def refit(
             apart = without_site(means, uncertainty, *curve.sites(*sites.missing, means, uncertainty, noise)[:2])
             for _ in range(1 if done else 8):
                 curve = learner.step(apart[0], apart[1] + noise)
-        cells, *counts = sites.cells(means, uncertainty, noise, *curve.sites(*sites.missing, means, uncertainty, noise))
+        cells, *counts = sites.cells(curve, means, uncertainty, noise)
         data = replace(data, cells=cells, counts=(Counts.of(counts[0]), Counts.of(counts[1])))
         try:
             state = sweep(data, state)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
 from rankfill.data import Labels
 from rankfill.engine.layout import Axis
 from rankfill.errors import InputError
@@ -98,7 +98,7 @@ class CurveLearner:
 
         def additive(weighted: Floats, held: list[Floats]) -> tuple[list[Floats], Floats]:
             """The shrunk row and column terms that best explain a weighted target, and their sum by cell."""
-            found = [np.zeros(len(each)) for each in terms]
+            found: list[Floats] = [np.zeros(len(each)) for each in terms]
             for side in (1, 0) * 4:
                 rest = weighted - weights * found[1 - side][lines[1 - side]]
                 sums = np.bincount(lines[side], rest, len(terms[side]))
@@ -106,7 +106,7 @@ class CurveLearner:
             return found, found[0][lines[0]] + found[1][lines[1]]
 
         # The level and the slope move jointly, with the terms profiled out.
-        shared, nothing = np.stack([np.ones(len(along)), along]), [np.zeros(len(each)) for each in terms]
+        shared, nothing = np.stack([np.ones(len(along)), along]), [np.zeros_like(each) for each in terms]
         moves, explained = additive(pulls, terms)
         responses, absorbed = zip(*(additive(weights * each, nothing) for each in shared), strict=True)
         hessian = (shared * weights) @ (shared - absorbed).T + 1e-2 * np.eye(2)

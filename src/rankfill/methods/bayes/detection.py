@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import erfcx, log_ndtr, ndtri_exp
 
-from rankfill.arrays import Floats, Integers
+from rankfill.common.arrays import Floats, Integers
+from rankfill.common.records import stored
 from rankfill.engine import tables
-from rankfill.records import stored
 
 # A known limit is a curve this steep, in standard units.
 HARD_SLOPE = 1e9
@@ -50,7 +50,7 @@ class Missed:
         z, covariance = self._terms
         deciding = ndtri_exp(log_ndtr(z) - random.standard_exponential(z.shape))
         rest = np.sqrt(self.variance / (1 + self.slope**2 * self.variance))
-        return self.centre + covariance * deciding + rest * random.standard_normal(z.shape)
+        return np.asarray(self.centre + covariance * deciding + rest * random.standard_normal(z.shape))
 
     def quantiles(self, levels: tuple[float, ...]) -> Floats:
         """By summing the density on a grid."""

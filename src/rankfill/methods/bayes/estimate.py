@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
-from rankfill.arrays import Array, Floats, Integers
+from rankfill.common.arrays import Array, Floats, Integers
+from rankfill.common.records import require, stored
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells
 from rankfill.engine.layout import Layout
@@ -21,7 +22,6 @@ from rankfill.methods.bayes.search import Source
 from rankfill.methods.bayes.sites import Sites
 from rankfill.methods.bayes.sweep import Data, State
 from rankfill.propensity import FactoredPropensity
-from rankfill.records import require, stored
 
 _FOLDING_STEPS = 20
 
@@ -130,14 +130,14 @@ class BayesEstimate(Estimate):
                 values = self.detection.missed(rows[:, None], columns, values, np.zeros(1), noise).draw(random)
             yield self.scaling.restore(values, columns)
 
-    def fold(self, layout: Layout, propensity: FactoredPropensity | None, features: Floats) -> Self:
+    def fold(self, layout: Layout, propensity: FactoredPropensity | None, features: Floats) -> "BayesEstimate":
         used = len(self.design.low)
         mechanism = propensity.left[:, :used] if propensity else np.zeros((len(features), 0))
         prior_means = self.design.apply(mechanism, features) @ self.prior.coefficients
         columns = posterior.side_of(self.column_means, self.columns.covariances, self.columns.precisions, np.float64)
         cells = self.scaling.standardise(layout.cells, np.float64)
 
-        def given(cells: Cells, counts: Array) -> Self:
+        def given(cells: Cells, counts: Array) -> BayesEstimate:
             means, rows = rows_given(cells, counts, columns, self.prior.covariance, prior_means, self.rows.freedom)
             return replace(self, left=means[:, :-1], row_offsets=means[:, -1], rows=rows)
 
@@ -149,8 +149,7 @@ class BayesEstimate(Estimate):
         curve = replace(self.detection, rows=np.zeros(len(prior_means)))
         sites = Sites(cells, layout.mask, len(propensity.columns.copies))
         for _ in range(_FOLDING_STEPS):
-            moments = folded.moments_at(sites)
-            folded = given(*sites.cells(*moments, *curve.sites(*sites.missing, *moments))[:2])
+            folded = given(*sites.cells(curve, *folded.moments_at(sites))[:2])
         return replace(folded, detection=curve)
 
     def check(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rankfill.arrays import Floats, Integers
+from rankfill.common.arrays import Floats, Integers
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows, Total, Updated
 from rankfill.engine.shard import Shard

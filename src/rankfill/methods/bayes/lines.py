@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfill.arrays import Array, Floats
+from rankfill.common.arrays import Array, Floats
+from rankfill.common.records import require, stored
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows, Updated
 from rankfill.engine.shard import Shard
 from rankfill.methods.bayes import posterior
 from rankfill.methods.bayes.posterior import WEIGHT, Side, triangle
-from rankfill.records import require, stored
 
 # Past this many numbers, rows keep only the diagonals of their covariances.
 _COVARIANCE_NUMBERS = 1 << 25
@@ -63,7 +63,7 @@ def _terms(left: Floats, right: Floats, of_rows: Floats, of_columns: Floats) -> 
 
 def pair_variances(left: Floats, right: Floats, of_rows: Floats, of_columns: Floats) -> Floats:
     first, second = (np.einsum("ij,ij->i", *term) for term in _terms(left, right, of_rows, of_columns))
-    return np.maximum(first + second, 0, dtype=np.float64)
+    return np.asarray(np.maximum(first + second, 0), np.float64)
 
 
 def grid_variances(left: Floats, right: Floats, of_rows: Floats, of_columns: Floats) -> Floats:

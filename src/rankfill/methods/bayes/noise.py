@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Array, Floats
 
 # Degrees of freedom on offer. Rows get no heavier tails than the first: that would discount the very rows that show
 # the weaker dimensions.
@@ -20,11 +20,11 @@ class Counts:
     """The cells in each line, with their distinct values at hand for the gamma function."""
 
     each: Floats
-    distinct: Floats
-    repeats: Floats
+    distinct: Array
+    repeats: Array
 
     @classmethod
-    def of(cls, counts: Floats) -> "Counts":
+    def of(cls, counts: Array) -> "Counts":
         return cls(counts.astype(np.float64), *np.unique(counts, return_counts=True))
 
     def evidence(self, freedom: float, variance: float, squares: Floats) -> float:
@@ -54,4 +54,4 @@ def best_column_prior(counts: Counts, freedom: float, variance: float, squares: 
             shares = (each + counts.each) / (each + squares / better)
             better = max(least, float(shares @ squares / counts.each.sum()))
         candidates.append((each, better))
-    return max(candidates, key=lambda candidate: counts.evidence(*candidate, squares))
+    return max(candidates, key=lambda candidate: counts.evidence(candidate[0], candidate[1], squares))

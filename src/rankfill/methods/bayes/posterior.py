@@ -9,11 +9,11 @@ from functools import cache
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rankfill.arrays import Floats, Integers
+from rankfill.common.arrays import Floats, Integers
+from rankfill.common.records import stored
 from rankfill.engine import tables, threads
 from rankfill.engine.kernels.gaussian import solve_posteriors
 from rankfill.engine.shard import Shard
-from rankfill.records import stored
 
 WEIGHT, MISFIT, RESIDUALS = range(3)  # the columns of `facts`
 
@@ -35,11 +35,11 @@ def places(size: int) -> Integers:
 
 def unknowns(rank: int) -> Integers:
     """The places in z of a line's unknowns: its factors and its offset."""
-    return np.r_[:rank, rank + 1]
+    return np.append(np.arange(rank), rank + 1)
 
 
 def unknown_places(rank: int) -> Integers:
-    return places(rank + 2)[np.ix_(unknowns(rank), unknowns(rank))]
+    return places(rank + 2).take(unknowns(rank), axis=0).take(unknowns(rank), axis=1)
 
 
 @stored("bayes-side")

@@ -11,9 +11,9 @@ from typing import Self
 import numpy as np
 import scipy.linalg
 
-from rankfill.arrays import Booleans, Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.records import stored
 from rankfill.engine import tables, threads
-from rankfill.records import stored
 
 _SMALLEST_VARIANCE = 1e-14
 
@@ -86,7 +86,7 @@ def _weighted_grams(features: Floats, weights: Floats | None, departures: Floats
         weighted = features[lines] if weights is None else features[lines] * weights[lines, None]
         return np.hstack([weighted.T @ features[lines], weighted.T @ departures[lines]])
 
-    grams = np.sum(threads.each(block, tables.slices(len(features), 64)), axis=0, dtype=np.float64)
+    grams = np.array(threads.each(block, tables.slices(len(features), 64)), np.float64).sum(axis=0)
     return grams[:, : features.shape[1]], grams[:, features.shape[1] :]
 
 

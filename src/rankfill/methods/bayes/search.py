@@ -5,7 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
+from rankfill.common.progress import announce
+from rankfill.common.records import stored
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells
 from rankfill.methods.bayes import width
@@ -14,8 +16,6 @@ from rankfill.methods.bayes.posterior import Side
 from rankfill.methods.bayes.prior import Design
 from rankfill.methods.bayes.sweep import Data, State, sweep
 from rankfill.methods.scaling import Scaling
-from rankfill.progress import announce
-from rankfill.records import stored
 
 # Sweeps before the priors are learned. Factors form sooner with many cells.
 HELD_SWEEPS, FEWER_HELD_SWEEPS, MANY_CELLS = 8, 4, 500_000
@@ -37,10 +37,15 @@ class Source:
 
     def _in(self, dtype: type) -> Data:
         rows, columns = self.cells.counts
-        features = self.features[0][: len(rows)].astype(dtype), self.features[1][: len(columns)].astype(dtype)
+        of_rows, of_columns = self.features[0][: len(rows)], self.features[1][: len(columns)]
         cells = self.scaling.standardise(self.cells, dtype)
         cells.counts = rows, columns
-        return Data(cells, (Counts.of(rows), Counts.of(columns)), self.designs, features)
+        return Data(
+            cells,
+            (Counts.of(rows), Counts.of(columns)),
+            self.designs,
+            (of_rows.astype(dtype), of_columns.astype(dtype)),
+        )
 
     @cached_property
     def single(self) -> Data:
@@ -86,9 +91,8 @@ def begin(source: Source, most_rank: int, seed: int) -> Search:
 
 def in_double(state: State) -> State:
     old = state.columns
-    columns = Side(
-        *(tables.padded(each, np.float64) for each in (old.means, old.moments)), old.precisions.astype(float)
-    )
+    means, moments = (tables.padded(each, np.float64) for each in (old.means, old.moments))
+    columns = Side(means, moments, old.precisions.astype(float))
     return replace(state, columns=columns, row_means=state.row_means.astype(float))
 
 

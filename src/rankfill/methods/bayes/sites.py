@@ -9,10 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from rankfill import limits
-from rankfill.arrays import Floats, Integers
+from rankfill.common.arrays import Floats, Integers
 from rankfill.engine.cells import Cells, Local
 from rankfill.engine.shard import Pattern, Shard, starts_of
 from rankfill.errors import LimitError
+from rankfill.methods.bayes.detection import Detection
 
 
 def settling(steps: int) -> float:
@@ -63,7 +64,8 @@ class Sites:
         rows, columns, self.values = gathered(cells)
         missing = np.ones(self.shape, bool)
         missing[gathered(mask)[:2]] = False
-        self.observed, self.missing = (rows, columns), np.nonzero(missing)
+        missing_rows, missing_columns = np.nonzero(missing)
+        self.observed, self.missing = (rows, columns), (missing_rows, missing_columns)
         applies = missing.copy()
         applies[self.observed] = True
         self.pattern = Pattern(starts_of(applies.sum(axis=1)), np.nonzero(applies)[1].astype(np.int32), width)
@@ -73,9 +75,10 @@ class Sites:
         self.steps = 0
 
     def cells(
-        self, means: Floats, uncertainty: Floats, noise: Floats, pull: Floats, curvature: Floats, squared_noise: Floats
+        self, curve: Detection, means: Floats, uncertainty: Floats, noise: Floats
     ) -> tuple[Cells, Floats, Floats]:
         """All cells that apply, and the effective counts of the rows and columns. Arguments go by missing cell."""
+        pull, curvature, squared_noise = curve.sites(*self.missing, means, uncertainty, noise)
         weights = np.maximum(curvature * noise, 1e-12)
         weighted = weights * means - pull * noise
         # Chosen so that the cell's expected squared residual, over its weight, moves the noise as EM would.

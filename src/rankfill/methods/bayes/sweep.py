@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
+from rankfill.common.records import stored
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows, Total, Updated
 from rankfill.methods.bayes import noise, posterior
 from rankfill.methods.bayes.noise import Counts
 from rankfill.methods.bayes.posterior import MISFIT, RESIDUALS, WEIGHT, Side
 from rankfill.methods.bayes.prior import Design, Prior, update_prior
-from rankfill.records import stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ def sweep(data: Data, state: State, learn_priors: bool = True) -> State:
     row_means, misfits = row_means.take(own, axis=1), facts[:, MISFIT].astype(np.float64)
     row_prior, bound = improved(0, state.row_prior, facts[:, WEIGHT], row_means, summary)
     # The rows' weights are paid for here; the residuals and the constant come in with the columns.
-    bound += data.counts[0].evidence(state.row_freedom, 1.0, misfits) + facts[:, WEIGHT] @ misfits / 2
+    bound += data.counts[0].evidence(state.row_freedom, 1.0, misfits) + float(facts[:, WEIGHT] @ misfits) / 2
     bound += data.counts[0].each.sum() / 2 * np.log(2 * np.pi)
 
     counts, precisions = data.counts[1], state.columns.precisions

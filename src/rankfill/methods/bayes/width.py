@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
 from rankfill.engine import tables, threads
 from rankfill.methods.bayes import noise, posterior
 from rankfill.methods.bayes.posterior import Side

@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
+from rankfill.common.records import require, stored
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows, Updated
 from rankfill.engine.layout import Layout
@@ -15,7 +16,6 @@ from rankfill.methods.convex.offsets import Offsets, row_offsets
 from rankfill.methods.convex.residuals import Residuals
 from rankfill.methods.convex.solver import improve, spread_of
 from rankfill.propensity import FactoredPropensity
-from rankfill.records import require, stored
 
 
 @stored("row-rule")
@@ -42,7 +42,8 @@ class RowRule:
         left = tables.zeros(cells.shape[0], rank, np.float64)
         if self.gains is not None:
             counts = np.maximum(cells.counts[0], 1)[:, None]
-            return Residuals(cells, left, table).times(right) * self.gains * np.clip(counts, *self.counts) / counts
+            gains: Floats = self.gains * np.clip(counts, *self.counts) / counts
+            return Residuals(cells, left, table).times(right) * gains
         ridges = self.ridge + self.ridge_by_cell * cells.counts[0].astype(float)
         # An even preconditioner makes conjugate gradients find the shortest factor where many fit.
         spread = np.full(table.shape[1], spread_of(table, np.ones(len(table))).mean())

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rankfill import limits
+from rankfill.common.settings import check_choice, check_count, check_positive
 from rankfill.engine.shard import Shard
 from rankfill.errors import warn_unconverged
 from rankfill.methods.base import Fitted, Method, Problem, Tuning
@@ -13,7 +14,6 @@ from rankfill.methods.convex.preparation import Prepared, prepare
 from rankfill.methods.convex.solver import State
 from rankfill.methods.convex.weights import check_weights
 from rankfill.propensity import PropensityModel
-from rankfill.settings import check_choice, check_count, check_positive
 
 # Single precision serves down to this tolerance.
 _SINGLE_TOLERANCE = 1e-4

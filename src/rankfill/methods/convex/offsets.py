@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows, Updated
 from rankfill.engine.shard import Shard

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from rankfill.arrays import Floats
-from rankfill.certificate import Certificate
+from rankfill.common.arrays import Floats
+from rankfill.common.certificate import Certificate
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError
 from rankfill.methods.base import Problem, Reference

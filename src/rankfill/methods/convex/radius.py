@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rankfill.arrays import Floats
-from rankfill.certificate import Certificate
+from rankfill.common.arrays import Floats
+from rankfill.common.certificate import Certificate
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells
 from rankfill.methods.convex import spectrum

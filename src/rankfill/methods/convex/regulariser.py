@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
 from rankfill.engine import tables
 from rankfill.methods.convex.residuals import Residuals
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells, Rows, Sharded, Total, Updated
 from rankfill.engine.kernels.products import weigh_residuals

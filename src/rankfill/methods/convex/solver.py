@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rankfill import limits
-from rankfill.arrays import Floats
-from rankfill.certificate import Certificate
+from rankfill.common.arrays import Array, Floats
+from rankfill.common.certificate import Certificate
+from rankfill.common.progress import announce
+from rankfill.common.records import stored
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells, Rows, Updated
 from rankfill.engine.checkpoint import Checkpoint
@@ -16,8 +18,6 @@ from rankfill.engine.shard import Shard
 from rankfill.methods.convex import spectrum
 from rankfill.methods.convex.regulariser import Regulariser
 from rankfill.methods.convex.residuals import Residuals, curvatures
-from rankfill.progress import announce
-from rankfill.records import stored
 
 _STEPS, _CAPPED_STEPS = 2, 4  # of conjugate gradients, for each row in each sweep
 _RELAXATION = 1.7
@@ -91,10 +91,10 @@ def improve(
     )  # fmt: skip
 
 
-def spread_of(table: Floats, counts: Floats) -> Floats:
+def spread_of(table: Floats, counts: Array) -> Floats:
     """The mean square of each dimension over the cells, for the rows' preconditioner."""
     squares = tables.column_dots(table, table, counts) / max(counts.sum(), 1)
-    return np.maximum(squares, 1e-12 * squares.max() + 1e-30).astype(table.dtype)
+    return np.asarray(np.maximum(squares, 1e-12 * squares.max() + 1e-30), table.dtype)
 
 
 def _sweep(cells: Cells, regulariser: Regulariser, boost: float, sides: tuple[Floats, Floats], count: int) -> None:

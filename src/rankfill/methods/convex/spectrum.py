@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
 from rankfill.engine import tables
 from rankfill.methods.convex.residuals import Residuals
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
+from rankfill.common.progress import announce
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells
 from rankfill.engine.shard import Shard
@@ -15,7 +16,6 @@ from rankfill.methods.convex.preparation import Prepared
 from rankfill.methods.convex.residuals import squared_error
 from rankfill.methods.convex.solver import State
 from rankfill.methods.convex.weights import mean_weight
-from rankfill.progress import announce
 
 FOLDS = 5
 # From this many cells, one fold's score is steady enough, and the other four are not run.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 from rankfill.propensity.dense.problem import Iterate, Problem
 from rankfill.propensity.links import LINKS
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 from rankfill.propensity.dense.cells import Cells
 from rankfill.propensity.dense.problem import Iterate, Solution
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 from rankfill.propensity.dense.cells import Cells
 from rankfill.propensity.dense.certificate import certify, infeasibility
 from rankfill.propensity.dense.problem import Iterate, Solution

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 from rankfill.propensity.dense.cells import Cells
 from rankfill.propensity.dense.certificate import certify
 from rankfill.propensity.dense.problem import Iterate, Solution

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rankfill import limits
-from rankfill.arrays import Array, Booleans
+from rankfill.common.arrays import Array, Booleans
 from rankfill.errors import InputError, LimitError
 from rankfill.propensity.links import LINKS
 

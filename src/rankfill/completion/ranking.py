@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from rankfill.arrays import Floats, Integers
+from rankfill.common.arrays import Floats, Integers
+from rankfill.completion.matching import Matched
 from rankfill.data import Labels
 from rankfill.data.forms import unused_name
 from rankfill.engine import threads
 from rankfill.io import label_series
-from rankfill.matching import Matched
 from rankfill.model import Model
 
 _BLOCK_CELLS = 1 << 20

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 import rankfill.methods.presets  # noqa: F401  (registers every method's estimate)
-from rankfill.arrays import Array
 from rankfill.calibration import Calibration
+from rankfill.common.arrays import Array
+from rankfill.common.records import flatten, require, restore
 from rankfill.errors import ModelFileError
 from rankfill.io import read_archive, write_archive
 from rankfill.io.table import Source
 from rankfill.model import Model
 from rankfill.propensity import FactoredPropensity
-from rankfill.records import flatten, require, restore
 
 
 def save_model(path: Source, model: Model, calibration: Calibration | None) -> None:

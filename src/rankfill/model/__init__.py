@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfill.arrays import Booleans, Floats, Integers
-from rankfill.bounds import Bounds
-from rankfill.certificate import Certificate
+from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.certificate import Certificate
+from rankfill.common.records import require, stored
 from rankfill.data import FeatureCoding
 from rankfill.engine.layout import Axis
 from rankfill.methods.base import Estimate, Tuning
+from rankfill.model.bounds import Bounds
 from rankfill.propensity import FactoredPropensity, Propensity
-from rankfill.records import require, stored
 
 stored("feature-coding")(FeatureCoding)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.arrays import Floats, Integers
-from rankfill.bounds import Bounds, choose_bounds, shared_scale
+from rankfill.common.arrays import Floats, Integers
+from rankfill.common.settings import check_choice, check_count
 from rankfill.data import FeatureCoding, Features, Observations
 from rankfill.data.selection import translate
 from rankfill.engine import threads
@@ -18,7 +18,7 @@ from rankfill.engine.shard import Shard
 from rankfill.errors import InputError
 from rankfill.methods.base import Covariates, Method, Problem, Reference
 from rankfill.model import Model
-from rankfill.settings import check_choice, check_count
+from rankfill.model.bounds import Bounds, choose_bounds, shared_scale
 
 
 @dataclass(frozen=True, eq=False)

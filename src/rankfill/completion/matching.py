@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from rankfill.arrays import Integers
+from rankfill.common.arrays import Integers
 from rankfill.data import Labels, Observations
 from rankfill.errors import InputError, UnseenWarning
-from rankfill.fitting import skipping
 from rankfill.model import Model
+from rankfill.model.fitting import skipping
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Matched:
             columns = _positions(data.column_labels, known, model.shape[1], "column")
             _check_columns(data.column_labels, fitted, columns)
         if new_rows:
-            rows = np.arange(data.shape[0])
+            rows: Integers = np.arange(data.shape[0])
         else:
             rows = _positions(data.row_labels, model.rows.labels, model.shape[0], "row", data.is_long)
             if np.any(unseen := rows < 0):
@@ -75,8 +75,8 @@ def warn_of_unseen(keys: Any, positions: Integers, labels: Labels, side: str) ->
     if np.any(unseen := positions < 0):
         example = np.broadcast_to(keys, positions.shape)[unseen].tolist()[0]
         warnings.warn(
-            f"The {side} {example!r} was never seen (the model has ids such as {labels.show(0)}). {int(unseen.sum()):,} "
-            "such predictions rest on offsets alone; `supported` marks them.",
+            f"The {side} {example!r} was never seen (the model has ids such as {labels.show(0)}). "
+            f"{int(unseen.sum()):,} such predictions rest on offsets alone; `supported` marks them.",
             UnseenWarning,
             stacklevel=4,
         )

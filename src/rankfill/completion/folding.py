@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.arrays import Integers
+from rankfill.common.arrays import Integers
 from rankfill.data import Features, Observations
 from rankfill.engine.cells import Local, local_cells
 from rankfill.engine.layout import Axis, Layout
 from rankfill.engine.shard import Shard
 from rankfill.errors import InputError, UnseenWarning
-from rankfill.fitting import logarithms
 from rankfill.model import Model
+from rankfill.model.fitting import logarithms
 from rankfill.propensity import FactoredPropensity
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rankfill.arrays import Array
+from rankfill.common.arrays import Array
 
 Class = TypeVar("Class", bound=type)
 

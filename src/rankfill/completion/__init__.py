@@ -7,27 +7,27 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rankfill.arrays import Array, Booleans, Floats, Integers
 from rankfill.calibration import Calibration, calibrate
-from rankfill.certificate import Certificate
+from rankfill.common.arrays import Array, Booleans, Floats, Integers
+from rankfill.common.certificate import Certificate
+from rankfill.common.settings import check_count
+from rankfill.completion.folding import cells_by_line, fold
+from rankfill.completion.matching import Matched, warn_of_unseen
+from rankfill.completion.ranking import top_batches
+from rankfill.completion.saving import save_model
+from rankfill.completion.summary import describe, summarise
 from rankfill.data import Observations
 from rankfill.data.forms import LongForm, WideForm, unused_name
 from rankfill.data.labels import as_ids
 from rankfill.engine import tables, threads
 from rankfill.engine.layout import Axis, locate_pairs
 from rankfill.errors import InputError
-from rankfill.fitting import Recipe, logarithms
-from rankfill.folding import cells_by_line, fold
 from rankfill.io import label_series
 from rankfill.io.table import Source
-from rankfill.matching import Matched, warn_of_unseen
 from rankfill.methods.base import Method, Tuning
 from rankfill.model import Model
+from rankfill.model.fitting import Recipe, logarithms
 from rankfill.propensity import Propensity
-from rankfill.ranking import top_batches
-from rankfill.saving import save_model
-from rankfill.settings import check_count
-from rankfill.summary import describe, summarise
 
 
 class Completion:
@@ -85,7 +85,7 @@ class Completion:
 
     @property
     def row_factors(self) -> Any:
-        """A frame of ids, offsets and factors. In standard units, a cell is its two offsets plus the factors' product."""
+        """A frame of ids, offsets and factors. In standard units, a cell is two offsets plus the factors' product."""
         return self._factors(self._model.rows, self._model.estimate.row_offsets, self._model.estimate.left, "row")
 
     @property

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rankfill.records import stored
+from rankfill.common.records import stored
 
 
 @stored("certificate")

@@ -12,9 +12,9 @@ def check_positive(owner: object, *names: str, zero: bool = False, required: boo
     """Each named setting is None (unless `required`), or a finite number above zero (or zero itself, if `zero`)."""
     for name in names:
         value = getattr(owner, name)
-        if (value is None and not required) or (
-            isinstance(value, Real) and math.isfinite(value) and (zero or value) and value >= 0
-        ):  # type: ignore[operator]
+        if value is None and not required:
+            continue
+        if isinstance(value, Real) and 0 <= float(value) < math.inf and (zero or value):
             continue
         raise InputError(f"{name} must be a finite number {'from zero up' if zero else 'above zero'}, not {value!r}.")
 

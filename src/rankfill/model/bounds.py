@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.arrays import Floats
+from rankfill.common.arrays import Floats
+from rankfill.common.records import stored
 from rankfill.data import Labels
 from rankfill.engine.cells import Cells, Total
 from rankfill.engine.layout import Layout
 from rankfill.engine.shard import Shard
 from rankfill.errors import InputError
-from rankfill.records import stored
 
 _MOST_LEVELS = 21
 _MOST_COLUMNS = 2000

@@ -1,0 +1,1 @@
+"""Small things that every layer uses: array types, checks on settings, progress, certificates and stored records."""
