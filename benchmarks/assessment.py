@@ -51,10 +51,15 @@ def patterned_mask(kind, random, shape=(200, 100)):
     return masked(expit(logits), random)
 
 
-def hidden_values(kind, random, shape=(300, 30)):
-    """Rank 3 with a fifth of the cells hidden: at random, or under a soft limit, for all or by column or by row."""
+def simulated_table(random, shape=(300, 30)):
+    """Rank 3, with offsets and noise of deviation 0.7."""
     table = random.normal(size=(shape[0], 3)) @ random.normal(size=(3, shape[1])) + random.normal(0, 0.7, shape)
-    table += random.normal(size=shape[1]) + random.normal(size=(shape[0], 1))
+    return table + (random.normal(size=shape[1]) + random.normal(size=(shape[0], 1)))
+
+
+def hidden_values(kind, random, shape=(300, 30)):
+    """A fifth of the cells hidden: at random, or under a soft limit, for all or by column or by row."""
+    table = simulated_table(random, shape)
     if kind == "at random":
         return np.where(random.random(shape) < 0.2, np.nan, table)
     limit = np.quantile(table, 0.2, axis={"one limit": None, "by column": 0, "by row": 1}[kind], keepdims=True)

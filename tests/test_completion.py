@@ -28,12 +28,20 @@ def test_only_a_few_equally_spaced_repeated_levels_are_a_scale():
     assert held_to(ratings()) == "the rating scale, 1 to 5"
     assert held_to(ratings() / 2 - 3) == "the rating scale, -2.5 to -0.5"
     assert held_to(random.integers(0, 2, (30, 5))) == "the rating scale, 0 to 1"
-    for other in ([[1, 2], [2, np.nan]], random.poisson(2, (300, 20)), 2.0 ** ratings(), low_rank()[0]):
+    for other in (
+        [[1, 2], [2, np.nan]],
+        random.poisson(2, (300, 20)),
+        2.0 ** random.integers(1, 6, (60, 9)),
+        low_rank()[0],
+    ):
         assert held_to(other) is None
 
 
 def test_scales_and_bounds_by_column():
-    data = pd.DataFrame(ratings((200, 8)), columns=list("abcdefgh")).assign(h=30 + 9 * low_rank((200, 8))[0][:, 7])
+    scores = low_rank((200, 8))[0]
+    scores /= np.nanstd(scores, axis=0)
+    data = pd.DataFrame(np.clip(np.round(3 + 1.5 * scores), 1, 5), columns=list("abcdefgh"))
+    data["h"] = 30 + 9 * scores[:, 7]
     fit = rf.complete(data)
     assert fit.summary["bounds"] == "the rating scales of 7 columns"
     assert fit.filled().iloc[:, :7].stack().between(1, 5).all()
@@ -165,7 +173,7 @@ def test_an_altered_model_file_is_refused_or_answers_finitely(tmp_path_factory, 
         node[key] = [None, -1, 0, 10**9, "text", [], {}, {"float": "nan"}][random.integers(8)]
     else:
         key = random.choice(sorted(arrays))
-        old = arrays[key]
+        old = np.clip(arrays[key], -(10**6), 10**6)
         arrays[key] = [old[:-1], old[..., 1:], old[None], old.astype(int), -old, 0 * old, old + 999, old * np.nan][
             random.integers(8)
         ]

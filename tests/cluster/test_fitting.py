@@ -88,5 +88,5 @@ def test_misuse_is_explained(client, folder, monkeypatch):
         with pytest.raises(rf.InputError, match=message):
             rf.complete(folder, **{"client": client} | options)
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(rf.RankfillError, match=r"rankfill\[cluster\]"), rf.cluster.connect(workers=1):
+    with pytest.raises(rf.RankfillError, match=r"needs Dask"), rf.cluster.connect(workers=1):
         pass

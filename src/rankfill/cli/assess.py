@@ -34,7 +34,7 @@ def evaluate(
     for name in names:
         inputs.choose_method(name, {})
     data, skipped = _read(file, reading, skip)
-    keywords = inputs.fit_options(fitting, data, reading) | {"skip": skipped, "threads": threads}
+    keywords: dict[str, Any] = inputs.fit_options(fitting, data, reading) | {"skip": skipped, "threads": threads}
     keywords |= {"test": inputs.read_beside(test, reading), "propensity": inputs.read_propensity(propensity, reading)}
     with working("Evaluating"):
         result = rankfill.evaluate(data, names, split=split, holdout=holdout, **keywords)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, TypeVar
+from functools import cache
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -49,17 +51,40 @@ def flatten(value: Any, arrays: dict[str, Array], path: str) -> Any:
     return {"record": _names[type(value)], "fields": parts}
 
 
+@cache
+def _hints(name: str) -> dict[str, Any]:
+    return get_type_hints(_classes[name])
+
+
+def _conforms(value: Any, hint: Any) -> bool:
+    """Whether a restored field is what its annotation says."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is UnionType:
+        return any(_conforms(value, each) for each in arguments)
+    if origin is tuple:
+        if not isinstance(value, tuple):
+            return False
+        arguments = arguments[:1] * len(value) if arguments[-1] is ... else arguments
+        return len(value) == len(arguments) and all(map(_conforms, value, arguments))
+    if origin is np.ndarray:
+        kind = get_args(arguments[1])[0]
+        return isinstance(value, np.ndarray) and (kind is Any or np.issubdtype(value.dtype, get_origin(kind) or kind))
+    return isinstance(value, int | float if hint is float else hint) and value == value  # NaN is never stored
+
+
 def restore(value: Any, arrays: dict[str, Array]) -> Any:
     """The inverse of `flatten`, with tuples for lists."""
     match value:
         case {"array": path}:
             return np.require(arrays[path], requirements=["C", "W"])
-        case {"float": text}:
+        case {"float": "inf" | "-inf" as text}:
             return float(text)
         case {"record": name, "json": parts}:
             return _classes[name].from_json(parts)
         case {"record": name, "fields": parts}:
-            return _classes[name](**{key: restore(part, arrays) for key, part in parts.items()})
+            values = {key: restore(part, arrays) for key, part in parts.items()}
+            require(all(_conforms(value, _hints(name)[key]) for key, value in values.items()))
+            return _classes[name](**values)
         case list():
             return tuple(restore(item, arrays) for item in value)
     return value

@@ -105,7 +105,8 @@ class Estimate(ABC):
         """Random grids of `rows` by `columns`, given the observed cells."""
         raise InputError("Only the default method, 'bayes', has a posterior to draw from. Fit with it.")
 
-    def check(self) -> None:
+    def check(self, mechanism_width: int, feature_width: int) -> None:
+        """For an estimate from a file: that its parts fit each other, and the inputs that `fold` will be given."""
         height, width, rank = len(self.left), len(self.right), self.left.shape[1]
         require(self.left.shape == (height, rank) and self.right.shape == (width, rank) and height and width)
         require(self.row_offsets.shape == (height,) and self.column_offsets.shape == (width,))

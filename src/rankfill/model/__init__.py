@@ -68,14 +68,15 @@ class Model:
         return (in_rows > 0) & (in_columns > 0)
 
     def check(self) -> None:
-        self.estimate.check()
+        mechanism_width = self.propensity.left.shape[1] if isinstance(self.propensity, FactoredPropensity) else 0
+        self.estimate.check(mechanism_width, self.row_coding.width if self.row_coding else 0)
         height, width = len(self.estimate.left), len(self.estimate.right)
         self.rows.check(height)
         self.columns.check(width)
         require(0 < self.shape[0] <= len(self.rows.labels) and 0 < self.shape[1] <= len(self.columns.labels))
         require(self.row_counts.shape == (height,) and self.column_counts.shape == (width,))
         require(self.bounds.low.shape == self.bounds.high.shape and self.bounds.low.ndim == 1)
-        require(isinstance(self.description, str) and all(isinstance(note, str) for note in self.notes))
+        require(min(self.row_counts.min(), self.column_counts.min()) >= 0)
         if self.propensity is not None:
             assert isinstance(self.propensity, FactoredPropensity)
             self.propensity.check()

@@ -86,7 +86,7 @@ class FactoredPropensity(Propensity):
         return layout.cells.derive(_weigh, Rows(left), right, self.offset, self.link, self.box)
 
     def check(self) -> None:
-        require(self.link == "log" or self.link in LINKS)
+        require((self.link == "log" or self.link in LINKS) and abs(self.offset) < 700 and self.penalty < np.inf)
         require(self.left.ndim == self.right.ndim == 2 and self.left.shape[1] == self.right.shape[1])
         self.rows.check(len(self.left) - 1)
         self.columns.check(len(self.right) - 1)

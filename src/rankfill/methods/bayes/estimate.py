@@ -152,8 +152,11 @@ class BayesEstimate(Estimate):
             folded = given(*sites.cells(curve, *folded.moments_at(sites))[:2])
         return replace(folded, detection=curve)
 
-    def check(self) -> None:
-        super().check()
+    def check(self, mechanism_width: int, feature_width: int) -> None:
+        super().check(mechanism_width, feature_width)
+        self.design.apply(np.zeros((1, min(len(self.design.low), mechanism_width))), np.zeros((1, feature_width)))
+        require(len(self.design.low) <= mechanism_width and self.design.centres.shape == self.design.scales.shape)
+        require(np.isfinite(self.prior.precision).all() and np.isfinite(self.tilt))
         size = self.left.shape[1] + 1
         self.rows.check(len(self.left), size)
         self.columns.check(len(self.right), size)
@@ -161,7 +164,7 @@ class BayesEstimate(Estimate):
         require(self.prior.covariance.shape == (size, size))
         require(self.prior.coefficients.shape == (1 + len(self.design.order), size))
         if self.detection is not None:
-            require(self.detection.rows.shape == (len(self.left),))
+            require(self.detection.rows.shape == (len(self.left),) and np.isfinite(self.detection.slope))
             require(self.detection.columns.shape == (len(self.right),))
 
 

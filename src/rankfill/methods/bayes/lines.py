@@ -32,7 +32,7 @@ class Lines:
     def check(self, count: int, size: int) -> None:
         require(self.covariances.shape in ((count, size), (count, size * (size + 1) // 2)))
         require(self.precisions.shape == (count,) and self.prior_means.shape == (count, size))
-        require(self.prior_covariance.shape == (size, size) and self.precisions.min() > 0 and self.freedom > 2)
+        require(self.prior_covariance.shape == (size, size) and self.precisions.min() > 0 and 2 < self.freedom < np.inf)
 
 
 def diagonal_places(size: int) -> Array:

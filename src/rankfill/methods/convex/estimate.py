@@ -68,8 +68,8 @@ class ConvexEstimate(Estimate):
         left = rule.factors(Offsets(offsets, self.column_offsets).taken_from(cells), self.right)
         return replace(self, left=np.pad(left, ((0, 1), (0, 0))), row_offsets=np.append(offsets, 0))
 
-    def check(self) -> None:
-        super().check()
+    def check(self, mechanism_width: int, feature_width: int) -> None:
+        super().check(mechanism_width, feature_width)
         rule = self.rule
         require(min(rule.stiffness, rule.cap) > 0 and min(rule.mean_weight, rule.ridge, rule.ridge_by_cell) >= 0)
-        require(np.isfinite(rule.tilt) and (rule.gains is None or rule.gains.shape == (self.left.shape[1],)))
+        require(abs(rule.tilt) < 10 and (rule.gains is None or rule.gains.shape == (self.left.shape[1],)))
