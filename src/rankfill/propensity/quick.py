@@ -10,7 +10,7 @@ from rankfill.propensity.likelihood import Likelihood
 from rankfill.propensity.low_rank import STAGE, described
 from rankfill.propensity.simple import UniformPropensity
 
-_PENALTY = 0.7  # as a share of the noise's largest singular value
+_PENALTY = 0.8  # as a share of the noise's largest singular value
 _ROUNDS, _STEPS = 3, 8
 _WIDTH, _WIDER, _MANY_CELLS = 24, 64, 500_000
 
