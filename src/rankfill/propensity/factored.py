@@ -19,6 +19,7 @@ from rankfill.propensity.likelihood import Likelihood
 
 _ROUND_STEPS = 12
 _MOST_ROUNDS = 60
+_SPARE = 3
 
 
 @stored("mechanism-factors")
@@ -181,7 +182,7 @@ def solve(
         width = factors.left.shape[1]
         if width < widest and (not round_number or factors.rank == width):
             kept = replace(factors, left=factors.left[:, : factors.rank], right=factors.right[:, : factors.rank])
-            wanted = (factors.rank * 3 // 2 // LANES + 1) * LANES + LANES // 2 * 2 * (factors.rank % LANES > 4)
+            wanted = ((factors.rank * 3 // 2 + _SPARE) // LANES + 1) * LANES
             factors = replace(widen(likelihood, kept, penalty, min(wanted, widest) - kept.rank, seed), objective=np.inf)
         previous, factors = factors, descend(likelihood, factors, penalty, _ROUND_STEPS, intercept, intercept)
         if abs(previous.objective - factors.objective) <= tolerance * factors.objective:

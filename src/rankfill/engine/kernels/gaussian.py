@@ -1,4 +1,4 @@
-"""Gaussian posteriors of many rows, eight at a time, one to a lane.
+"""Gaussian posteriors of many rows, sixteen at a time, one to a lane.
 
 A row's unknowns are a = (factors, offset), d numbers. Its *moments* are the packed lower triangle of E[zzᵀ] for
 z = (factors, 1, offset). Summed over a row's cells, the other side's moments hold that row's precision in their

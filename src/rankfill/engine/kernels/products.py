@@ -5,7 +5,7 @@ import numpy as np
 from rankfill.common.arrays import Floats, Integers
 from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store, total
 
-STRIP = 4 * LANES
+STRIP = 2 * LANES
 
 
 @kernel
@@ -16,27 +16,31 @@ def add_products(
     width = table.shape[1]
     # A strip of the table at a time: it stays in cache across rows, and its sums stay in registers.
     for strip in range(0, width, STRIP):
-        last = min(STRIP, width - strip) - LANES
-        one, two, three = min(LANES, last), min(2 * LANES, last), last
+        second = min(STRIP, width - strip) - LANES
         for row in range(len(starts) - 1):
-            if starts[row] == starts[row + 1]:
+            cell, end = starts[row], starts[row + 1]
+            if cell == end:
                 continue
-            first = second = third = fourth = splat(out, 0)
-            for cell in range(starts[row], starts[row + 1]):
-                source = indices[np.uint64(cell)] * width + strip
-                coefficient = splat(out, coefficients[np.uint64(cell)])
-                first += coefficient * load(table, source)
-                second += coefficient * load(table, source + one)
-                third += coefficient * load(table, source + two)
-                fourth += coefficient * load(table, source + three)
-            # In a short strip the last vectors coincide, so every sum is formed before any is stored.
+            # Even and odd cells have sums of their own, so that no addition waits for the one before it.
+            even_low = even_high = odd_low = odd_high = splat(out, 0)
+            while cell + 1 < end:
+                even, odd = indices[np.uint64(cell)] * width + strip, indices[np.uint64(cell + 1)] * width + strip
+                by_even = splat(out, coefficients[np.uint64(cell)])
+                by_odd = splat(out, coefficients[np.uint64(cell + 1)])
+                even_low += by_even * load(table, even)
+                even_high += by_even * load(table, even + second)
+                odd_low += by_odd * load(table, odd)
+                odd_high += by_odd * load(table, odd + second)
+                cell += 2
+            if cell < end:
+                even, by_even = indices[np.uint64(cell)] * width + strip, splat(out, coefficients[np.uint64(cell)])
+                even_low += by_even * load(table, even)
+                even_high += by_even * load(table, even + second)
+            # In a short strip the two vectors coincide, so both sums are formed before either is stored.
             target = row * out.shape[1] + skip + strip
-            first, second = first + load(out, target), second + load(out, target + one)
-            third, fourth = third + load(out, target + two), fourth + load(out, target + three)
-            store(out, target, first)
-            store(out, target + one, second)
-            store(out, target + two, third)
-            store(out, target + three, fourth)
+            low, high = even_low + odd_low + load(out, target), even_high + odd_high + load(out, target + second)
+            store(out, target, low)
+            store(out, target + second, high)
 
 
 @kernel

@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs, allow-untyped-decorators, allow-subclassing-any, allow-untyped-calls
-"""An eight-lane vector type for kernels, so that their speed does not rest on the auto-vectoriser.
+"""A sixteen-lane vector type for kernels, so that their speed does not rest on the auto-vectoriser.
 
 LLVM maps it to the registers the processor has. `load` and `store` take a flat offset into a C-ordered array.
 """
@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 8
+LANES = 16
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -85,7 +85,7 @@ def total(_, vector):
 
     def emit(context, builder, signature, arguments):
         value = arguments[0]
-        for step in (4, 2, 1):
+        for step in (8, 4, 2, 1):
             value = builder.fadd(value, builder.shuffle_vector(value, value, _lanes(i ^ step for i in range(LANES))))
         return builder.extract_element(value, ir.IntType(32)(0))
 
