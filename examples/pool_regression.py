@@ -33,7 +33,7 @@ def pool(fits, level=0.95):
     return centre, centre - reach, centre + reach
 
 
-def main(path=None):
+def main(path=None, count=20):
     if path:
         data = rf.read(path, layout="wide", row="id")
         names = ["N1", "N2", "E2", "age"]
@@ -44,11 +44,12 @@ def main(path=None):
         table[random.random(table.shape) < 0.2] = np.nan
         names, outcome, predictors = ["column 0", "column 1", "column 2"], 0, [1, 2]
 
-    draws = rf.complete(table).sample(20)
+    draws = rf.complete(table).sample(count)
     pooled = pool([regress(draw, outcome, predictors) for draw in draws])
     print(f"Regression of {names[0]}, pooled over {len(draws)} draws, with 95% intervals")
     for name, estimate, low, high in zip(["intercept", *names[1:]], *pooled, strict=True):
         print(f"  {name:<10} {estimate:8.4f}  ({low:.4f}, {high:.4f})")
+    return pooled
 
 
 if __name__ == "__main__":

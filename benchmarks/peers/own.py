@@ -39,4 +39,5 @@ def workload(folder, method, threads=None, repeats=1):
         fit = None  # so that the peak memory is that of one fit
         seconds, fit = _timed(task.train, method, threads=threads)
         times.append(seconds)
-    return {"seconds": float(np.median(times)), "rmse": task.error(task.predictions(fit)), **fit.summary}
+    found = {"seconds": float(np.median(times)), "rmse": task.error(task.predictions(fit))}
+    return found | fit.summary | {"penalty": getattr(fit.method, "penalty", None)}

@@ -1,41 +1,6 @@
-import json
-from dataclasses import dataclass
-from io import StringIO
-
 import numpy as np
 import polars as pl
 import pytest
-
-from rankfill.cli import main
-
-
-@dataclass
-class Result:
-    status: int
-    out: str
-    err: str
-
-    @property
-    def table(self):
-        return pl.read_csv(StringIO(self.out))
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-
-@pytest.fixture
-def run(capsys):
-    """Run a command line in this process, and require its exit status."""
-
-    def run(line, *more, status=0):
-        with pytest.raises(SystemExit) as ending:
-            main([*line.split(), *map(str, more)])
-        result = Result(ending.value.code, *capsys.readouterr())
-        assert result.status == status, result.err
-        return result
-
-    return run
 
 
 @pytest.fixture(autouse=True)
