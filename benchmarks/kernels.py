@@ -63,7 +63,7 @@ def bandwidth(size):
 
 
 def vector_share(kernel):
-    """The share of float32 arithmetic instructions that are packed. A cached kernel has no assembly, so it is rebuilt."""
+    """The packed share of float32 arithmetic instructions. A cached kernel has no assembly, so it is rebuilt."""
     signature = next(each for each in kernel.signatures if "float64, 2d" not in str(each))
     fresh = numba.jit(**kernel.targetoptions)(kernel.py_func)
     fresh.compile(signature)

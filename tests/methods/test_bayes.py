@@ -101,6 +101,12 @@ def test_the_width_grows_while_every_dimension_is_in_use_up_to_its_cap():
     assert "rank 5 (at max_rank)" in repr(rf.complete(data, rf.Bayes(max_rank=5)))
 
 
+def test_the_width_stays_where_more_could_gain_little_beside_the_tolerance(monkeypatch):
+    data, _ = low_rank((300, 200), rank=36, noise=1, observed=0.7)
+    monkeypatch.setattr("rankfill.methods.bayes.search._WIDENING_GAIN", 1e6)
+    assert rf.complete(data).summary["rank"] == 30
+
+
 def errors_with_and_without_the_mask(data, whole):
     fits = (rf.complete(data, rf.Bayes(mechanism=each)) for each in (True, False))
     return [rmse((fit.filled() - whole)[np.isnan(data)]) for fit in fits]

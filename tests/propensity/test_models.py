@@ -8,7 +8,7 @@ from scipy.special import expit
 import rankfill as rf
 from rankfill.engine import tables, threads
 from rankfill.engine.layout import lay_out
-from rankfill.propensity import likelihood
+from rankfill.propensity import correspondence, likelihood, quick
 from tests.tables import low_rank, rmse
 
 
@@ -84,3 +84,28 @@ def test_given_propensities_are_matched_by_label_checked_and_not_saved(tmp_path)
     for wrong, message in ((np.ones((40, 24)), "24 columns"), (2 * chances, "at most 1"), (chances[1:], "has none")):
         with pytest.raises(rf.InputError, match=message):
             rf.complete(data, rf.NuclearNorm(weights=rf.GivenPropensity(wrong)))
+
+
+def test_the_start_for_many_cells_gives_as_good_a_mechanism_in_fewer_steps(monkeypatch):
+    simulation = rf.datasets.simulate((500, 400), rank=3)
+
+    def error():
+        return rmse(everywhere(fitted(quick.QuickPropensity(), simulation.data), (500, 400)) - simulation.propensity)
+
+    usual = error()
+    monkeypatch.setattr(quick, "_MANY_CELLS", 0)
+    assert error() < 1.1 * usual < 0.7 * simulation.propensity.std()
+
+
+def test_that_start_does_not_take_skipped_cells_for_a_pattern():
+    seen = np.random.default_rng(0).random((400, 300)) < 0.3
+    block = np.zeros(seen.shape, bool)
+    block[:60, :60] = True
+
+    def shortfall(skipped):
+        layout = lay_out(rf.Observations.of(np.where(seen & ~block, 1.0, np.nan)), skipped)
+        factors = correspondence.start(likelihood.Likelihood(layout, 0), 16, 0)
+        logits = factors.left @ factors.right.T
+        return logits[:60, 60:].mean() - logits[block].mean()
+
+    assert abs(shortfall(rf.Observations.of(np.where(block, 1.0, np.nan)))) < 0.5 * shortfall(None)

@@ -4,15 +4,16 @@ from dataclasses import dataclass, replace
 
 from rankfill.common.progress import announce
 from rankfill.engine.layout import Layout
-from rankfill.propensity import factored
+from rankfill.propensity import correspondence, factored
 from rankfill.propensity.base import FactoredPropensity, PropensityModel
 from rankfill.propensity.likelihood import Likelihood
 from rankfill.propensity.low_rank import STAGE, described
 from rankfill.propensity.simple import UniformPropensity
 
 _PENALTY = 0.8  # as a share of the noise's largest singular value
-_ROUNDS, _STEPS = 3, 8
-_WIDTH, _WIDER, _MANY_CELLS = 24, 64, 500_000
+_WIDTH, _STEPS = 24, [8, 8, 8]
+# With many cells and long sides, there is more to find and a better start to find it from.
+_WIDER, _FEWER_STEPS, _MANY_CELLS = 64, [10], 500_000
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,14 @@ class QuickPropensity(PropensityModel):
             return UniformPropensity().fit(layout, seed)
         likelihood = Likelihood(layout, seed)
         penalty = _PENALTY * factored.noise_edge(likelihood)
-        width = min(_WIDER if layout.cells.size >= _MANY_CELLS else _WIDTH, *layout.mask.shape)
-        factors = factored.widen(likelihood, factored.start(likelihood, True), penalty, width, seed, rounds=1)
-        for done in range(_ROUNDS):
-            announce(STAGE, done, _ROUNDS)
-            factors = factored.descend(likelihood, factors, penalty, _STEPS, intercept=True, zero_sum=False)
-        announce(STAGE, _ROUNDS, _ROUNDS)
+        announce(STAGE, 0)
+        if layout.cells.size >= _MANY_CELLS and min(layout.mask.shape) >= _WIDER:
+            factors, rounds = correspondence.start(likelihood, _WIDER, seed), _FEWER_STEPS
+        else:
+            width, rounds = min(_WIDTH, *layout.mask.shape), _STEPS
+            factors = factored.widen(likelihood, factored.start(likelihood, True), penalty, width, seed, rounds=1)
+        for done, steps in enumerate(rounds, 1):
+            factors = factored.descend(likelihood, factors, penalty, steps, intercept=True, zero_sum=False)
+            announce(STAGE, done, len(rounds))
         factors = replace(factors, left=factors.left[:, : factors.rank], right=factors.right[:, : factors.rank])
         return described(layout, factors, penalty, [], "logistic", factors.rank)

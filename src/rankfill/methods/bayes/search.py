@@ -24,6 +24,8 @@ _SINGLE_NOISE = 5e-3
 _SINGLE_CELLS = 50_000
 # While the bound climbs faster than this a cell, the noise is still falling and weak dimensions may yet appear.
 _CALM_GAIN = 5e-3
+# Doubling the width takes several times as long as all before it, so it must promise this many times the tolerance.
+_WIDENING_GAIN = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,9 +142,11 @@ def advance(source: Source, search: Search, most_rank: int, tol: float, max_swee
 
     state = search.state
     beaten = search.rival is not None and search.rival.bound >= state.bound
-    if beaten or exhausted or search.widest >= most_rank or width.dimensions_in_use(data, state) < search.widest:
-        return _stop(search, state, True)
     rank = min(most_rank, 2 * search.widest)
+    if beaten or exhausted or rank == search.widest or width.dimensions_in_use(data, state) < search.widest:
+        return _stop(search, state, True)
+    if width.most_gain(state, search.widest) < _WIDENING_GAIN * tol:
+        return _stop(search, state, True)
     return Search(width.widened(data, state, rank, seed), rank, state, sweeps=search.sweeps, bounds=search.bounds)
 
 

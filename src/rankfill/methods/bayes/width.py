@@ -66,6 +66,11 @@ def dimensions_in_use(data: Data, state: State) -> int:
     return int(np.sum(signals(state)[0] > max(share / state.columns.precisions.mean(), _NEGLIGIBLE)))
 
 
+def most_gain(state: State, added: int) -> float:
+    """The log-likelihood a cell that more dimensions would bring, were each as strong as the weakest so far."""
+    return float(added * signals(state)[0][-1] * state.columns.precisions.mean() / 2)
+
+
 def narrowed(state: State, rank: int) -> State:
     """The state in its `rank` strongest principal dimensions."""
     _, row_map, column_map = signals(state)
