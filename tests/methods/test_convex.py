@@ -197,3 +197,14 @@ def test_the_width_limit_stops_the_solver_and_says_so(monkeypatch):
     with pytest.warns(rf.ConvergenceWarning, match="rank is at its limit"):
         fit = rf.complete(low_rank(rank=10)[0], rf.NuclearNorm(penalty=1))
     assert fit.certificate.iterations < 200
+
+
+def test_tuning_stops_short_of_a_rank_that_the_width_limit_could_not_certify(monkeypatch):
+    data = rf.datasets.simulate(200, rank=8, observed=0.5).data
+    free = rf.complete(data, "soft-impute")
+    monkeypatch.setattr(rf.limits, "FACTOR_WIDTH", free.summary["rank"] * 2 // 3)
+    held = rf.complete(data, "soft-impute")
+    assert held.certificate.converged
+    assert held.method.penalty > free.method.penalty
+    assert "within the rank limit" in repr(held)
+    assert "within the rank limit" not in repr(free)

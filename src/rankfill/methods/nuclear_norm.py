@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rankfill import limits
 from rankfill.common.settings import check_positive
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError
@@ -16,6 +17,8 @@ from rankfill.methods.convex.tuning import cross_validate
 
 _PATH_STEP = 0.75
 _PATH_TOLERANCE = 0.02
+# An exact fit can have twice the rank of a rough one, and must stay within the width limit.
+_PATH_SHARE_OF_WIDTH = 3 / 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +55,10 @@ class NuclearNorm(ConvexMethod):
             def along_path(cells: Cells, ridge: float, start: solver.State) -> solver.State:
                 return solver.solve(cells, Regulariser(ridge, rates), start, rough)
 
+            first, width = max(largest, 1e-6), limits.FACTOR_WIDTH
+            most_rank = _PATH_SHARE_OF_WIDTH * width if min(prepared.cells.shape) > width else np.inf
             tuning = problem.checkpoint.once(
-                "tuning", lambda: cross_validate(prepared, "penalty", max(largest, 1e-6), _PATH_STEP, along_path, seed)
+                "tuning", lambda: cross_validate(prepared, "penalty", first, _PATH_STEP, along_path, seed, most_rank)
             )
             penalty = tuning.chosen
         if penalty is None:
@@ -68,7 +73,10 @@ class NuclearNorm(ConvexMethod):
                 prepared = self.in_double(prepared)
             start = solver.State.zero(prepared.cells.shape, prepared.dtype)
             state = solver.solve(prepared.centred, Regulariser(ridge, rates), start, goal, problem.checkpoint)
-            setting = f"penalty {penalty:.4g}{' (cross-validated)' if tuning else ''}"
+            setting = f"penalty {penalty:.4g}"
+            if tuning:
+                held = tuning.chosen > tuning.settings[-1] and tuning.measures.argmin() == len(tuning.measures) - 1
+                setting += " (cross-validated, within the rank limit)" if held else " (cross-validated)"
         rule = {"ridge_by_cell": ridge / typical[0]} if self.by_rates else {"ridge": ridge}
         name = "weighted trace norm" if self.by_rates else "nuclear norm"
         return replace(self, penalty=penalty).fitted(prepared, state, f"{name}, {setting}", tuning, **rule)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
-from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store, total
+from rankfill.engine.kernels.vectors import LANES, kernel, load, prefetch, splat, store, total
 
 
 @kernel
@@ -38,7 +38,15 @@ def _pull(
         if not wanted:
             squares += by_a * at_a + by_b * at_b + by_c * at_c + by_d * at_d
             continue
+        # The next four lines come from memory while these, now in the cache, are added up.
+        a, b = np.uint64(min(cell + 4, last - 1)), np.uint64(min(cell + 5, last - 1))
+        c, d = np.uint64(min(cell + 6, last - 1)), np.uint64(min(cell + 7, last - 1))
+        next_a, next_b, next_c, next_d = indices[a] * width, indices[b] * width, indices[c] * width, indices[d] * width
         for lane in range(0, width, LANES):
+            prefetch(table, next_a + lane)
+            prefetch(table, next_b + lane)
+            prefetch(table, next_c + lane)
+            prefetch(table, next_d + lane)
             value = load(out, lane) + by_a * load(table, from_a + lane) + by_b * load(table, from_b + lane)
             store(out, lane, value + by_c * load(table, from_c + lane) + by_d * load(table, from_d + lane))
     return np.float64(total(squares)) / LANES

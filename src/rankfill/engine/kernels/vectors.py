@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
@@ -64,6 +64,20 @@ def store(_, array, offset, vector):
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
 
     return (types.void(array, offset, Vector(array.dtype)), emit) if array.layout == "C" else None
+
+
+@intrinsic
+def prefetch(_, array, offset):
+    """Ask for the cache line at this offset, without waiting for it."""
+
+    def emit(context, builder, signature, arguments):
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        address = builder.bitcast(_address(context, builder, signature, arguments), pointer)
+        builder.call(function, [address, number(0), number(3), number(1)])
+
+    return types.void(array, offset), emit
 
 
 @intrinsic

@@ -28,7 +28,7 @@ def _certify(
         norm = spectrum.Exact(operator, state.right, 0).norm
     else:
         probes = np.random.default_rng(goal.seed).standard_normal((cells.shape[1], 16))
-        subspace = spectrum.Subspace(operator, state.right / operator.column_scales[:, None], probes)
+        subspace = spectrum.Subspace(operator, state.right / operator.column_scales[:, None], probes, 3)
         subspace.refine(0.05 * goal.tol)
         norm = subspace.norm
     gap = float(np.clip(radius * norm - residuals.along + 2 * residuals.loss, 0, residuals.loss))

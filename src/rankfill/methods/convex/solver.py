@@ -23,7 +23,9 @@ _STEPS, _CAPPED_STEPS = 2, 4  # of conjugate gradients, for each row in each swe
 _RELAXATION = 1.7
 _SWEEPS_BETWEEN_BALANCES = 8
 _FEW_CELLS = 10_000
-_FEWEST_PROBES, _MOST_PROBES = 16, 64
+# The fewest probes, and the Lanczos steps. A wide fit reaches into the noise, where singular values crowd together:
+# a shallow search finds a few a round, and each round costs several sweeps.
+_SEARCH, _DEEP_SEARCH, _CROWDED_RANK, _MOST_PROBES = (16, 3), (32, 9), 96, 64
 _ALWAYS_EXACT_COLUMNS = 128
 # A dimension is weak while the loss bends less than this share of what the regulariser does.
 _WEAK = 0.3
@@ -148,12 +150,14 @@ class _Solver:
 
         exhausted = max(state.sweeps, state.rounds) >= goal.max_iterations
         span = right / operator.column_scales[:, None]
-        count = min(max(_FEWEST_PROBES, state.added // 4 * 8), _MOST_PROBES)
+        deep = state.rank >= _CROWDED_RANK and not goal.rough
+        fewest, steps = _DEEP_SEARCH if deep else _SEARCH
+        count = min(max(fewest, state.added // 4 * 8), _MOST_PROBES)
         found: spectrum.Exact | spectrum.Subspace
         if len(right) <= _ALWAYS_EXACT_COLUMNS:
             found = spectrum.Exact(operator, span, 2 * count)
         else:
-            found = spectrum.Subspace(operator, span, self._probes(state, count))
+            found = spectrum.Subspace(operator, span, self._probes(state, count), steps)
         certificate = certify(found)
         if isinstance(found, spectrum.Subspace) and (certificate.converged or exhausted) and not goal.rough:
             found.refine(0.05 * goal.tol)

@@ -14,7 +14,6 @@ from rankfill.methods.convex.residuals import Residuals
 
 _EXACT_COLUMNS = 2000
 _EXACT_WORK = 2e11
-_LANCZOS_STEPS = 3
 _MOST_REFINEMENTS = 30
 _REFINED_AT_ONCE = 8
 
@@ -77,7 +76,7 @@ class Subspace:
 
     exact = False
 
-    def __init__(self, operator: Operator, span: Floats, probes: Floats, steps: int = _LANCZOS_STEPS) -> None:
+    def __init__(self, operator: Operator, span: Floats, probes: Floats, steps: int) -> None:
         self.operator, self.count = operator, probes.shape[1]
         self.basis = tables.orthonormal(span)
         self.inside = self.basis.shape[1]

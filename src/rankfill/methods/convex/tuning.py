@@ -59,9 +59,16 @@ def make_folds(prepared: Prepared, seed: int) -> list[Fold]:
 
 
 def cross_validate(
-    prepared: Prepared, name: str, first: float, step: float, solve: Callable[[Cells, float, State], State], seed: int
+    prepared: Prepared,
+    name: str,
+    first: float,
+    step: float,
+    solve: Callable[[Cells, float, State], State],
+    seed: int,
+    most_rank: float = np.inf,
 ) -> Tuning:
-    """Walk from `first`, the simplest fit, by factors of `step` until the held-out error turns up.
+    """Walk from `first`, the simplest fit, by factors of `step` until the held-out error turns up, or the rank
+    passes `most_rank`.
 
     A path that grows, as a radius does, extends backwards too if its first point is the best.
     """
@@ -83,8 +90,15 @@ def cross_validate(
         return min(sorted(scores), key=scores.__getitem__)
 
     states = zeros = [State.zero(fold.train.shape, prepared.dtype) for fold in folds]
+    rank, furthest = 1, np.inf
     for place in range(_MOST_STEPS):
         states = visit(place, states)
+        earlier, rank = rank, max([1, *(state.rank for state in states)])
+        if rank > most_rank:  # the rank grows about geometrically
+            furthest = place - np.log(rank / most_rank) / np.log(rank / earlier)
+            # All the cells hold more noise than a fold's, and the same rank comes that much sooner.
+            furthest -= np.log(FOLDS / (FOLDS - 1)) / 2 / abs(np.log(step))
+            break
         lowest = scores[best()]
         # The first dimensions can be noise from a few odd rows, so a path that has gained nothing yet goes further.
         gained = lowest < 0.997 * scores[0]
@@ -98,7 +112,8 @@ def cross_validate(
     if best() - 1 in scores and best() + 1 in scores:  # the lowest point of a parabola through the best three
         before, middle, after = (scores[best() + offset] for offset in (-1, 0, 1))
         chosen += (before - after) / max(2 * (before + after - 2 * middle), 1e-300)
-    places = np.array(sorted(scores))
+    chosen, places = min(chosen, furthest), np.array(sorted(scores))
     errors = np.sqrt([scores[place] for place in places])
     unit = prepared.unit
-    return Tuning(name, "held-out RMSE", unit * first * step**places, unit * errors, unit * first * step**chosen)
+    settings = unit * first * step**places
+    return Tuning(name, "held-out RMSE", settings, unit * errors, float(unit * first * step**chosen))
