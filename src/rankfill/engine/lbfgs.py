@@ -69,6 +69,7 @@ def minimise(evaluate: Callable[[Floats], tuple[float, Floats]], point: Floats, 
         value, slot = reached, step % _MEMORY
         remember(slot, gradient)
         pairs = [pair for pair in pairs if pair != slot]
-        if gram[slot, _MEMORY + slot] > 1e-6 * np.sqrt(gram[slot, slot] * gram[_MEMORY + slot, _MEMORY + slot]):
+        lengths = np.sqrt(gram[slot, slot] * gram[_MEMORY + slot, _MEMORY + slot])
+        if gram[slot, _MEMORY + slot] > 1e-6 * lengths > 0:  # at an exact optimum, the lengths underflow
             pairs.append(slot)
     return point, value
