@@ -19,20 +19,21 @@ _FLOOR = 0.2  # added to each line's variance, as a share of the mean, so that s
 _SHRINKAGE, _LEAST = 0.7, 0.05  # as shares of the noise's largest singular value
 
 
-def _indicators(shard: Shard, row_counts: Floats, column_shares: Floats) -> Shard:
-    """W, with E in the skipped cells so that they leave no residual."""
-    pattern, seen = shard.pattern, shard.weights.astype(np.float32)
-    if not seen.all():
-        seen += (1 - seen) * pattern.spread(row_counts) * column_shares[pattern.indices]
-    return shard.with_numbers(seen)
+class _Indicators:
+    """A shard of W, with E in the skipped cells so that they leave no residual."""
 
+    def __init__(self, shard: Shard, row_counts: Floats, column_shares: Floats) -> None:
+        self.pattern = pattern = shard.pattern
+        self.by_row = self.by_column = shard.weights.astype(np.float32)
+        if not self.by_row.all():
+            self.by_row += (1 - self.by_row) * pattern.spread(row_counts) * column_shares[pattern.indices]
+            self.by_column = pattern.by_column(self.by_row)
 
-def _times(shard: Shard, right: Floats, out: Floats) -> None:
-    shard.pattern.add_products(shard.values, right, out)
+    def times(self, right: Floats, out: Floats) -> None:
+        self.pattern.add_products(self.by_row, right, out)
 
-
-def _transposed_times(shard: Shard, left: Floats, out: Floats) -> None:
-    shard.pattern.flipped[0].add_products(shard.pattern.by_column(shard.values), left, out)
+    def transposed_times(self, left: Floats, out: Floats) -> None:
+        self.pattern.flipped[0].add_products(self.by_column, left, out)
 
 
 def start(likelihood: Likelihood, width: int, seed: int) -> Factors:
@@ -41,7 +42,7 @@ def start(likelihood: Likelihood, width: int, seed: int) -> Factors:
     rates = [(each + 1) / (length + 2) for each, length in zip(counts, layout.shape[::-1], strict=True)]
     variances = [(each + 1) * (1 - rate) for each, rate in zip(counts, rates, strict=True)]
     shares = [(each / each.sum()).astype(np.float32) for each in counts]
-    mask = layout.mask.derive(_indicators, Rows(counts[0]), shares[1])
+    mask = layout.mask.derive(_Indicators, Rows(counts[0]), shares[1])
     scales = [(each + _FLOOR * each.mean()) ** -0.5 for each in variances]
 
     def centred(table: Floats, side: int, power: int) -> Floats:
@@ -53,10 +54,10 @@ def start(likelihood: Likelihood, width: int, seed: int) -> Factors:
     for done in range(_PASSES):
         right = tables.orthonormal(image, 1)
         left = tables.zeros(len(counts[0]), right.shape[1], np.float32)
-        mask.run(_times, centred(right, 1, 1), Updated(left))
+        mask.run(_Indicators.times, centred(right, 1, 1), Updated(left))
         if done + 1 < _PASSES:
             image = tables.zeros(len(counts[1]), right.shape[1], np.float32)
-            mask.run(_transposed_times, Rows(centred(left, 0, 2)), Total(image))
+            mask.run(_Indicators.transposed_times, Rows(centred(left, 0, 2)), Total(image))
             image = tables.scaled(image, scales[1])
     left, right, values = tables.balance(tables.scaled(left[:, : right.shape[1]], scales[0]), right)
 

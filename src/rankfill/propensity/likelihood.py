@@ -39,7 +39,7 @@ class _Tile:
 
 @dataclass(frozen=True, eq=False)
 class _Groups:
-    """Each row's group and share of it, and the weights of each group's mean row by column."""
+    """Each row's group and share of it, and each column's weight in each group's mean row."""
 
     of_row: Integers
     shares: Floats
@@ -47,15 +47,20 @@ class _Groups:
 
     def add_slopes(
         self, left: Floats, right: Floats, offset: float, left_slopes: Floats, right_slopes: Floats
-    ) -> tuple[float, float]:
-        members = Pattern(np.arange(len(left) + 1), self.of_row, len(self.weights))
-        means = tables.zeros(len(self.weights), left.shape[1], np.float32)
+    ) -> list[tuple[float, float]]:
+        members = Pattern(np.arange(len(left) + 1), self.of_row, self.weights.shape[1])
+        means = tables.zeros(members.width, left.shape[1], np.float32)
         members.flipped[0].add_products(members.by_column(self.shares), left, means)
-        margins = means @ right.T
-        sums = softplus_slopes(margins.reshape(1, -1), offset, _ONE, self.weights.reshape(-1))
-        members.add_products(self.shares, margins @ right, left_slopes)
-        right_slopes += margins.T @ means
-        return sums
+
+        def block(columns: slice) -> tuple[tuple[float, float], Floats]:
+            margins = right[columns] @ means.T
+            sums = softplus_slopes(margins.reshape(1, -1), offset, _ONE, self.weights[columns].reshape(-1))
+            right_slopes[columns] += margins @ means
+            return sums, margins.T @ right[columns]
+
+        sums, slopes = zip(*threads.each(block, tables.slices(*right.shape)), strict=True)
+        members.add_products(self.shares, np.sum(slopes, axis=0), left_slopes)
+        return list(sums)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +99,7 @@ def _tile(shard: Shard, row_copies: Floats, column_copies: Floats, shares: Float
     tiles, count, groups = [], -(-len(order) // height), None
     if shares is not None and count * pattern.width <= SAMPLED_PER_OBSERVED * len(pattern.indices):
         groups = _Groups(
-            np.empty(len(order), np.int32), np.empty(len(order), "f4"), np.empty((count, pattern.width), "f4")
+            np.empty(len(order), np.int32), np.empty(len(order), "f4"), np.empty((pattern.width, count), "f4")
         )
     for group, rows in enumerate(np.array_split(order, count)):
         counts = pattern.counts[rows]
@@ -112,9 +117,10 @@ def _tile(shard: Shard, row_copies: Floats, column_copies: Floats, shares: Float
         cells = np.arange(len(lines)) + (pattern.starts[rows] - starts_of(counts)[:-1])[lines]
         if groups is not None:
             groups.of_row[rows], groups.shares[rows] = group, row_copies[rows] / row_copies[rows].sum()
-            groups.weights[group] = column_copies
-            groups.weights[group, columns] -= weights
-            groups.weights[group] *= row_copies[rows].sum() - np.bincount(pattern.indices[cells], None, pattern.width)
+            unsampled = column_copies.copy()
+            unsampled[columns] -= weights
+            missing = row_copies[rows].sum() - np.bincount(pattern.indices[cells], None, pattern.width)
+            groups.weights[:, group] = unsampled * missing
         places = np.full(pattern.width, -1)
         places[columns] = np.arange(len(columns))
         places = places[pattern.indices[cells]]
@@ -158,7 +164,7 @@ def _evaluate(
     tiling.to_rows.add_products(np.ones(len(row_parts), np.float32), row_parts, left_slopes)
     tiling.to_columns.add_products(np.ones(len(column_parts), np.float32), column_parts, right_slopes)
     if tiling.groups is not None:
-        sums.append(tiling.groups.add_slopes(left, right, offset, left_slopes, right_slopes))
+        sums += tiling.groups.add_slopes(left, right, offset, left_slopes, right_slopes)
 
     slopes = pattern.cell_products(-left, right)
 

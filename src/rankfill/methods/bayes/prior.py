@@ -42,20 +42,31 @@ class Design:
 
     @classmethod
     def learn(cls, mechanism: Floats, features: Floats, groups: Integers, occupied: Booleans) -> Self:
-        raw = _side_by_side(mechanism[occupied], features[occupied])
+        known, features = mechanism[occupied], features[occupied]
         groups = np.r_[np.repeat([-2, -1], mechanism.shape[1]), groups]
-        variances, sizes = raw.var(axis=0), np.mean(raw**2, axis=0)
+
+        def powers(lines: slice) -> Floats:
+            raw = _side_by_side(known[lines], features[lines])
+            return np.stack([raw.sum(axis=0), np.einsum("ij,ij->j", raw, raw)])
+
+        centres, sizes = np.sum(threads.each(powers, tables.slices(len(known), len(groups))), axis=0) / len(known)
+        variances = sizes - centres**2
         members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         members = [each for each in members if variances[each].sum() > 1e-8 * sizes[each].sum()]
         order = np.concatenate([np.zeros(0, np.intp), *members])
         scales = np.concatenate([[], *(np.full(len(each), variances[each].sum() ** -0.5) for each in members)])
         edges = np.cumsum([1, *map(len, members)]).tolist()
-        known = mechanism[occupied]
-        return cls(known.min(axis=0), known.max(axis=0), raw.mean(axis=0)[order], scales, order, tuple(edges))
+        return cls(known.min(axis=0), known.max(axis=0), centres[order], scales, order, tuple(edges))
 
     def apply(self, mechanism: Floats, features: Floats) -> Floats:
-        raw = _side_by_side(np.clip(mechanism, self.low, self.high), features)
-        return np.column_stack([np.ones(len(raw)), (raw[:, self.order] - self.centres) * self.scales])
+        out = np.empty((len(mechanism), 1 + len(self.order)))
+
+        def block(lines: slice) -> None:
+            raw = _side_by_side(np.clip(mechanism[lines], self.low, self.high), features[lines])
+            out[lines, 0], out[lines, 1:] = 1, (raw.take(self.order, axis=1) - self.centres) * self.scales
+
+        threads.each(block, tables.slices(*out.shape))
+        return out
 
 
 @stored("bayes-prior")
