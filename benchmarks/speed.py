@@ -67,6 +67,8 @@ def convex_race(folder, peer):
         return peers.run("soft_impute", "factorise", train=cells, penalty=penalty, rank=rank, sweeps=sweeps)[0]
 
     found = climb(theirs, SWEEPS[peer], ACCURACY)
+    if found[-1][1] > 10 * ACCURACY:
+        raise RuntimeError(f"{peer} stalled far from the optimum: check that it is given the same problem.")
     own = climb(lambda tol: peers.run("own", "factorise", **problem, tol=tol), TOLERANCES, found[-1][1])
     return {"peer": found, "own": own, "setting": f"penalty {penalty:.3g}, rank {rank}", "measure": "excess objective"}
 

@@ -22,6 +22,9 @@ def predict(train, wanted):
 
 def factorise(train, weights, penalty, rank, sweeps):
     """Seconds and factors, by conjugate gradients in single precision."""
+    # In 3.5.1 the column step reads the weights in their given order, so any other order solves another problem.
+    order = np.lexsort((train.row, train.col))
+    train, weights = type(train)((train.data[order], (train.row[order], train.col[order])), train.shape), weights[order]
     model = CMF(
         k=rank,
         lambda_=penalty,

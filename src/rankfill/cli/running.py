@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import os
+import re
 import signal
 import sys
 import warnings
@@ -13,7 +14,7 @@ from typing import Any
 
 from rankfill.cli.options import Command
 from rankfill.common import progress
-from rankfill.errors import InputError, RankfillError
+from rankfill.errors import ConvergenceWarning, InputError, RankfillError
 
 _STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _received: list[int] = []
@@ -65,7 +66,10 @@ def _explain(error: Exception) -> int:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    say("Warning: " + " ".join(str(message).split()))
+    text = " ".join(str(message).split())
+    if isinstance(message, ConvergenceWarning) and re.search(r"\b(tol|max_iterations)\b", text):
+        text += " (tol and max_iterations are set from Python.)"
+    say("Warning: " + text)
 
 
 @contextmanager
