@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from scipy import sparse
 
 import rankfill as rf
@@ -111,7 +112,7 @@ def main():
             axes.plot(seconds, errors, "o-", markersize=3, color=colour, label=label)
         scale = "linear" if name == "myfm" else "log"
         axes.set(title=titles[name], xlabel="seconds", ylabel=race["measure"], xscale="log", yscale=scale)
-        axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter="")
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False)
     figure.savefig(options.figure, dpi=100, metadata={"Software": None})
