@@ -184,3 +184,15 @@ def test_an_altered_model_file_is_refused_or_answers_finitely(tmp_path_factory, 
         assert repr(fit).startswith("Completion")
     except rf.InputError:
         pass
+
+
+def test_bounding_one_column_leaves_the_others_their_scales_and_new_values_are_checked():
+    random = np.random.default_rng(0)
+    table = np.column_stack([random.integers(1, 6, (200, 3)), random.uniform(18, 60, 200)])
+    table[random.random(table.shape) < 0.3] = np.nan
+    fit = rf.complete(table, bounds={3: (0, 120)})
+    low, high = fit.interval(0, [0, 3], 1 - 1e-9)
+    assert (low[0], high[0]) == (1, 5)
+    assert 0 <= low[1] < 18 < 60 < high[1] <= 120
+    with pytest.warns(rf.UnseenWarning, match="1 of the new values lie outside"):
+        fit.fold_in([[9, 2, np.nan, 30]])

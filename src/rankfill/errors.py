@@ -24,7 +24,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class UnseenWarning(UserWarning):
-    """An id that the model has never seen."""
+    """An id that the model has never seen, or a new value outside its bounds."""
 
 
 def warn_unconverged(solver: str, gap: float, target: float, remedy: str) -> None:

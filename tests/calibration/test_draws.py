@@ -34,3 +34,13 @@ def test_rubins_rules_by_hand():
 def test_the_example_runs(capsys):
     main()
     assert "pooled over 20 draws" in capsys.readouterr().out
+
+
+def test_draws_on_a_rating_scale_stay_within_it_and_keep_its_spread():
+    random = np.random.default_rng(0)
+    latent = 0.5 * random.normal(size=(600, 2)) @ random.normal(size=(2, 10)) + random.normal(0, 1.5, (600, 10))
+    values, hidden = np.clip(np.round(4 + latent), 1, 5), random.random(latent.shape) < 0.2
+    drawn = np.array(rf.complete(np.where(hidden, np.nan, values)).sample(3))[:, hidden]
+    assert 1 <= drawn.min() < drawn.max() <= 5
+    assert drawn.mean() == pytest.approx(values[hidden].mean(), abs=0.1)
+    assert drawn.std() == pytest.approx(values[hidden].std(), rel=0.06)

@@ -58,6 +58,13 @@ def test_top_ranks_unseen_cells_and_folds_in_new_rows(run, cells, error):
     assert run("top model new.csv -o out.csv --json").json["folded_in"] == 10
 
 
+def test_top_goes_by_the_files_cells_where_a_known_row_has_others(run):
+    Path("changed.csv").write_text(pl.read_csv("long.csv").head(2).write_csv() + "u00,unheard of,3\n")
+    result = run("top model changed.csv -o out.csv --json")
+    assert result.json["folded_in"] == result.json["rows"]
+    assert "Left out 1 cells" in result.err
+
+
 def test_top_leaves_out_skipped_cells(run):
     first = run("top model new.csv -n 2").table
     first.filter(rank=1)[:, :2].write_csv("skip.csv")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+import rankfill as rf
 from rankfill.data import Labels, Observations
 from rankfill.errors import InputError, LimitError
 
@@ -167,3 +168,21 @@ def test_a_huge_sparse_matrix_stays_sparse():
     assert data.values[data.find(rows, columns)].tolist() == list(range(1000))
     with pytest.raises(LimitError, match=r"predict.*top"):
         data.to_dense()
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_leading_column_of_numbered_ids_labels_the_rows_and_is_not_fitted(library):
+    frame = library.DataFrame({"id": [61, 70, 65], "a": [1.0, None, 3.0], "b": [2.0, 4.0, 6.0]})
+    data = rf.Observations.of(frame)
+    assert (data.row_labels.values.tolist(), data.shape) == ([61, 70, 65], (3, 2))
+    filled = rf.complete(frame).filled()
+    assert (filled["id"].to_list(), filled["id"].dtype) == ([61, 70, 65], frame["id"].dtype)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_long_frame_is_not_taken_for_a_matrix_and_can_name_cells_to_hide(library):
+    frame = library.DataFrame({"rating": [5.0, 3.0, 4.0], "movieId": [7, 8, 7], "userId": [1, 1, 2]})
+    with pytest.raises(rf.InputError, match=r"from_long\(frame, row='userId', column='movieId', value='rating'\)"):
+        rf.complete(frame)
+    data = rf.Observations.from_long(frame, row="userId", column="movieId", value="rating")
+    assert data.without(frame[:2]).values.tolist() == [4.0]

@@ -259,7 +259,7 @@ def test_a_thousand_cells_in_a_million_squared(name):
 
 
 def test_top_five_of_a_large_matrix_takes_bounded_memory():
-    matrix = sparse.random_array((10**4, 10**4), density=5e-4, rng=0)
+    matrix = sparse.random_array((10**4, 10**4), density=5e-4, random_state=0)
     fit = rf.complete(matrix, rf.NuclearNorm(penalty=1.3, tol=0.1))
     top, peak = traced(lambda: fit.top(5))
     assert peak < 150e6

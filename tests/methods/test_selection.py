@@ -116,3 +116,10 @@ def test_a_reference_that_cannot_help_is_refused():
         rf.complete(data, reference=data)
     with pytest.raises(rf.InputError, match="weighted methods"):
         rf.complete(data, "soft-impute", reference=whole)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_repeated_columns_leave_no_noise_and_the_fills_stay_near_the_data(seed):
+    data = np.tile(low_rank((12, 2), noise=0.3, observed=0.7, seed=seed)[0], 2)
+    filled = rf.complete(data, rf.Bayes(below_limit=True)).filled()
+    assert np.ptp(filled) < 4 * (np.nanmax(data) - np.nanmin(data))

@@ -66,6 +66,10 @@ def complete(
         labels = data.row_labels, data.column_labels
         if hide is not None:
             data = data.without(inputs.read_pairs(hide, *labels))
+            if not len(data):
+                raise InputError(f"--hide {hide} lists every observed cell. Keep only the lines of the cells to fill.")
+        elif data.is_long and len(data) == data.shape[0] * data.shape[1] and saved is None:
+            say("No cell is missing. To fill cells that have a value, list them with --hide.")
         # A complete table is worth keeping a model of, or passing through one, once the user has named the code.
         if (advice := inputs.lack_of_gaps(data, reading)) and not (reading.missing and (save or model)):
             raise InputError(f"{inputs.shown(file)}: {advice}")

@@ -70,13 +70,15 @@ def rankings(fit: Completion, data: Observations, count: int, skip: Any, feature
     new = positions < 0
     groups = [(model, replace(matched, rows=positions), np.flatnonzero(~new))]
     if new.any():
-        # Cells in unknown columns tell nothing. If all are, the ids are misspelled, and `fold_in` says so.
+        # If every cell of the file is in an unknown column, the ids are misspelled, and `fold_in` says so.
         usable = matched.columns[data.columns] >= 0
         cells = data.select(new[data.rows] & (usable | ~usable.any()))
+        if unknown := np.count_nonzero(new[data.rows]) - len(cells):
+            say(f"Left out {unknown:,} cells in columns that the model has never seen.")
         folded = fit.fold_in(cells, row_features=features, skip=matched.skipped)
         groups.append((folded._model, matched, np.flatnonzero(new)))
         example = data.row_labels.show(new.argmax())
-        say(f"Folded in the rows that the model was not fitted on: {new.sum():,}, such as {example}.")
+        say(f"Folded in the rows whose cells the model was not fitted on: {new.sum():,}, such as {example}.")
 
     def batches() -> Iterator[pl.DataFrame]:
         lines = 0
@@ -89,11 +91,11 @@ def rankings(fit: Completion, data: Observations, count: int, skip: Any, feature
 
 
 def _fitted_rows(model: Model, data: Observations) -> Integers:
-    """Each row's position in the model, or −1 where the model has learned nothing of its cells."""
+    """Each row's position in the model, or −1 where its count of cells shows that the model learned from others."""
     counts = np.bincount(data.rows, minlength=data.shape[0])
     if data.is_long or not (data.row_labels.positional or model.rows.labels.positional):
         positions = model.rows.labels.search(data.row_labels.values)
-        return np.where((model.row_counts[model.rows.at(positions)] == 0) & (counts > 0), -1, positions)
+        return np.where((model.row_counts[model.rows.at(positions)] != counts) & (counts > 0), -1, positions)
     # Without ids, only the counts can tell the table that was fitted from another.
     same = np.array_equal(counts, model.row_counts[model.rows.at(np.arange(model.shape[0]))])
     return np.arange(len(counts)) if same else np.full(len(counts), -1)

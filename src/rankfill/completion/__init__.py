@@ -160,8 +160,11 @@ class Completion:
         values = logarithms(observed).values if model.log else observed.values
         shape = len(model.row_counts), len(model.column_counts)
         cells = cells_by_line(rows[observed.rows], columns[observed.columns], values, shape)
+        ends = np.array(model.bounds.at(matched.columns))
+        if model.log:
+            ends = np.log(ends, out=np.full(ends.shape, -np.inf), where=ends > 0)
         with threads.using(self._threads):
-            draws = model.estimate.draws(cells, rows, columns, count, seed)
+            draws = model.estimate.draws(cells, rows, columns, ends, count, seed)
             return [_rebuild(matched, model.values_of(draw, matched.columns)) for draw in draws]
 
     def top(self, count: int = 10, data: Any = None, *, rows: Any = None, skip: Any = None) -> Any:

@@ -41,6 +41,10 @@ def fold(model: Model, data: Observations, columns: Integers, skipped: Observati
             )
         notes += (f"{unknown:,} cells are in columns that the model has never seen, such as {example}, and go unused.",)
         warnings.warn(notes[-1], UnseenWarning, stacklevel=3)
+    low, high = model.bounds.at(columns[data.columns])
+    if outside := int(np.sum((data.values < low) | (data.values > high))):
+        notes += (f"{outside:,} of the new values lie outside {model.bounds.description}. Check their unit.",)
+        warnings.warn(notes[-1], UnseenWarning, stacklevel=3)
     data = data.select(informative[data.columns])
     values = logarithms(data).values if model.log else data.values
 

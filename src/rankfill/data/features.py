@@ -9,8 +9,9 @@ import narwhals as nw
 import numpy as np
 
 from rankfill.common.arrays import Array
-from rankfill.data.frames import ID_NAME, as_frame, index_labels, is_number_type, numbers
+from rankfill.data.frames import as_frame, index_labels, is_number_type, numbers
 from rankfill.data.labels import Labels, identity, is_missing
+from rankfill.data.roles import ID_NAME
 from rankfill.errors import InputError
 
 

@@ -1,6 +1,5 @@
 """Finding the labels, the numbers and the text in a user's frame."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +10,10 @@ import numpy as np
 from rankfill.common.arrays import Floats
 from rankfill.data.forms import WideForm
 from rankfill.data.labels import Labels, identity, is_missing
+from rankfill.data.roles import ID_NAME, ROLES, plays
 from rankfill.errors import InputError
 
 MISSING_WORDS = ("", ".", "na", "n/a", "nan", "null", "#n/a", "<na>", "none")
-ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|ids|key)|id[\W_].*|index|unnamed: 0|rownames?|)|.*[a-z](Id|ID)")
 
 
 def as_frame(data: Any) -> nw.DataFrame[Any] | None:
@@ -67,14 +66,29 @@ def numbers(series: nw.Series[Any], name_row: Callable[[int], str], *, required:
 
 
 def row_labels_of(frame: nw.DataFrame[Any]) -> tuple[Labels, bool]:
-    """The labels of a wide frame's rows, and whether its first column holds them."""
-    if frame.implementation.is_pandas():
-        return index_labels(frame.to_native().index), False
-    if frame.columns and len(frame):
-        first = frame.get_column(frame.columns[0])
-        if not is_number_type(first) and not first.null_count() and first.n_unique() == len(first):
-            return Labels.of(first.to_list(), first.name), True
-    return Labels.range(len(frame)), False
+    """The labels of a wide frame's rows, and whether its first column holds them.
+
+    It does if it is distinct, and is either named as ids are or, in a frame with no index, text.
+    """
+    index = frame.to_native().index if frame.implementation.is_pandas() else None
+    # An unnamed index of integers beside a column of ids is only what sorting or filtering left behind.
+    if frame.columns and len(frame) and (index is None or (index.name is None and index.dtype.kind == "i")):
+        first = next(frame.iter_columns())
+        name, text = str(first.name), not is_number_type(first)
+        named = name and (ID_NAME.fullmatch(name) or plays(name, "row")) and (text or first.dtype.is_integer())
+        if (named or (text and index is None)) and not first.null_count() and first.n_unique() == len(first):
+            return Labels.of(first.to_list(), name), True
+    return (Labels.range(len(frame)) if index is None else index_labels(index)), False
+
+
+def _refuse_long(names: list[Any]) -> None:
+    found = {role: next((name for name in names if plays(str(name), role)), None) for role in ROLES}
+    if None not in found.values():
+        keywords = ", ".join(f"{role}={name!r}" for role, name in found.items())
+        raise InputError(
+            f"This frame seems to have a line for each cell. Use rankfill.Observations.from_long(frame, {keywords}); "
+            "or, if it is a matrix as it stands, rename one of those columns."
+        )
 
 
 @dataclass(frozen=True)
@@ -87,6 +101,7 @@ class WideTable:
 
 
 def split_wide(frame: nw.DataFrame[Any]) -> WideTable:
+    _refuse_long(frame.columns)
     row_labels, in_first = row_labels_of(frame)
     names, native = frame.columns, frame.to_native()
     columns = [

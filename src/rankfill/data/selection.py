@@ -34,11 +34,11 @@ def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> Cells
                     translate(marked[0], table.row_labels, row_labels, "row"),
                     translate(marked[1], table.column_labels, column_labels, "column"),
                 )
-        if len(kinds) != 2:
+        by_name: dict[str | None, str] = {str(name): name for name in frame.columns}
+        names = [by_name[labels.name] for labels in (row_labels, column_labels) if labels.name in by_name]
+        names = names if len(set(names)) == 2 else frame.columns
+        if len(names) != 2:
             raise InputError("A frame of cells must be all True and False, or have two columns: row id and column id.")
-        names = frame.columns
-        if [str(name) for name in names] == [column_labels.name, row_labels.name]:
-            names = names[::-1]
         cells = tuple(frame.get_column(name) for name in names)
     elif not isinstance(cells, tuple):
         table_like = cells if isinstance(cells, np.ndarray) else np.array(list(cells), dtype=object)

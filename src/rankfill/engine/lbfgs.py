@@ -9,6 +9,7 @@ from rankfill.engine import tables, threads
 
 _MEMORY = 5
 _BACKTRACKS = 12
+_ROUNDING = 1e-4
 
 
 def _direction(gram: Floats, pairs: list[int]) -> Floats:
@@ -61,9 +62,12 @@ def minimise(evaluate: Callable[[Floats], tuple[float, Floats]], point: Floats, 
         for _ in range(_BACKTRACKS):
             advance((length * mix).astype(point.dtype))
             reached, gradient = evaluate(trial)
-            if reached <= value + 1e-4 * length * slope:
+            change = reached - value
+            if abs(change) < _ROUNDING * abs(value):  # the slopes at both ends measure so small a change better
+                change = (length * slope + float(gradient @ (trial - point))) / 2
+            if change <= 1e-4 * length * slope:
                 break
-            length *= float(np.clip(-slope * length / (2 * (reached - value - slope * length)), 0.1, 0.5))
+            length *= float(np.clip(-slope * length / (2 * (change - slope * length)), 0.1, 0.5))
         else:
             break
         value, slot = reached, step % _MEMORY

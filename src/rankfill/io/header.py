@@ -38,7 +38,8 @@ def find_start(rows: Rows, header: bool | None, spelling: Spelling) -> tuple[int
     if header is None and (header := _is_header(rows[comments:], spelling)) is None:
         raise InputError(
             f"The first row, which starts {', '.join(rows[comments][:5])[:80]}, may be column names or data. "
-            "Say which with --header or --no-header (header=True or False in Python)."
+            "Say which with --header or --no-header (header=True or False in Python). A file of pairs for --hide or "
+            "--skip takes neither: start it with the names of the data's two id columns."
         )
     return comments, header
 

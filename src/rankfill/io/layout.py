@@ -1,27 +1,15 @@
 """Telling a long table from a wide one, and which column plays which part."""
 
-import re
-
 import polars as pl
 
-from rankfill.data.frames import ID_NAME
+from rankfill.data.roles import ID_NAME, ROLES, plays
 from rankfill.errors import InputError
 from rankfill.io.numbers import Spelling
 from rankfill.io.table import ColumnKey, Table, find_column, option
 
 Keys = tuple[ColumnKey | None, ...]
-ROLES = ("row", "column", "value")
-_NAMES = {
-    "row": "row|user|customer|person|respondent|participant|subject|student|patient|unit|state|country|protein|gene",
-    "column": "col|column|item|movie|film|product|song|book|variable|feature|question",
-    "value": "value|rating|score",
-}
 _LAST_RESORT = ("", "index", "unnamed: 0", "__index_level_0__", "timestamp")
 _SAMPLE_ROWS = 10_000
-
-
-def plays(name: str, role: str) -> bool:
-    return bool(re.fullmatch(rf"({_NAMES[role]})s?[\W_]?(id|name)?", name, re.IGNORECASE))
 
 
 def names_rows(name: str) -> bool:

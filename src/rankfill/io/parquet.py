@@ -6,8 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
+from rankfill.data.roles import plays
 from rankfill.errors import InputError
-from rankfill.io.layout import assign_roles, plays
+from rankfill.io.layout import assign_roles
 from rankfill.io.source import check_size, decoding
 from rankfill.io.table import ColumnKey, Source, Table, option
 

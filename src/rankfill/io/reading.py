@@ -13,11 +13,11 @@ import polars as pl
 from rankfill.common.arrays import Array
 from rankfill.data import Features, Labels, Observations
 from rankfill.data.cells import factorize
-from rankfill.data.frames import ID_NAME
 from rankfill.data.labels import identity
+from rankfill.data.roles import ID_NAME, plays
 from rankfill.errors import InputError
 from rankfill.io import matrices, shaping
-from rankfill.io.layout import assign_roles, is_long, names_rows, plays
+from rankfill.io.layout import assign_roles, is_long, names_rows
 from rankfill.io.numbers import Spelling, parse_numbers
 from rankfill.io.parquet import read_parquet
 from rankfill.io.source import load, open_zip

@@ -10,9 +10,10 @@ import polars as pl
 from rankfill.data import Labels, Observations
 from rankfill.data.cells import arrange, factorize
 from rankfill.data.forms import LongForm, WideForm, unused_name
-from rankfill.data.frames import ID_NAME, carried_note
+from rankfill.data.frames import carried_note
+from rankfill.data.roles import ID_NAME, ROLES, plays
 from rankfill.errors import InputError
-from rankfill.io.layout import ROLES, Keys, assign_roles, names_rows, plays
+from rankfill.io.layout import Keys, assign_roles, names_rows
 from rankfill.io.numbers import Spelling, parse_numbers
 from rankfill.io.table import ColumnKey, Table, find_column, option
 

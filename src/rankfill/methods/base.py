@@ -101,8 +101,10 @@ class Estimate(ABC):
         """The probability that these cells are observed, given their values. The arguments broadcast."""
         raise InputError("This fit has no detection curve. Fit with rankfill.Bayes(below_limit=True).")
 
-    def draws(self, cells: Cells, rows: Integers, columns: Integers, count: int, seed: int) -> Iterator[Floats]:
-        """Random grids of `rows` by `columns`, given the observed cells."""
+    def draws(
+        self, cells: Cells, rows: Integers, columns: Integers, ends: Floats, count: int, seed: int
+    ) -> Iterator[Floats]:
+        """Random grids of `rows` by `columns`, given the observed cells. `ends` holds the columns' lows and highs."""
         raise InputError("Only the default method, 'bayes', has a posterior to draw from. Fit with it.")
 
     def check(self, mechanism_width: int, feature_width: int) -> None:

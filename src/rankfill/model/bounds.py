@@ -80,9 +80,23 @@ def shared_scale(cells: Cells) -> tuple[float, float] | None:
 
 def choose_bounds(given: Any, layout: Layout, scale: tuple[float, float] | None) -> Bounds:
     """`given` is None to look for rating scales, False for no bounds, a pair, or a mapping from columns to pairs."""
-    if given is None and scale:
+    if given is None:
+        return _found(layout, scale)
+    if given is False:
+        return _overall(-np.inf, np.inf, "")
+    if isinstance(given, Mapping):
+        bounds = _overriding(_found(layout, scale), given, layout.columns.labels)
+    else:
+        ends = _pair(given)
+        bounds = _overall(*ends, f"{ends[0]:g} to {ends[1]:g}, as given")
+    _check_cover(bounds, layout)
+    return bounds
+
+
+def _found(layout: Layout, scale: tuple[float, float] | None) -> Bounds:
+    if scale:
         return _overall(*scale, f"the rating scale, {scale[0]:g} to {scale[1]:g}")
-    if given is None and layout.cells.shape[1] <= _MOST_COLUMNS:
+    if layout.cells.shape[1] <= _MOST_COLUMNS:
         scales = [_scale(tallies) for tallies in zip(*layout.cells.run(_tally_columns), strict=True)]
         counts = layout.cells.counts[1]
         ends = np.array(
@@ -91,11 +105,7 @@ def choose_bounds(given: Any, layout: Layout, scale: tuple[float, float] | None)
         if found := int(np.isfinite(ends[:, 0]).sum()):
             low, high = np.vstack([ends[layout.columns.slots], [-np.inf, np.inf]]).T.copy()
             return Bounds(low, high, f"the rating scales of {found:,} column{'s' * (found > 1)}")
-    if given is None or given is False:
-        return _overall(-np.inf, np.inf, "")
-    bounds = _as_given(given, layout.columns.labels)
-    _check_cover(bounds, layout)
-    return bounds
+    return _overall(-np.inf, np.inf, "")
 
 
 def _pair(given: Any) -> tuple[float, float]:
@@ -111,16 +121,15 @@ def _pair(given: Any) -> tuple[float, float]:
     return ends
 
 
-def _as_given(given: Any, columns: Labels) -> Bounds:
-    if not isinstance(given, Mapping):
-        ends = _pair(given)
-        return _overall(*ends, f"{ends[0]:g} to {ends[1]:g}, as given")
-    low, high = np.full(len(columns) + 1, -np.inf), np.full(len(columns) + 1, np.inf)
+def _overriding(found: Bounds, given: Mapping[Any, Any], columns: Labels) -> Bounds:
+    """Columns that are not named keep their rating scales."""
+    low, high = found.at(np.arange(len(columns) + 1))
     for label, position in zip(given, columns.search(list(given)), strict=True):
         if position < 0:
             raise InputError(f"bounds names the column {label!r}, which the data does not have.")
         low[position], high[position] = _pair(given[label])
-    return Bounds(low, high, "the given bounds of each column")
+    named = f"the given bounds of {len(given):,} column{'s' * (len(given) != 1)}"
+    return Bounds(low, high, f"{named}, and otherwise {found.description}" if found.description else named)
 
 
 def _count_outside(shard: Shard, low: Floats, high: Floats, counts: Floats) -> None:

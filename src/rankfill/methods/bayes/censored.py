@@ -16,6 +16,8 @@ from rankfill.methods.bayes.sweep import State, sweep
 
 # The fit has settled when a sweep moves the missing cells by this share of their deviation.
 TOLERANCE = 2e-3
+# Missing cells are weighted against the noise, and run away if that vanishes, as it does when a column is repeated.
+_LEAST_NOISE = 1e-4
 
 
 def refit(
@@ -23,7 +25,10 @@ def refit(
 ) -> tuple[BayesEstimate, float]:
     """Go on from a fit to the observed cells alone. Returns the estimate, and the last sweep's relative move."""
     data, state = source.double, in_double(state)
-    sites, estimate = Sites(data.cells, layout.mask, data.cells.shape[1]), estimate_of(source, data, state)
+    columns = replace(state.columns, precisions=np.minimum(state.columns.precisions, 1 / _LEAST_NOISE))
+    state = replace(state, columns=columns, variance=max(state.variance, _LEAST_NOISE))
+    sites = Sites(data.cells, layout.mask, data.cells.shape[1], _LEAST_NOISE)
+    estimate = estimate_of(source, data, state)
     lines = len(estimate.left), len(estimate.right)
     learner = CurveLearner(sites, *lines)
     curve = learner.curve if known is None else known.curve(estimate.scaling, *lines)

@@ -15,6 +15,7 @@ from rankfill.engine.layout import Layout
 from rankfill.errors import InputError
 from rankfill.methods.base import Estimate
 from rankfill.methods.bayes import gibbs, posterior
+from rankfill.methods.bayes.bounded import beta_draws
 from rankfill.methods.bayes.detection import HARD_SLOPE, Detection
 from rankfill.methods.bayes.lines import Lines, grid_variances, kept_columns, pair_variances, rows_given
 from rankfill.methods.bayes.prior import Design, Prior
@@ -115,8 +116,12 @@ class BayesEstimate(Estimate):
             ndtr(curve.rows[rows] + curve.columns[columns] + curve.slope * self.scaling.standard(values, columns))
         )
 
-    def draws(self, cells: Cells, rows: Integers, columns: Integers, count: int, seed: int) -> Iterator[Floats]:
+    def draws(
+        self, cells: Cells, rows: Integers, columns: Integers, ends: Floats, count: int, seed: int
+    ) -> Iterator[Floats]:
         random = np.random.default_rng(seed)
+        held = np.isfinite(ends).all(axis=0) & (self.scaling.scales[columns] > 0)
+        low, high = self.scaling.standard(ends[:, held], columns[held])
         # The chain conditions on observed cells alone, which would undo what the undetected ones say.
         given = None if self.detection else self.scaling.standardise(cells, np.float64)
         shift = (
@@ -125,7 +130,10 @@ class BayesEstimate(Estimate):
         sides = (self.row_means, self.rows), (self.column_means, self.columns)
         for values, noise in gibbs.draws(given, *sides, (rows, columns), count, random):
             if self.detection is None:
-                values += np.sqrt(noise) * random.standard_normal(values.shape) - shift
+                values -= shift
+                within = beta_draws(values[:, held], noise[:, held], low, high, random)
+                values += np.sqrt(noise) * random.standard_normal(values.shape)
+                values[:, held] = within
             else:
                 values = self.detection.missed(rows[:, None], columns, values, np.zeros(1), noise).draw(random)
             yield self.scaling.restore(values, columns)

@@ -58,8 +58,8 @@ class _SiteShard(Shard):
 class Sites:
     """`observed` and `missing` list cells by row and column. `cells` must be in standard units."""
 
-    def __init__(self, cells: Cells, mask: Cells, width: int) -> None:
-        self.shape = cells.shape[0], width
+    def __init__(self, cells: Cells, mask: Cells, width: int, least_noise: float = 0.0) -> None:
+        self.shape, self.least_noise = (cells.shape[0], width), least_noise
         check_size(self.shape)
         rows, columns, self.values = gathered(cells)
         missing = np.ones(self.shape, bool)
@@ -87,7 +87,7 @@ class Sites:
         self.terms = terms if self.terms is None else self.terms + 0.7 * settling(self.steps) * (terms - self.terms)
         self.steps += 1
         whole = np.ones((3, len(self.pattern.indices)))
-        whole[1:, self.places[0]] = self.values, self.values**2
+        whole[1:, self.places[0]] = self.values, self.values**2 + self.least_noise
         whole[:, self.places[1]] = self.terms
         shard = _SiteShard(0, self.pattern, whole[1] / whole[0], whole[0], whole[2])
         cells: Cells = Local(self.shape, [0, self.shape[0]], [shard])
