@@ -138,7 +138,7 @@ def arrange(
 ) -> tuple[Integers, Integers, Floats, list[str]]:
     """New arrays of the cells that have a value, sorted by row then column, each once; and notes on repeats.
 
-    `parallel` is for callers that use polars anyway: its threads do not survive a fork.
+    `parallel` uses two threads.
     """
     if duplicates not in (None, "mean", "last"):
         raise InputError(f"--duplicates (duplicates= in Python) must be 'mean' or 'last', not {duplicates!r}.")
@@ -178,34 +178,32 @@ def _sort(
 ) -> tuple[Integers, Integers, Floats]:
     """A stable sort, so that "last" means the last line."""
     count = len(values)
-    bits = count.bit_length()
-    keys = np.empty(count, dtype=np.int64)
-    for block in _blocks(count):
-        keys[block] = rows[block].astype(np.int64) * width + columns[block]
-    if np.all(keys[1:] >= keys[:-1]):
+    bits, blocks = count.bit_length(), _blocks(count, 4 * _BLOCK)
+
+    def keys(lines: slice) -> Integers:
+        return rows[lines].astype(np.int64) * width + columns[lines]
+
+    if all(np.all(np.diff(keys(slice(block.start, block.stop + 1))) >= 0) for block in blocks):
         return rows.astype(np.int32), columns.astype(np.int32), values.astype(np.float64)
     if (height * width) << bits > 2**64:
-        order = np.argsort(keys, kind="stable")
+        order = np.argsort(keys(slice(None)), kind="stable")
         return rows[order], columns[order], values[order]
     # With the line number in the low bits, a plain sort does an argsort's work several times faster.
-    packed = keys.view(np.uint64)
-    for block in _blocks(count):
-        packed[block] = packed[block] << bits | np.arange(block.start, block.stop, dtype=np.uint64)
-    if parallel:
-        import polars as pl
+    packed, places = np.empty(count, dtype=np.uint64), [np.empty(count, dtype=np.int32) for _ in range(2)]
+    ordered = packed.view(np.float64)  # each value takes the place of a key that is no longer needed
 
-        packed = pl.Series(packed).sort().to_numpy()
-    else:
-        packed.sort()
-    rows, columns = np.empty(count, dtype=np.int32), np.empty(count, dtype=np.int32)
-    ordered = keys.view(np.float64)  # each value takes the place of a key that is no longer needed
+    def pack(block: slice) -> None:
+        packed[block] = keys(block).view(np.uint64) << bits | np.arange(block.start, block.stop, dtype=np.uint64)
 
     def unpack(block: slice) -> None:
         cells = packed[block] >> bits
-        rows[block] = quotients = cells // width
-        columns[block] = cells - quotients * width
+        places[0][block] = quotients = cells // width
+        places[1][block] = cells - quotients * width
         ordered[block] = values.take(packed[block].view(np.int64) & (1 << bits) - 1)
 
     with ThreadPoolExecutor(2) as pool:
-        list((pool.map if parallel else map)(unpack, _blocks(count, 4 * _BLOCK)))
-    return rows, columns, ordered
+        each = pool.map if parallel else map
+        list(each(pack, blocks))
+        packed.sort()
+        list(each(unpack, blocks))
+    return places[0], places[1], ordered
