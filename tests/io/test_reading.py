@@ -282,3 +282,12 @@ def test_a_long_table_may_not_end_in_its_total(file):
     with pytest.raises(InputError, match="Line 4, column 'user' starts a row of totals"):
         read(file("user,item,rating\na,1,4\nb,2,5\nTotal,3,9\n"))
     assert read(file("user,item,rating\nsum,1,4\nb,2,5\nsum,3,9\n")).shape == (2, 3)
+
+
+@pytest.mark.parametrize("late", ["2.5", "NA", "-1", '"1,250.5"'])
+def test_a_large_file_reads_as_a_small_one_does(late, tmp_path, monkeypatch):
+    lines = [f"{at % 97},{at // 97},{at % 9 / 2}" for at in range(3000)]
+    (path := tmp_path / "long.csv").write_text("\n".join(["user,item,rating", *lines, f"5,900,{late}"]))
+    small = read(path, missing=-1)
+    monkeypatch.setattr("rankfill.io.text._LARGE_ROWS", 10)
+    np.testing.assert_array_equal(read(path, missing=-1).to_dense(), small.to_dense())

@@ -60,6 +60,8 @@ def parse_numbers(table: Table, places: list[int], spelling: Spelling) -> Floats
     """The columns at `places` as a float64 matrix, NaN where missing. One decimal mark holds for them all."""
     if places and all(table.columns[place].dtype == pl.String for place in places):
         return spelling.blank_codes(_parse_text(table, places, spelling)).reshape(len(places), len(table)).T
+    if len(places) == 1 and (column := table.columns[places[0]]).dtype == pl.Float64:
+        return spelling.blank_codes(column.to_numpy())[:, None]
     values = np.empty((len(places), len(table)))
     text = []
     for slot, place in enumerate(places):

@@ -13,6 +13,7 @@ import polars as pl
 from charset_normalizer import from_bytes
 
 from rankfill.data.cells import plain_integers
+from rankfill.data.roles import plays
 from rankfill.errors import InputError
 from rankfill.io.header import SAMPLE_ROWS, find_start, finish, usual_width
 from rankfill.io.numbers import Spelling
@@ -55,7 +56,9 @@ def read_text(text: bytes, header: bool | None, spelling: Spelling) -> Table:
         width = max(width, max((at + 1 for at, name in enumerate(names) if name), default=0))
         names = (names + [""] * width)[:width]
     first = sample[start][0]
-    columns, lines = _split_regular(text, separator, first, width) or _split_any(text, separator, first, width)
+    plain = separator != ";" and spelling.decimal != ","
+    values = [place for place, name in enumerate(names or ()) if plain and plays(name, "value")]
+    columns, lines = _split_regular(text, separator, first, width, values) or _split_any(text, separator, first, width)
     notes = [f"Text separated by {_SEPARATORS[separator]}, {'with' if names else 'without'} a header."]
     return finish(Table(columns, lines, names, "line", separator, notes), rows[:titles])
 
@@ -93,7 +96,9 @@ def _records(text: bytes, separator: str, *, strict: bool = True) -> Iterator[Re
             raise InputError(f"Line {number} is cut off or has a stray quote ({error}). Correct it.") from None
 
 
-def _split_regular(text: bytes, separator: str, first: int, width: int) -> tuple[list[pl.Series], pl.Series] | None:
+def _split_regular(
+    text: bytes, separator: str, first: int, width: int, values: list[int]
+) -> tuple[list[pl.Series], pl.Series] | None:
     """The quick way, where each line from `first` on is one record of `width` fields; None for any other file."""
     quoted = b'"' in text
     if (quoted and re.search(rb'[,;|\t] +"|" ', text)) or (separator == " " and b"\t" in text):
@@ -112,7 +117,7 @@ def _split_regular(text: bytes, separator: str, first: int, width: int) -> tuple
     with suppress(pl.exceptions.PolarsError):
         schema = {f"column_{place + 1}": pl.String for place in range(width)}
         scan = pl.scan_csv(text, has_header=False, separator=separator, skip_lines=first - 1, schema=schema)
-        frame = _collect(scan, height)
+        frame = _collect(scan, height, [list(schema)[place] for place in values])
         # polars pads a short line silently; only the count of separators gives it away.
         texts = (column for column in frame if quoted and column.dtype == pl.String)
         inside = sum(column.str.count_matches(separator, literal=True).sum() for column in texts)
@@ -125,12 +130,16 @@ def _split_regular(text: bytes, separator: str, first: int, width: int) -> tuple
     return None
 
 
-def _collect(scan: pl.LazyFrame, height: int) -> pl.DataFrame:
-    """In a large file, columns of plain integers are converted as they are parsed: that loses nothing of their text."""
+def _collect(scan: pl.LazyFrame, height: int, values: list[str]) -> pl.DataFrame:
+    """In a large file, `values` and columns of plain integers are converted as they are parsed. Ids lose nothing."""
+
+    def converted(name: str) -> pl.Expr:
+        return pl.col(name).cast(pl.Float64, strict=False) if name in values else plain_integers(pl.col(name))
+
     if height > _LARGE_ROWS:
-        start = scan.head(SAMPLE_ROWS).collect().select(plain_integers(pl.all()))
-        whole = [column.name for column in start if not column.has_nulls()]
-        frame = scan.with_columns(plain_integers(pl.col(name)) for name in whole).collect(engine="streaming")
+        start = scan.head(SAMPLE_ROWS).collect()
+        whole = [name for name in start.columns if not start.select(converted(name)).to_series().has_nulls()]
+        frame = scan.with_columns(map(converted, whole)).collect(engine="streaming")
         if not any(frame.head(height)[name].has_nulls() for name in whole):
             return frame.head(height)
     return scan.collect().head(height)
