@@ -64,7 +64,7 @@ def test_the_quick_splitter_agrees_with_the_careful_one():
     for _ in range(10 * ROUNDS):
         raw = scribble(draw)
         settings = raw, text._find_separator(raw), 1, draw.randint(2, 4)
-        if raw.strip() and (quick := text._split_regular(*settings)):
+        if raw.strip() and (quick := text._split_regular(*settings, [])):
             with suppress(RankfillError):
                 careful = text._split_any(*settings)
                 assert [part.to_list() for part in quick[0]] == [part.to_list() for part in careful[0]], raw
