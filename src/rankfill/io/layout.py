@@ -53,6 +53,12 @@ def is_long(table: Table, spelling: Spelling) -> bool:
     sample.drop_blank_rows()
     kinds = [_id_kind(sample.columns[place], spelling) for place in (row, column)]
     if None in kinds:
+        # The values may come before the ids.
+        ids = {at: kind for at in (row, column, value) if (kind := _id_kind(sample.columns[at], spelling))}
+        if width == 3 and len(ids) == 2 and "text" in ids.values() and all(_repeats(table.columns[at]) for at in ids):
+            pairs = pl.DataFrame({str(at): sample.columns[at] for at in ids})
+            if pairs.n_unique() == len(pairs):
+                raise _ambiguous(table, *ids)
         return False
     marks = [spelling.classify(series) for series in sample.columns]
     numeric = [at for at, (number, word) in enumerate(marks) if number.sum() > word.sum() and at not in (row, column)]
@@ -72,7 +78,11 @@ def is_long(table: Table, spelling: Spelling) -> bool:
     sole_value = width <= 4 or named[2]
     if grid and sole_value and (set(gaps) <= {value} if evident else not gaps and not spelling.missing):
         return True
-    raise InputError(
+    raise _ambiguous(table, row, column)
+
+
+def _ambiguous(table: Table, row: int, column: int) -> InputError:
+    return InputError(
         f"This table may be long (a line for each cell, with ids in columns {table.title(row)} and "
         f"{table.title(column)}) or wide (a matrix as it stands). Say which with --layout long or --layout wide "
         f"(layout= in Python); if it is long, {option('value')} picks the column of values."

@@ -69,7 +69,7 @@ def from_wide(table: Table, row: ColumnKey | None, spelling: Spelling) -> Observ
     else:
         table.drop_blank_rows()
         row_labels = labels_in(table, label)
-        _refuse_totals(table, label)
+    _refuse_totals(table, label or 0)
     numeric = [place for place in range(width) if place != label and holds_values(table, place, spelling)]
     if not numeric:
         raise InputError("There is no column of numbers to complete.")
