@@ -200,11 +200,18 @@ def test_the_width_limit_stops_the_solver_and_says_so(monkeypatch):
 
 
 def test_tuning_stops_short_of_a_rank_that_the_width_limit_could_not_certify(monkeypatch):
-    data = rf.datasets.simulate(200, rank=8, observed=0.5).data
+    data = rf.datasets.simulate(200, rank=8, observed=0.5, signal_to_noise=0.5).data
     free = rf.complete(data, "soft-impute")
-    monkeypatch.setattr(rf.limits, "FACTOR_WIDTH", free.summary["rank"] * 2 // 3)
+    monkeypatch.setattr(rf.limits, "FACTOR_WIDTH", free.summary["rank"] - 1)
     held = rf.complete(data, "soft-impute")
     assert held.certificate.converged
     assert held.method.penalty > free.method.penalty
     assert "within the rank limit" in repr(held)
     assert "within the rank limit" not in repr(free)
+
+
+def test_tuning_goes_on_past_that_rank_while_the_error_still_falls_fast(monkeypatch):
+    data = low_rank((120, 100), rank=39, noise=0.01, observed=0.9)[0]
+    free = rf.complete(data, "soft-impute")
+    monkeypatch.setattr(rf.limits, "FACTOR_WIDTH", 99)
+    assert rf.complete(data, "soft-impute").method.penalty == pytest.approx(free.method.penalty, rel=0.05)

@@ -22,6 +22,7 @@ FOLDS = 5
 ONE_FOLD_CELLS = 2_000_000
 _MOST_STEPS = 60
 _MOST_STEPS_BACK = 8
+_FLAT = 0.98
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ def cross_validate(
     most_rank: float = np.inf,
 ) -> Tuning:
     """Walk from `first`, the simplest fit, by factors of `step` until the held-out error turns up, or the rank
-    passes `most_rank`.
+    passes `most_rank` for little gain.
 
     A path that grows, as a radius does, extends backwards too if its first point is the best.
     """
@@ -94,7 +95,8 @@ def cross_validate(
     for place in range(_MOST_STEPS):
         states = visit(place, states)
         earlier, rank = rank, max([1, *(state.rank for state in states)])
-        if rank > most_rank:  # the rank grows about geometrically
+        if earlier <= most_rank < rank and scores[place] > _FLAT * scores.get(place - 1, np.inf):
+            # The rank grows about geometrically.
             furthest = place - np.log(rank / most_rank) / np.log(rank / earlier)
             # All the cells hold more noise than a fold's, and the same rank comes that much sooner.
             furthest -= np.log(FOLDS / (FOLDS - 1)) / 2 / abs(np.log(step))
