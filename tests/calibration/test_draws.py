@@ -44,3 +44,13 @@ def test_draws_on_a_rating_scale_stay_within_it_and_keep_its_spread():
     assert 1 <= drawn.min() < drawn.max() <= 5
     assert drawn.mean() == pytest.approx(values[hidden].mean(), abs=0.1)
     assert drawn.std() == pytest.approx(values[hidden].std(), rel=0.06)
+
+
+@pytest.mark.parametrize("high", [1e3, 1e9])
+def test_generous_bounds_do_not_move_the_draws(high):
+    random = np.random.default_rng(0)
+    values = 6 + 0.5 * random.normal(size=(300, 2)) @ random.normal(size=(2, 10)) + random.normal(size=(300, 10))
+    hidden = random.random(values.shape) < 0.2
+    drawn = np.array(rf.complete(np.where(hidden, np.nan, values), bounds=(0, high)).sample(3))[:, hidden]
+    assert drawn.mean() == pytest.approx(values[hidden].mean(), abs=0.15)
+    assert drawn.std() == pytest.approx(values[hidden].std(), rel=0.1)
