@@ -20,7 +20,7 @@ from benchmarks.store import RESULTS, Store
 
 STORE = Store(RESULTS / "growth")
 MOST_TUNED_CELLS = 20_000_000
-MOST_REPEATED_CELLS = {True: 20_000_000, False: 2_000_000}  # for the default, and for the nuclear norm
+MOST_REPEATED_CELLS = {rf.Bayes: 20_000_000, rf.NuclearNorm: 2_000_000}
 
 
 def column_counts(folder):
@@ -53,7 +53,7 @@ def main():
         methods = {"default": rf.Bayes(), f"penalty {penalty:.1f}": rf.NuclearNorm(penalty=penalty)}
         for name, method in methods.items():
             for threads in options.threads if small else options.threads[:1]:
-                repeats = options.repeats if cells <= MOST_REPEATED_CELLS[name == "default"] else 1
+                repeats = options.repeats if cells <= MOST_REPEATED_CELLS[type(method)] else 1
                 run = measure(folder, f"{name}, {threads}", method=method, threads=threads, repeats=repeats)
                 gap = f"{run['certificate']['gap']:.1e}" if run["certificate"] else ""
                 figures = f"{run['seconds']:.1f} | {run['memory']:.2f} | {run['rank']} | {run['rmse']:.4f} | {gap}"

@@ -53,12 +53,10 @@ def is_long(table: Table, spelling: Spelling) -> bool:
     sample.drop_blank_rows()
     kinds = [_id_kind(sample.columns[place], spelling) for place in (row, column)]
     if None in kinds:
-        # The values may come before the ids.
-        ids = {at: kind for at in (row, column, value) if (kind := _id_kind(sample.columns[at], spelling))}
-        if width == 3 and len(ids) == 2 and "text" in ids.values() and all(_repeats(table.columns[at]) for at in ids):
-            pairs = pl.DataFrame({str(at): sample.columns[at] for at in ids})
-            if pairs.n_unique() == len(pairs):
-                raise _ambiguous(table, *ids)
+        if width == 3:  # the values may come before the ids
+            _refuse_grid(
+                table, sample, {row: kinds[0], column: kinds[1], value: _id_kind(sample.columns[value], spelling)}
+            )
         return False
     marks = [spelling.classify(series) for series in sample.columns]
     numeric = [at for at, (number, word) in enumerate(marks) if number.sum() > word.sum() and at not in (row, column)]
@@ -79,6 +77,15 @@ def is_long(table: Table, spelling: Spelling) -> bool:
     if grid and sole_value and (set(gaps) <= {value} if evident else not gaps and not spelling.missing):
         return True
     raise _ambiguous(table, row, column)
+
+
+def _refuse_grid(table: Table, sample: Table, kinds: dict[int, str | None]) -> None:
+    """Two columns of ids, one of them text, that repeat while their pairs do not."""
+    ids = [at for at, kind in kinds.items() if kind]
+    if len(ids) == 2 and "text" in kinds.values() and all(_repeats(table.columns[at]) for at in ids):
+        pairs = pl.DataFrame({str(at): sample.columns[at] for at in ids})
+        if pairs.n_unique() == len(pairs):
+            raise _ambiguous(table, *ids)
 
 
 def _ambiguous(table: Table, row: int, column: int) -> InputError:
