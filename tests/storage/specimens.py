@@ -1,0 +1,83 @@
+"""The fits kept as fixtures of each format version, and the questions whose answers are kept beside them.
+
+A release that brings a new version runs `python -m tests.storage.specimens tests/fixtures/version-N` once.
+"""
+
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import rankfill as rf
+
+ROWS, COLUMNS = [f"r{at}" for at in range(24)], [f"c{at}" for at in range(7)]
+METHODS = ["bayes", "ipw", "soft-impute", "max-norm", "weighted-trace", "spectral"]
+
+
+def table(seed=0, rows=ROWS):
+    random = np.random.default_rng(seed)
+    factors = np.random.default_rng(9).normal(size=(2, len(COLUMNS)))
+    whole = 9 + random.normal(size=(len(rows), 2)) @ factors + 0.3 * random.normal(size=(len(rows), len(COLUMNS)))
+    return pd.DataFrame(np.where(random.random(whole.shape) < 0.75, whole, np.nan), rows, COLUMNS)
+
+
+def features(labels):
+    places = np.arange(len(labels))
+    return pd.DataFrame({"size": np.sin(places), "colour": np.array(["red", "blue", "green"])[places % 3]}, labels)
+
+
+def fits():
+    data, both = table(), {"row_features": features([*ROWS, "extra"]), "column_features": features(COLUMNS)}
+    for name in METHODS:
+        yield name, rf.complete(data, name)
+        yield f"{name}-calibrated", rf.complete(data, name).calibrate()
+        yield f"{name}-log-calibrated", rf.complete(data, name, log=True).calibrate()
+    yield "bayes-features", rf.complete(data, "bayes", **both)
+    yield "bayes-features-log-calibrated", rf.complete(data, "bayes", log=True, **both).calibrate()
+    yield "bayes-scales-bounds", rf.complete(data, rf.Bayes(column_scales=True), bounds={"c1": (2, 14)}).calibrate()
+    yield "bayes-ratings", rf.complete(data.round().clip(7, 11), "bayes").calibrate()
+    yield "bayes-empty-lines", rf.complete(data.reindex([*ROWS, "no"], columns=COLUMNS), "bayes").calibrate()
+    yield "bayes-reference", rf.complete(data, "bayes", reference=table(1).iloc[:8].reindex(ROWS) - 1).calibrate()
+    yield "ipw-reference", rf.complete(data, "ipw", reference=table(1).iloc[:8].reindex(ROWS) - 1)
+    given = rf.GivenPropensity(np.linspace(0.4, 0.9, data.size).reshape(data.shape))
+    yield "given-propensity", rf.complete(data, rf.NuclearNorm(weights=given)).calibrate()
+    yield "row-column-propensity", rf.complete(data, rf.NuclearNorm(weights=rf.RowColumnPropensity(), center=False))
+    low = data.where(data > 7.5)
+    for log in (False, True):
+        suffix = "-log" * log
+        yield f"below-limit{suffix}", rf.complete(low, rf.Bayes(below_limit=True), log=log)
+        yield f"limits{suffix}", rf.complete(low, rf.Bayes(limits=7.5), log=log)
+    yield "below-limit-features", rf.complete(low, rf.Bayes(below_limit=True), **both)
+    yield "folded", rf.complete(data, "bayes").calibrate().fold_in(table(2))
+
+
+def answers(name, fit):
+    """Predictions, intervals, deviations and propensities, for the fitted rows and for new ones."""
+    new = table(3, ["new 0", "new 1", "new 2"])
+    new = new.round().clip(7, 11) if "ratings" in name else new.where(new > 7.5) if "limit" in name else new
+    folded = fit.fold_in(new, row_features=features(new.index) if "features" in name else None)
+    found = {"folded": folded.filled().to_numpy()}
+    rows = np.array(ROWS[:8], dtype=object)[:, None]
+    found["predict"] = fit.predict(rows, COLUMNS)
+    if fit.summary["calibrated"] or fit.summary["below_limit"]:
+        found["interval"] = fit.interval(rows, COLUMNS)
+        found["folded interval"] = folded.interval("new 1", COLUMNS, 0.8)
+    if name.startswith("bayes"):
+        found["deviation"] = fit.deviation(rows, COLUMNS)
+    if fit.summary["below_limit"]:
+        found["detection"] = fit.detection("r1", COLUMNS, 7.4)
+    if fit.summary["mechanism"]:
+        found["propensity"] = fit.propensity.predict("r1", COLUMNS)
+    return {key: [float(f"{each:.7g}") for each in np.ravel(value)] for key, value in found.items()}
+
+
+if __name__ == "__main__":
+    folder, kept = Path(sys.argv[1]), {}
+    warnings.simplefilter("ignore", rf.UnseenWarning)
+    for name, fit in fits():
+        fit.save(folder / f"{name}.rankfill")
+        kept[name] = answers(name, rf.load(folder / f"{name}.rankfill"))
+    (folder / "answers.json").write_text(json.dumps(kept))
