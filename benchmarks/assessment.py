@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 import rankfill as rf
-from rankfill.data import Labels
+from rankfill.data.labels import Labels
 
 UNIFORM = [((200, 100), 0.2), ((30, 8), 0.7), ((1000, 12), 0.97), ((3000, 2000), 0.00005)]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import rankfill as rf
-from rankfill.methods.presets import PRESETS
+from rankfill.presets import PRESETS
 
 LEVEL = 0.9
 

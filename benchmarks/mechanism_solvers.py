@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from rankfill.datasets import simulate
 from rankfill.propensity.aic import choose_by_aic
-from rankfill.propensity.dense import Problem, largest_penalty, printed, solve
+from rankfill.propensity.dense import MaskProblem, largest_penalty, printed, solve
 from rankfill.propensity.dense.certificate import certify
 
 
@@ -60,9 +60,9 @@ def main():
     options = parser.parse_args()
     mask = ~np.isnan(simulate(options.size, rank=11, seed=0).data.to_dense())
     with threadpool_limits(1):
-        fit = compare("(3.1)", Problem(mask, zero_sum=True), options.tol)
+        fit = compare("(3.1)", MaskProblem(mask, zero_sum=True), options.tol)
         box = np.quantile(np.abs(fit.left @ fit.right.T), 0.9)
-        compare("(3.4)", Problem(mask, box=box, offset=fit.offset), options.tol)
+        compare("(3.4)", MaskProblem(mask, box=box, offset=fit.offset), options.tol)
 
 
 if __name__ == "__main__":

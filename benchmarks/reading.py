@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from rankfill.io import read
+from rankfill.io.reading import read
 
 
 def generate(path: Path, lines: int, text_ids: bool, in_order: bool) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 import rankfill as rf
-from rankfill.data import Labels
+from rankfill.data.labels import Labels
 
 DATA = Path(os.environ.get("RANKFILL_DATA", "../shared/data"))
 

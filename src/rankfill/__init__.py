@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from rankfill.api import complete, load
     from rankfill.assess.diagnosis import diagnose
     from rankfill.assess.evaluation import evaluate
-    from rankfill.completion import Completion
-    from rankfill.data import Observations
+    from rankfill.auto.method import Auto
+    from rankfill.completion.completion import Completion
+    from rankfill.data.observations import Observations
     from rankfill.errors import ConvergenceWarning, InputError, LimitError, ModelFileError, RankfillError, UnseenWarning
     from rankfill.imputer import Imputer
-    from rankfill.io import read
-    from rankfill.methods.bayes import Bayes
+    from rankfill.io.reading import read
+    from rankfill.methods.bayes.method import Bayes
     from rankfill.methods.max_norm import MaxNorm
     from rankfill.methods.nuclear_norm import NuclearNorm
     from rankfill.methods.spectral import Spectral
@@ -26,12 +27,13 @@ _HOMES = {
     "api": ("complete", "load"),
     "assess.diagnosis": ("diagnose",),
     "assess.evaluation": ("evaluate",),
-    "completion": ("Completion",),
-    "data": ("Observations",),
+    "auto.method": ("Auto",),
+    "completion.completion": ("Completion",),
+    "data.observations": ("Observations",),
     "errors": ("ConvergenceWarning", "InputError", "LimitError", "ModelFileError", "RankfillError", "UnseenWarning"),
     "imputer": ("Imputer",),
-    "io": ("read",),
-    "methods.bayes": ("Bayes",),
+    "io.reading": ("read",),
+    "methods.bayes.method": ("Bayes",),
     "methods.max_norm": ("MaxNorm",),
     "methods.nuclear_norm": ("NuclearNorm",),
     "methods.spectral": ("Spectral",),
@@ -40,6 +42,7 @@ _HOMES = {
 _MODULES = ("cluster", "datasets", "limits", "norms", "paper", "report")
 
 __all__ = [
+    "Auto",
     "Bayes",
     "Completion",
     "ConvergenceWarning",

@@ -1,7 +1,5 @@
 """The errors and warnings that rankfill raises on purpose. Each message names the cause and the remedy."""
 
-import warnings
-
 
 class RankfillError(Exception):
     """The base of every error that rankfill raises on purpose."""
@@ -25,11 +23,3 @@ class ConvergenceWarning(UserWarning):
 
 class UnseenWarning(UserWarning):
     """An id that the model has never seen, or a new value outside its bounds."""
-
-
-def warn_unconverged(solver: str, gap: float, target: float, remedy: str) -> None:
-    warnings.warn(
-        f"{solver} stopped at a relative gap of {gap:.2g}, above the target {target:.2g}. {remedy}",
-        ConvergenceWarning,
-        stacklevel=3,
-    )

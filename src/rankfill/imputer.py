@@ -1,73 +1,152 @@
 """Completion as a scikit-learn transformer."""
 
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rankfill.api import complete
-from rankfill.common.arrays import Floats
-from rankfill.completion import Completion
-from rankfill.data import Labels, Observations
-from rankfill.data.forms import ArrayForm
+from rankfill.common.arrays import Array, Floats
+from rankfill.data.frames import as_frame, table_of
+from rankfill.data.inference import Inference
+from rankfill.data.labels import Labels, is_missing
+from rankfill.data.observations import Observations
+from rankfill.data.schema import Column, Schema, numeric_kinds
 from rankfill.data.selection import is_sparse
+from rankfill.data.spelling import Spelling, parse_numbers
 from rankfill.errors import InputError
 from rankfill.methods.base import Method
+from rankfill.presets import resolve
+
+_SETTING = "method__"
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Fill the cells that are NaN, null or masked. The parameters are those of `rankfill.complete`.
 
     `fit` learns the columns, and keeps nothing about any one training row. `transform` folds each row in from its own
-    cells and never refits, so no row's fills depend on the rows that come with it. `summary_` describes the fit.
+    cells and never refits, so no row's fills depend on the rows that come with it. `add_indicator` appends a column of
+    ones and zeros for each that had gaps in `fit`. A method's own settings are parameters too, as `method__max_rank`.
     """
 
     def __init__(
         self,
-        method: str | Method = "bayes",
+        method: str | Method = "auto",
         *,
         bounds: Any = None,
         log: bool = False,
         seed: int = 0,
         threads: int | None = None,
+        add_indicator: bool = False,
     ) -> None:
         self.method = method
         self.bounds = bounds
         self.log = log
         self.seed = seed
         self.threads = threads
+        self.add_indicator = add_indicator
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        table = self._validate(X, reset=True)
-        names = getattr(self, "feature_names_in_", None)
-        columns = Labels.range(table.shape[1]) if names is None else Labels.of(names)
-        data = Observations.from_dense(table, Labels.range(len(table)), columns, ArrayForm())
-        fit = complete(data, self.method, bounds=self.bounds, log=self.log, seed=self.seed, threads=self.threads)
-        self.summary_ = fit.summary
-        # The training rows' factors could rebuild their cells. Folding in one empty row leaves only the columns' part.
-        self._columns = fit.fold_in(np.full((1, table.shape[1]), np.nan))._model
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = [part.name for part in fields(self.method)] if deep and is_dataclass(self.method) else list[str]()
+        return {**super().get_params(deep), **{_SETTING + name: getattr(self.method, name) for name in own}}
+
+    def set_params(self, **parameters: Any) -> Self:
+        settings = {
+            name.removeprefix(_SETTING): parameters.pop(name) for name in list(parameters) if name.startswith(_SETTING)
+        }
+        super().set_params(**parameters)
+        if settings:
+            method: Any = resolve(self.method)
+            if strays := [name for name in settings if not hasattr(method, name)]:
+                raise InputError(f"{type(method).__name__} has no setting {strays[0]!r}. Choose a method that has.")
+            self.method = replace(method, **settings)
         return self
 
-    def transform(self, X: Any) -> Floats:
-        check_is_fitted(self, "summary_")
-        table = self._validate(X, reset=False)
-        if (incomplete := np.isnan(table).any(axis=1)).any():
-            table[incomplete] = Completion(self._columns, thread_count=self.threads).fold_in(table[incomplete]).filled()
-        return table
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._levels: dict[int, tuple[Any, ...]] = {}
+        self._carried: list[int] = []
+        table, _ = self._validate(X, reset=True)
+        fit = complete(
+            self._cells(table), self.method, bounds=self.bounds, log=self.log, seed=self.seed, threads=self.threads
+        )
+        self.summary_: dict[str, Any] = fit.summary | {"notes": []}
+        self.indicated_ = np.setdiff1d(
+            np.flatnonzero(np.isnan(table).any(axis=0) & bool(self.add_indicator)), self._carried
+        )
+        self._columns = fit.without_cells(rows=False)
+        return self
 
-    def _validate(self, X: Any, *, reset: bool) -> Floats:
-        """A copy with NaN where missing."""
+    def transform(self, X: Any) -> Array:
+        check_is_fitted(self, "summary_")
+        table, items = self._validate(X, reset=False)
+        gaps = np.isnan(table)
+        gaps[:, self._carried] = False
+        if (incomplete := gaps.any(axis=1)).any():
+            filled = self._columns.fold_in(self._cells(table[incomplete])).filled()
+            table[incomplete] = np.nan_to_num(filled)  # a column that never had a value gets 0
+        if items is not None:
+            for place, column in enumerate(table.T):
+                fills = column[gaps[:, place]]
+                items[gaps[:, place], place] = (
+                    np.fromiter(self._levels[place], object)[fills.astype(int)] if place in self._levels else fills
+                )
+        whole = table if items is None else items
+        return np.hstack([whole, gaps[:, self.indicated_].astype(table.dtype)]) if len(self.indicated_) else whole
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        names = super().get_feature_names_out(input_features)
+        return np.array([*names, *(f"missingindicator_{names[at]}" for at in self.indicated_)], object)
+
+    def _cells(self, table: Floats) -> Observations:
+        """Every column is fitted as it stands: none is taken for an id, and rows have no order."""
+        names = getattr(self, "feature_names_in_", None)
+        labels = Labels.range(table.shape[1]) if names is None else Labels.of(names)
+        columns = [Column("value", kind) for kind in numeric_kinds(table)]
+        for place, levels in self._levels.items():
+            columns[place] = Column("value", "category", levels, declared=True)
+        schema = Schema("coded", dict(zip(labels.values.tolist(), columns, strict=True)))
+        return Observations.from_dense(table.astype(np.float64), Labels.range(len(table)), labels, schema)
+
+    def _validate(self, X: Any, *, reset: bool) -> tuple[Floats, Array | None]:
+        """A copy as numbers, with NaN where missing; and, for a frame with text or categories, its cells as objects."""
         if is_sparse(X):
             raise InputError(
                 "A sparse matrix is ambiguous here: to scikit-learn an absent cell is zero, and to rankfill it is "
                 "missing. Give a dense array with NaN, or use rankfill.complete."
             )
+        frame = as_frame(X)
+        textual = frame is not None and any(
+            not (dtype.is_numeric() or dtype == nw.Boolean) for dtype in frame.schema.values()
+        )
+        if frame is not None and (textual if reset else self._levels or self._carried):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            items = np.array(
+                [
+                    [np.nan if is_missing(item) else item for item in column.to_list()]
+                    for column in frame.iter_columns()
+                ],
+                object,
+            )
+            return self._coded(Inference(table_of(frame.to_native()), Spelling()), reset), items.T.copy()
         if isinstance(X, np.ma.MaskedArray):  # validation would drop the mask
             X = np.where(np.ma.getmaskarray(X), np.nan, X.data)
-        table: Floats = validate_data(
+        return validate_data(
             self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan", copy=True
-        )
+        ), None
+
+    def _coded(self, inference: Inference, reset: bool) -> Floats:
+        source = inference.table
+        kinds = {place: inference.kind(place, by_name=False) for place in inference.suspects if reset}
+        self._carried += [place for place, kind in kinds.items() if kind == "carry"]
+        self._levels |= {place: inference.coded(place)[1] for place, kind in kinds.items() if kind == "category"}
+        numeric = [at for at in range(len(source.columns)) if at not in self._levels and at not in self._carried]
+        table = np.full((len(source), len(source.columns)), np.nan)
+        table[:, numeric] = parse_numbers(source, numeric, inference.spelling)
+        for place, levels in self._levels.items():
+            table[:, place] = inference.coded(place, levels)[0]
         return table
 
     def __sklearn_tags__(self) -> Any:

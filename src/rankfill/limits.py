@@ -13,3 +13,6 @@ SPREADSHEET_ROWS = 1_048_576
 SPREADSHEET_COLUMNS = 16_384
 NORM_CELLS = 1_000_000
 EXACT_NORM_WORK = 2**28
+LEVELS = 100
+# A gzip or zip file may unpack to this size, or to this many times its own.
+PACKED_BYTES, PACKED_RATIO = 2**30, 200

@@ -5,18 +5,18 @@ import polars as pl
 import pytest
 
 import rankfill as rf
-from rankfill.cli import tables
+from rankfill.completion import answers
 
 
 @pytest.fixture(autouse=True)
 def fit(cells):
-    fit = rf.complete(rf.read("long.csv"))
+    fit = rf.complete(rf.read("long.csv"), "bayes")
     fit.save("model")
     return fit
 
 
 def test_pairs_are_answered_in_their_order(run, cells, error, monkeypatch):
-    monkeypatch.setattr(tables, "_BLOCK_PAIRS", 100)
+    monkeypatch.setattr(answers, "_BLOCK_PAIRS", 100)
     pairs = cells.filter(seen=False, new=False).reverse()
     pairs.select("item", "user").write_csv("pairs.csv")
     table = run("predict model pairs.csv").table
@@ -62,7 +62,7 @@ def test_top_goes_by_the_files_cells_where_a_known_row_has_others(run):
     Path("changed.csv").write_text(pl.read_csv("long.csv").head(2).write_csv() + "u00,unheard of,3\n")
     result = run("top model changed.csv -o out.csv --json")
     assert result.json["folded_in"] == result.json["rows"]
-    assert "Left out 1 cells" in result.err
+    assert "1 cells are in columns that the model has never seen" in result.err
 
 
 def test_top_leaves_out_skipped_cells(run):

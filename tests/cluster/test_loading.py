@@ -27,7 +27,7 @@ def check_same(client, source, data, columns=None, duplicates=None):
         assert contents(layout.cells) == contents(expected.cells)
         assert contents(layout.cells.transposed) == contents(expected.cells.transposed)
     for ours, theirs in ((layout.rows, expected.rows), (layout.columns, expected.columns)):
-        assert ours.labels.to_json() == theirs.labels.to_json()
+        assert (ours.labels, ours.labels.name) == (theirs.labels, theirs.labels.name)
         assert ours.slots.tolist() == theirs.slots.tolist()
     return layout, notes
 

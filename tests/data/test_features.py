@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,8 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from rankfill import limits
-from rankfill.data import FeatureCoding, Features, Labels
+from rankfill.data.coding import FeatureCoding
+from rankfill.data.features import Features
+from rankfill.data.labels import Labels
 from rankfill.errors import InputError, LimitError, ModelFileError
+from rankfill.storage.bindings import from_record, to_record
 
 USERS = Labels.of(["a", "b", "c", "d"], "user")
 TABLE = {"user": ["c", "b", "a"], "age": [30, None, 10], "town": ["x", "y", "x"], "p": [0, 1, 1], "q": [1, 0, 0]}
@@ -25,7 +26,7 @@ TABLE = {"user": ["c", "b", "a"], "age": [30, None, 10], "town": ["x", "y", "x"]
 )
 def test_features_are_matched_by_label(table):
     features = Features.of(table, USERS)
-    coding = FeatureCoding.from_json(json.loads(json.dumps(FeatureCoding.learn(features).to_json())))
+    coding = from_record(to_record(FeatureCoding.learn(features)))
     expected = np.array([[-3, -1, 1, -1, 1, -1], [0, 2, -2, 2, 1, -1], [3, -1, 1, -1, -2, 2], [0] * 6]) / 3
     assert_allclose(coding.encode(features, USERS), expected)
     assert coding.groups.tolist() == [0, 0, 1, 1, 2, 2]

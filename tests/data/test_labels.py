@@ -1,13 +1,13 @@
 import datetime
-import json
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
-from rankfill.data import Labels
-from rankfill.errors import InputError, ModelFileError
+from rankfill.data.labels import Labels
+from rankfill.errors import InputError
+from rankfill.storage.bindings import from_record, to_record
 
 
 @pytest.mark.parametrize("values", [[9, 7], ["9", "7"], ["a", 7.0]])
@@ -27,17 +27,19 @@ def test_the_result_has_the_shape_of_the_keys():
 
 def test_ids_still_match_after_storing():
     values = [datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 3), ("a", 1), 7, "007", 10**20, 1.5]
-    stored = Labels.from_json(json.loads(json.dumps(Labels.of(values, "id").to_json())))
+    stored = from_record(to_record(Labels.of(values, "id")))
     assert stored.locate(values).tolist() == list(range(7))
     assert stored.locate(["2020-01-02", pd.Timestamp("2020-01-02"), "2020-01-02 03:00:00"]).tolist() == [0, 0, 1]
     assert (stored.name, stored.values[3]) == ("id", 7)
-    assert Labels.from_json(Labels.range(3).to_json()).positional
+    assert from_record(to_record(Labels.range(3))).positional
 
 
-@pytest.mark.parametrize("stored", [{}, {"name": None, "count": 10**12}, {"name": None, "values": [1, 1]}, []])
+@pytest.mark.parametrize("stored", [{}, {"count": 10**12}, {"values": (1, 1)}, {"count": 1, "values": (1,)}])
 def test_damaged_stored_labels_are_refused(stored):
-    with pytest.raises(ModelFileError):
-        Labels.from_json(stored)
+    record = to_record(Labels.range(1))
+    record.fields |= {"count": None} | stored
+    with pytest.raises(ValueError, match=r"do not fit|more than once"):
+        from_record(record)
 
 
 @pytest.mark.parametrize("values", [[1, 2, 1], [7, "7"], ["a", None]])

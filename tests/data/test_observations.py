@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import rankfill as rf
-from rankfill.data import Labels, Observations
+from rankfill.data.labels import Labels
+from rankfill.data.observations import Observations
 from rankfill.errors import InputError, LimitError
 
 DENSE = np.array([[0, 1], [np.nan, 0]])

@@ -6,7 +6,7 @@ import scipy.sparse
 import rankfill as rf
 from rankfill.common.progress import listening
 from rankfill.engine import checkpoint
-from rankfill.io import read_archive, write_archive
+from rankfill.io.archive import read_archive, write_archive
 
 
 def matrix(height=90, width=70, share=0.4):
@@ -99,7 +99,7 @@ def test_another_file_is_never_overwritten(tmp_path, kind):
         path.write_text("a,b\n" if kind == "text" else "")
     else:
         stop(path, matrix())
-        header, _ = read_archive(path)
+        header, *_ = read_archive(path)
         path.write_bytes(path.read_bytes()[:-100]) if kind == "cut" else write_archive(path, header, {})
     before = path.read_bytes()
     with pytest.raises(rf.InputError, match="damaged"):

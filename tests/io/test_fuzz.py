@@ -10,9 +10,12 @@ import pytest
 from scipy import sparse
 from scipy.io import mmwrite
 
-from rankfill.data import Labels
+from rankfill.data.labels import Labels
 from rankfill.errors import RankfillError
-from rankfill.io import read, read_archive, read_features, read_pairs, text, write_archive, write_table
+from rankfill.io import text
+from rankfill.io.archive import read_archive, write_archive
+from rankfill.io.reading import read, read_features, read_pairs
+from rankfill.io.writing import write_table
 
 ROUNDS = int(os.environ.get("RANKFILL_FUZZ_ROUNDS", 40))
 FRAME = pl.DataFrame({"user": ["a", "a", "b"], "item": [1, 2, 1], "rating": [4.5, None, 3]})
@@ -78,5 +81,5 @@ def test_a_damaged_model_is_refused_or_intact(tmp_path):
     for _ in range(5 * ROUNDS):
         path.write_bytes(damaged(raw, draw))
         with suppress(RankfillError):
-            header, arrays = read_archive(path)
+            header, arrays, _ = read_archive(path)
             assert (header, arrays["a"].tolist()) == ({"rank": 2}, [0, 1, 2])

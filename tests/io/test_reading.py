@@ -13,9 +13,10 @@ from scipy import sparse
 from scipy.io import mmwrite
 
 from rankfill import limits
-from rankfill.data import Labels
+from rankfill.data.labels import Labels
 from rankfill.errors import InputError, LimitError
-from rankfill.io import parquet_columns, read, read_features, read_pairs
+from rankfill.io.parquet import parquet_columns
+from rankfill.io.reading import read, read_features, read_pairs
 
 _ = np.nan
 LONG = "user,item,rating\nann,thé,4.5\nann,milk,1200.25\nZoë,thé,2\n"
@@ -268,8 +269,8 @@ def test_real_files_read_as_they_stand(data_folder, name, missing, shape, count)
 
 @pytest.mark.parametrize("sample", [7, 1 << 19])
 def test_text_ids_get_the_right_codes_whatever_the_sample_missed(file, monkeypatch, sample):
-    monkeypatch.setattr("rankfill.data.cells._SAMPLE", sample)
-    monkeypatch.setattr("rankfill.data.cells._BLOCK", 100)
+    monkeypatch.setattr("rankfill.data.sorting._SAMPLE", sample)
+    monkeypatch.setattr("rankfill.data.sorting._BLOCK", 100)
     lines = [
         (f"a rather long id {cell // 9}", f"i{cell % 9}", cell) for cell in np.random.default_rng(0).permutation(5000)
     ]

@@ -11,9 +11,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from rankfill.data import Observations
+from rankfill.data.observations import Observations
 from rankfill.errors import InputError, LimitError, RankfillError
-from rankfill.io import atomic, check_destination, completed, read, write_completed, write_table
+from rankfill.io import completed
+from rankfill.io.completed import write_completed
+from rankfill.io.destination import atomic, check_destination
+from rankfill.io.reading import read
+from rankfill.io.writing import write_table
 
 EXTENSIONS = ["csv", "tsv", "csv.gz", "parquet", "xlsx"]
 IDS = st.sampled_from(["007", "7", "NA", "12345678901234567890", "=1+1", "a,b", 'say "hi"', "é;ü", "two\nlines", "-3"])

@@ -1,4 +1,4 @@
-"""The default method: its kernels against dense NumPy, its bound, and what it learns."""
+"""The low-rank model: its kernels against dense NumPy, its bound, and what it learns."""
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,12 @@ import rankfill as rf
 from rankfill.engine import tables
 from rankfill.engine.cells import local_cells
 from rankfill.methods.bayes import posterior, search
-from rankfill.methods.bayes.lines import rows_given
+from rankfill.methods.bayes.lines import LinePrior, rows_given
 from tests.tables import grid, low_rank, ratings, rmse
+
+
+def complete(data, method="bayes", **options):
+    return rf.complete(data, method, **options)
 
 
 def dense_posterior(values, seen, means, covariances, precisions, prior_mean, prior_covariance, freedom):
@@ -43,7 +47,8 @@ def test_the_row_kernels_agree_with_dense_numpy(rank, dtype, tolerance):
     high, low = posterior.triangle(size)
     columns = posterior.side_of(means, np.array(covariances)[:, high, low], precisions, dtype)
     cells = local_cells(*np.nonzero(seen), data[seen].astype(dtype), data.shape, np.ones(seen.sum(), dtype))
-    found, lines = rows_given(cells, cells.counts[0], columns, prior_covariance, prior_means, 30.0)
+    prior = LinePrior(None, None, prior_covariance, 30.0, 1.0, 0 * prior_covariance)
+    found, lines = rows_given(cells, cells.counts[0], columns, prior, prior_means)
     for row in range(21):
         given = data[row], seen[row], means, covariances, precisions, prior_means[row], prior_covariance, 30.0
         mean, covariance, noise_precision = dense_posterior(*given)
@@ -56,14 +61,14 @@ def test_the_row_kernels_agree_with_dense_numpy(rank, dtype, tolerance):
 
 
 def test_cell_variances_match_draws_from_the_two_posteriors():
-    estimate, random = rf.complete(low_rank(noise=0.7)[0])._model.estimate, np.random.default_rng(0)
-    places = posterior.places(estimate.left.shape[1] + 1)
-    row = random.multivariate_normal(estimate.row_means[3], estimate.rows.covariances[3][places], 200_000)
-    column = random.multivariate_normal(estimate.column_means[4], estimate.columns.covariances[4][places], 200_000)
+    scorer, random = complete(low_rank(noise=0.7)[0]).model.scorer, np.random.default_rng(0)
+    places = posterior.places(scorer.left.shape[1] + 1)
+    row = random.multivariate_normal(scorer.means(0)[3], scorer.rows.covariances[3][places], 200_000)
+    column = random.multivariate_normal(scorer.means(1)[4], scorer.columns.covariances[4][places], 200_000)
     values = np.sum(row[:, :-1] * column[:, :-1], axis=1) + row[:, -1] + column[:, -1]
     cell = np.array([3]), np.array([4])
-    assert estimate.uncertainty(*cell)[0] == pytest.approx(values.var(), rel=0.02)
-    assert estimate.grid_uncertainty(*cell)[0, 0] == pytest.approx(values.var(), rel=0.02)
+    assert scorer.variances(*cell)[0][0] == pytest.approx(values.var(), rel=0.02)
+    assert scorer.variances(cell[0][:, None], cell[1])[0][0, 0] == pytest.approx(values.var(), rel=0.02)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -82,7 +87,7 @@ def test_no_sweep_lowers_the_bound(seed, monkeypatch):
     monkeypatch.setattr(search, "sweep", watched)
     data = rf.datasets.simulate((90, 70), 4, observed=0.4, signal_to_noise=4, seed=seed).data
     features = np.random.default_rng(seed).normal(size=(90, 3))
-    fit = rf.complete(data, rf.Bayes(tol=1e-6), row_features=features if seed % 2 else None)
+    fit = complete(data, rf.Bayes(tol=1e-6), row_features=features if seed % 2 else None)
     assert len(changes) > 10
     assert min(changes) > 0
     assert np.all(np.diff(fit.tuning.measures) >= 0)
@@ -90,25 +95,25 @@ def test_no_sweep_lowers_the_bound(seed, monkeypatch):
 
 def test_noiseless_low_rank_data_is_recovered():
     data, whole = low_rank((200, 150), rank=3, noise=0, observed=0.4)
-    fit, gaps = rf.complete(data), np.isnan(data)
+    fit, gaps = complete(data), np.isnan(data)
     assert np.linalg.norm((fit.filled() - whole)[gaps]) < 1e-3 * np.linalg.norm(whole[gaps])
     assert fit.summary["rank"] == 3
 
 
 def test_the_width_grows_while_every_dimension_is_in_use_up_to_its_cap():
     data, _ = low_rank((300, 200), rank=36, noise=1, observed=0.7)
-    assert 36 <= rf.complete(data).summary["rank"] <= 39
-    assert "rank 5 (at max_rank)" in repr(rf.complete(data, rf.Bayes(max_rank=5)))
+    assert 36 <= complete(data).summary["rank"] <= 39
+    assert "rank 5 (at max_rank)" in repr(complete(data, rf.Bayes(max_rank=5)))
 
 
 def test_the_width_stays_where_more_could_gain_little_beside_the_tolerance(monkeypatch):
     data, _ = low_rank((300, 200), rank=36, noise=1, observed=0.7)
     monkeypatch.setattr("rankfill.methods.bayes.search._WIDENING_GAIN", 1e6)
-    assert rf.complete(data).summary["rank"] == 30
+    assert complete(data).summary["rank"] == 30
 
 
 def errors_with_and_without_the_mask(data, whole):
-    fits = (rf.complete(data, rf.Bayes(mechanism=each)) for each in (True, False))
+    fits = (complete(data, rf.Bayes(mechanism=each)) for each in (True, False))
     return [rmse((fit.filled() - whole)[np.isnan(data)]) for fit in fits]
 
 
@@ -129,8 +134,9 @@ def test_a_mask_that_follows_taste_helps():
 def test_noise_is_learned_by_column():
     _, whole = low_rank((400, 12), noise=0)
     deviations = np.tile([0.2, 0.8], 6)
-    fit = rf.complete(whole + deviations * np.random.default_rng(1).normal(size=whole.shape))
-    noise = fit._model.estimate.variances(*np.indices(whole.shape).reshape(2, -1))[1].reshape(whole.shape)
+    fit = complete(whole + deviations * np.random.default_rng(1).normal(size=whole.shape))
+    noise = fit.model.scorer.variances(np.arange(400)[:, None], np.arange(12))[1]
+    noise *= fit.model.scorer.transform.scales[:12] ** 2
     np.testing.assert_allclose(np.sqrt(noise.mean(axis=0)), deviations, rtol=0.2)
 
 
@@ -139,7 +145,7 @@ def test_nearly_constant_columns_do_not_spoil_the_rest():
     flat = np.zeros((300, 8))
     flat[np.arange(8), np.arange(8)] = 1
     method, gaps = rf.Bayes(column_scales=False), np.isnan(data)
-    alone, beside = (rf.complete(each, method).filled()[:, :15] for each in (data, np.hstack([data, flat])))
+    alone, beside = (complete(each, method).filled()[:, :15] for each in (data, np.hstack([data, flat])))
     assert rmse((beside - whole)[gaps]) < 1.02 * rmse((alone - whole)[gaps])
 
 
@@ -150,35 +156,35 @@ def test_features_are_matched_by_label_and_predict_rows_without_cells():
     whole = pd.DataFrame(factors @ random.normal(size=(2, 15)) + 0.2 * random.normal(size=(120, 15)), index=ids)
     data = whole.mask(random.random(whole.shape) < 0.3).iloc[:110]
     data.iloc[100:] = np.nan  # ten empty rows, and ten known only from their features
-    fit = rf.complete(data, row_features=features.sample(frac=1, random_state=0))
+    fit = complete(data, row_features=features.sample(frac=1, random_state=0))
     cold = np.array(ids[100:])[:, None], np.arange(15)
     assert rmse(fit.predict(*cold) - whole.iloc[100:].to_numpy()) < 0.3
     assert not fit.supported(*cold).any()
     assert fit.filled().shape == (110, 15)
     folded = fit.fold_in(whole.iloc[110:] * np.nan, row_features=features)
     assert rmse((folded.filled() - whole.iloc[110:]).to_numpy()) < 0.3
-    turned = rf.complete(data.T, column_features=features)
+    turned = complete(data.T, column_features=features)
     assert rmse(turned.predict(*cold[::-1]) - whole.iloc[100:].to_numpy()) < 0.3
     with pytest.raises(rf.InputError, match="7 rows and no ids"):
-        rf.complete(data, row_features=np.ones((7, 2)))
+        complete(data, row_features=np.ones((7, 2)))
     with pytest.raises(rf.InputError, match="uses features"):
-        rf.complete(data, "ipw", row_features=features)
+        complete(data, "ipw", row_features=features)
 
 
 def test_column_scales_are_decided_shown_and_can_be_overridden():
-    assert "one scale for all columns" in repr(rf.complete(ratings()))
-    assert "a scale for each column" in repr(rf.complete(ratings(), rf.Bayes(column_scales=True)))
+    assert "one scale for all columns" in repr(complete(ratings()))
+    assert "a scale for each column" in repr(complete(ratings(), rf.Bayes(column_scales=True)))
     mixed = low_rank()[0] * np.geomspace(1, 1e4, 25)
-    assert rf.complete(mixed).summary["column_scales"]
-    assert not rf.complete(mixed, rf.Bayes(column_scales=False)).summary["column_scales"]
+    assert complete(mixed).summary["column_scales"]
+    assert not complete(mixed, rf.Bayes(column_scales=False)).summary["column_scales"]
 
 
 def test_draws_differ_at_missing_cells_only_by_parameter_and_noise_variance():
     data, _ = low_rank((50, 20), noise=0.5, observed=0.3)
-    fit, gaps = rf.complete(data), np.isnan(data)
+    fit, gaps = complete(data), np.isnan(data)
     draws = np.array(fit.sample(60))
     assert np.all(draws[:, ~gaps] == data[~gaps])
-    signal, noise = fit._model.estimate.variances(*np.nonzero(gaps))
+    signal, noise = np.array(fit.model.scorer.variances(*np.nonzero(gaps))) * fit.model.scorer.transform.scales[0] ** 2
     assert signal.mean() > 0.3 * noise.mean()
     assert 0.9 < draws.var(axis=0)[gaps].mean() / (signal + noise).mean() < 1.5
     np.testing.assert_allclose(fit.deviation(*np.nonzero(gaps)), np.sqrt(signal))
@@ -187,7 +193,7 @@ def test_draws_differ_at_missing_cells_only_by_parameter_and_noise_variance():
 
 def test_the_sweep_limit_warns():
     with pytest.warns(rf.ConvergenceWarning, match="max_iterations"):
-        assert not rf.complete(low_rank()[0], rf.Bayes(max_iterations=10)).summary["converged"]
+        assert not complete(low_rank()[0], rf.Bayes(max_iterations=10)).summary["converged"]
 
 
 def test_tables_are_aligned_and_padded():

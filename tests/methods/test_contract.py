@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import rankfill as rf
-from rankfill.methods.presets import PRESETS
+from rankfill.presets import PRESETS
 from tests.tables import grid, low_rank, ratings, rmse
 
 _ = np.nan

@@ -6,7 +6,7 @@ import pytest
 from rankfill.common import progress
 from rankfill.datasets import simulate
 from rankfill.propensity.aic import choose_by_aic
-from rankfill.propensity.dense import Problem, largest_penalty, solve
+from rankfill.propensity.dense import MaskProblem, largest_penalty, solve
 
 
 def choose(problem):
@@ -20,16 +20,16 @@ def choose(problem):
 
 def test_both_steps_find_the_rank_of_the_papers_simulation():
     mask = ~np.isnan(simulate(600, rank=11, seed=0).data.to_dense())
-    _, fit, curve = choose(Problem(mask, zero_sum=True))
+    _, fit, curve = choose(MaskProblem(mask, zero_sum=True))
     assert abs(fit.rank - 11) <= 2
     assert len(curve) <= 16
     box = np.quantile(np.abs(fit.left @ fit.right.T), 0.9)
-    assert abs(choose(Problem(mask, box=box, offset=fit.offset))[1].rank - 11) <= 3
+    assert abs(choose(MaskProblem(mask, box=box, offset=fit.offset))[1].rank - 11) <= 3
 
 
 @pytest.mark.parametrize(("shape", "share"), [((200, 200), 0.2), ((400, 25), 0.9), ((60, 300), 0.05)])
 def test_a_uniform_mask_has_rank_zero(shape, share):
-    _, fit, curve = choose(Problem(np.random.default_rng(0).random(shape) < share, zero_sum=True))
+    _, fit, curve = choose(MaskProblem(np.random.default_rng(0).random(shape) < share, zero_sum=True))
     assert fit.rank == 0
     assert len(curve) <= 6
 

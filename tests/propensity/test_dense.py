@@ -7,9 +7,9 @@ from scipy import optimize, special
 
 from rankfill import limits
 from rankfill.errors import InputError, LimitError
-from rankfill.propensity.dense import Problem, largest_penalty, solve
-from rankfill.propensity.dense.cells import Cells
+from rankfill.propensity.dense import MaskProblem, largest_penalty, solve
 from rankfill.propensity.dense.certificate import certify, lower_bound
+from rankfill.propensity.dense.mask import Mask
 from rankfill.propensity.links import LINKS
 
 PENALTY = 1.2
@@ -24,13 +24,13 @@ def draw_mask(shape=(12, 9), seed=0, rank=2):
 MASK = draw_mask()
 APPLIES = np.random.default_rng(1).random(MASK.shape) < 0.85
 PROBLEMS = {
-    "fit": Problem(MASK, box=0.6, zero_sum=True),
-    "fit, offset at its bound": Problem(MASK, box=0.6, zero_sum=True, offset_bound=0.05),
-    "fit, no box": Problem(MASK, zero_sum=True),
-    "fit, cells left out": Problem(MASK, box=0.6, zero_sum=True, applies=APPLIES),
-    "free offset alone": Problem(MASK, applies=APPLIES),
-    "re-estimate": Problem(MASK, box=0.5, offset=-0.4),
-    "one bit": Problem(MASK, box=0.8, offset=0.0),
+    "fit": MaskProblem(MASK, box=0.6, zero_sum=True),
+    "fit, offset at its bound": MaskProblem(MASK, box=0.6, zero_sum=True, offset_bound=0.05),
+    "fit, no box": MaskProblem(MASK, zero_sum=True),
+    "fit, cells left out": MaskProblem(MASK, box=0.6, zero_sum=True, applies=APPLIES),
+    "free offset alone": MaskProblem(MASK, applies=APPLIES),
+    "re-estimate": MaskProblem(MASK, box=0.5, offset=-0.4),
+    "one bit": MaskProblem(MASK, box=0.8, offset=0.0),
 }
 
 
@@ -52,7 +52,7 @@ def reference(problem):
 
     def minimise(losses):
         loss = cp.sum(losses if problem.applies is None else losses[problem.applies])
-        cp.Problem(cp.Minimize(loss + PENALTY * cp.normNuc(deviations)), constraints).solve(cp.CLARABEL)
+        cp.MaskProblem(cp.Minimize(loss + PENALTY * cp.normNuc(deviations)), constraints).solve(cp.CLARABEL)
 
     if problem.link == "logistic":
         minimise(cp.logistic(-margins))
@@ -89,7 +89,7 @@ def test_both_solvers_reach_the_reference_optimum(name, link):
 
         for steps in (1, 3, 10):
             early = solve(problem, PENALTY, solver=solver, tol=1e-8, max_iterations=steps)
-            assert lower_bound(Cells(problem, np.float64), early, PENALTY) <= optimum * (1 + 1e-7)
+            assert lower_bound(Mask(problem, np.float64), early, PENALTY) <= optimum * (1 + 1e-7)
             assert early.objective - optimum <= (early.gap + 1e-7) * early.objective
 
 
@@ -106,7 +106,7 @@ def test_the_gap_agrees_with_a_plain_dual():
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_a_spoiled_answer_is_rejected(name):
     solution = solve(PROBLEMS[name], PENALTY, tol=1e-6)
-    cells = Cells(PROBLEMS[name], np.float64)
+    cells = Mask(PROBLEMS[name], np.float64)
     assert certify(cells, solution, PENALTY, 1e-5, 0).converged
     for factor in (0.7, 1.4):
         spoiled = replace(solution, left=solution.left * factor, singular_values=solution.singular_values * factor)
@@ -139,7 +139,7 @@ def test_the_largest_penalty_is_where_the_rank_leaves_zero(name, link):
 
 @pytest.mark.parametrize("link", LINKS)
 def test_partial_decompositions_in_single_precision_find_the_same_answer(link):
-    problem = Problem(draw_mask((90, 130), rank=20), link, box=1.0, zero_sum=True)
+    problem = MaskProblem(draw_mask((90, 130), rank=20), link, box=1.0, zero_sum=True)
     quick, exact = solve(problem, 6.0), solve(problem, 6.0, solver="printed", tol=1e-6)
     assert quick.converged
     assert quick.rank > 12
@@ -149,7 +149,7 @@ def test_partial_decompositions_in_single_precision_find_the_same_answer(link):
 
 
 def test_flattening_against_the_box_is_not_counted_as_rank():
-    solution = solve(Problem(draw_mask((150, 150)), box=1.0, offset=-0.7), 11.0)
+    solution = solve(MaskProblem(draw_mask((150, 150)), box=1.0, offset=-0.7), 11.0)
     assert solution.rank == 2
     assert solution.left.shape[1] > 4
 
@@ -160,14 +160,14 @@ def test_flattening_against_the_box_is_not_counted_as_rank():
 )
 @pytest.mark.parametrize("settings", [{"zero_sum": True}, {"offset": 0.0}, {"offset": -1.0, "box": 0.0}])
 def test_degenerate_masks_converge(mask, link, settings):
-    problem = Problem(mask, link, **settings)
+    problem = MaskProblem(mask, link, **settings)
     assert solve(problem, largest_penalty(problem) / 2).converged
 
 
 @pytest.mark.parametrize("link", LINKS.values())
 def test_links_are_consistent_far_into_the_tails(link):
     margins = np.array([-30, -5, -0.3, 0, 1, 5, 30.0])
-    pull = link.pull(margins)
+    pull = link.negative_gradient(margins)
     slope, bend = ((each(margins - 1e-5) - each(margins + 1e-5)) / 2e-5 for each in (link.loss, link.pull))
     np.testing.assert_allclose(pull, slope, atol=1e-7)
     np.testing.assert_allclose(link.curvature(margins, pull), bend, atol=1e-7)
@@ -176,7 +176,7 @@ def test_links_are_consistent_far_into_the_tails(link):
         least = optimize.minimize_scalar(lambda m, each=each: link.loss(m) + each * m, (margin - 1, margin + 1)).fun
         assert link.entropy(np.array([each])) == pytest.approx(least, abs=1e-10)
     extreme = np.array([-1e4, 1e4], np.float32)
-    assert np.isfinite([link.loss(extreme), link.pull(extreme), link.entropy(np.float32([0, 1]))]).all()
+    assert np.isfinite([link.loss(extreme), link.negative_gradient(extreme), link.entropy(np.float32([0, 1]))]).all()
 
 
 @pytest.mark.parametrize(
@@ -192,15 +192,15 @@ def test_links_are_consistent_far_into_the_tails(link):
 )
 def test_bad_problems_are_refused(settings):
     with pytest.raises(InputError):
-        Problem(**{"mask": MASK} | settings)
+        MaskProblem(**{"mask": MASK} | settings)
 
 
 @pytest.mark.parametrize("settings", [{"penalty": -1.0}, {"solver": "slow"}, {"tol": 0}, {"max_iterations": 0}])
 def test_bad_settings_are_refused(settings):
     with pytest.raises(InputError):
-        solve(Problem(MASK), **{"penalty": 1.0} | settings)
+        solve(MaskProblem(MASK), **{"penalty": 1.0} | settings)
 
 
 def test_a_large_problem_is_refused_at_once():
     with pytest.raises(LimitError, match="winsorise"):
-        Problem(np.broadcast_to(True, (2, limits.DENSE_SOLVER_CELLS)))
+        MaskProblem(np.broadcast_to(True, (2, limits.DENSE_SOLVER_CELLS)))

@@ -10,16 +10,18 @@ from scipy.sparse.csgraph import connected_components
 
 from rankfill.assess import patterns, selection
 from rankfill.assess.advice import advise
-from rankfill.calibration.holdout import Unobserved, effective_size, fit_mechanism, stand_ins
+from rankfill.check.sampling import Unobserved, effective_size, fit_mechanism, stand_ins
 from rankfill.common.arrays import Floats, Integers
 from rankfill.common.settings import check_choice, check_count
-from rankfill.data import Labels, Observations
+from rankfill.data.labels import Labels
+from rankfill.data.observations import Observations
 from rankfill.engine import threads
 from rankfill.engine.layout import lay_out
 from rankfill.errors import InputError
-from rankfill.methods.scaling import fit_scaling
-from rankfill.model.bounds import shared_scale
-from rankfill.model.fitting import logarithms, skipping
+from rankfill.kinds.bounds import shared_scale
+from rankfill.kinds.scaling import standard_units
+from rankfill.methods.bayes.method import Bayes
+from rankfill.model.fitting import check_positive, skipping, suited
 
 _SIGNIFICANT = 0.01
 _CENSORED = 0.62
@@ -131,7 +133,14 @@ def _comparable(train: Observations, values: Floats, columns: Integers) -> tuple
     """The values in units that the columns share, and whether the data are ratings."""
     layout = lay_out(train)
     ratings = shared_scale(layout.cells) is not None
-    return fit_scaling(layout.cells, False if ratings else None).standard(values, layout.columns.at(columns)), ratings
+    centres, scales, by_column = standard_units(layout.cells, False if ratings else None, False)
+    lines = layout.columns.at(columns) * by_column
+    return (values - centres[lines]) / np.where(scales[lines] > 0, scales[lines], 1), ratings
+
+
+def _among(cells: Observations, data: Observations) -> tuple[Integers, Integers]:
+    columns = data.column_labels.search(cells.column_labels.values)[cells.columns]
+    return cells.rows[columns >= 0], columns[columns >= 0]
 
 
 def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -> Diagnosis:
@@ -139,13 +148,17 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
     check_count("seed", seed, 0)
     check_choice("log", log, (True, False))
     observed, skipped = skipping(Observations.of(data), skip)
+    if any(column.kind != "category" for column in observed.schema.values):
+        numbers = suited(observed, Bayes(), strict=False)
+        skipped, observed = skipped and numbers.marking(*_among(skipped, numbers)), numbers
     if not len(observed):
         raise InputError("There is no observed cell, so there is nothing to diagnose. Check what counts as missing.")
     random, shape = np.random.default_rng([seed, 11]), observed.shape
     some = observed.values[:: 1 + len(observed) // 1_000_000]
     suggest_log = not log and selection.wants_logarithms(some)
     if log or (suggest_log and observed.values.min() > 0):
-        observed = logarithms(observed)
+        check_positive(observed)
+        observed = observed.with_values(np.log(observed.values))
 
     counts: list[Integers] = []
     lengths = []

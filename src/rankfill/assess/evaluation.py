@@ -3,7 +3,7 @@
 import inspect
 import textwrap
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -12,18 +12,20 @@ import numpy as np
 from rankfill.api import complete
 from rankfill.assess import splits
 from rankfill.assess.scores import Sampling, Score, plain_mean, score_of
-from rankfill.calibration.holdout import effective_size, scores_as_observed, within_bounds
-from rankfill.common.arrays import Floats
+from rankfill.check.gaps import is_sparse
+from rankfill.check.sampling import effective_size
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.progress import announce
 from rankfill.common.settings import check_choice, check_count
-from rankfill.data import Observations
+from rankfill.data.observations import Observations
 from rankfill.engine import threads
 from rankfill.errors import InputError
-from rankfill.methods.base import Fitted, Method, Problem
-from rankfill.methods.convex.preparation import prepare
-from rankfill.methods.presets import resolve
-from rankfill.model import Model
-from rankfill.model.fitting import Recipe, fit, logarithms, skipping
+from rankfill.kinds.category import Categories
+from rankfill.methods.base import Method
+from rankfill.methods.simple import Additive
+from rankfill.model.fitting import Options, check_positive, fit, pose, skipping
+from rankfill.model.model import Model
+from rankfill.presets import resolve
 
 _HEADINGS = {"naive": "naive", "ips": "IPS", "self_normalised": "self-normalised", "doubly_robust": "doubly robust"}
 _BASELINES = ("offsets", "constant")
@@ -32,7 +34,10 @@ _BASELINES = ("offsets", "constant")
 @dataclass(frozen=True, repr=False)
 class Evaluation:
     """`scores[method][estimator]` is a Score. The estimators are "naive", "ips", "self_normalised" and
-    "doubly_robust" for a split by cells, "naive" alone for blocks, and "test" for the user's own test cells."""
+    "doubly_robust" for a split by cells, "naive" alone for gaps and blocks, and "test" for the user's own test cells.
+
+    `wrong[method]` is the share of categories' cells given a wrong level. For "constant", that is the commonest one.
+    """
 
     scores: dict[str, dict[str, Score]]
     split: str
@@ -42,11 +47,12 @@ class Evaluation:
     propensity: str | None
     log: bool
     notes: tuple[str, ...]
+    wrong: dict[str, float]
 
     @property
     def estimator(self) -> str:
         """The estimator to go by."""
-        return {"cells": "doubly_robust", "blocks": "naive", "test": "test"}[self.split]
+        return {"cells": "doubly_robust", "gaps": "naive", "blocks": "naive", "test": "test"}[self.split]
 
     @property
     def best(self) -> str:
@@ -58,7 +64,12 @@ class Evaluation:
         return asdict(self) | {"notes": list(self.notes), "estimator": self.estimator, "best": self.best}
 
     def __repr__(self) -> str:
-        kind = {"cells": "held-out cells", "blocks": "cells in trailing blocks", "test": "test cells"}[self.split]
+        kind = {
+            "cells": "held-out cells",
+            "gaps": "cells like the gaps",
+            "blocks": "cells in trailing blocks",
+            "test": "test cells",
+        }[self.split]
         lines = [
             f"Errors{' of logarithms' * self.log} on {self.scored_cells:,} {kind}, from fits to "
             f"{self.training_cells:,} (± one standard error)"
@@ -68,6 +79,8 @@ class Evaluation:
             table += [[name, *(_shown(score, measure) for score in row.values())] for name, row in self.scores.items()]
             widths = [max(map(len, column)) for column in zip(*table, strict=True)]
             lines += ["", *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
+        if self.wrong:
+            lines += ["", "  Wrong levels: " + ", ".join(f"{name} {share:.1%}" for name, share in self.wrong.items())]
         closing = f"Lowest {_HEADINGS.get(self.estimator, self.estimator)} RMSE: {self.best}."
         if self.split == "cells":
             closing += (
@@ -83,15 +96,6 @@ def _shown(score: Score, measure: str) -> str:
         return f"{value:.3g}" + ("" if error is None else f" ± {error:.1g}")
     places = max(0, 3 - max(int(np.floor(np.log10(abs(value) or 1))), 0)) if abs(value) >= 0.1 else 5
     return f"{value:.{places}f}" + ("" if error is None else f" ± {error:.{places}f}")
-
-
-class _Offsets(Method):
-    """A shrunken offset for each row and each column, and nothing more."""
-
-    def fit(self, problem: Problem) -> Fitted:
-        prepared = prepare(problem, None, True, None, np.float64)
-        estimate = prepared.estimate(*(np.zeros((count, 0)) for count in prepared.cells.shape))
-        return Fitted(estimate, prepared.propensity, self, "offsets", True)
 
 
 def _named(methods: Any) -> dict[str, Method]:
@@ -125,10 +129,10 @@ def _options_by_method(methods: dict[str, Method], options: dict[str, Any]) -> t
     return each, tuple(notes)
 
 
-def _scores(errors: Floats, kind: str, split: splits.Split, sampling: Sampling | None) -> dict[str, Score]:
+def _scores(errors: Floats, kind: str, rows: Integers, sampling: Sampling | None) -> dict[str, Score]:
     unit = float(np.abs(errors).max()) or 1.0  # keeps fourth powers in range
     losses = (errors / unit) ** 2, np.abs(errors / unit)
-    groups = split.rows if kind == "blocks" else None
+    groups = rows if kind in ("blocks", "gaps") else None
     means = {"test" if kind == "test" else "naive": [plain_mean(each, groups) for each in losses]}
     if sampling is not None:
         means |= {name: [getattr(sampling, name)(each) for each in losses] for name in list(_HEADINGS)[1:]}
@@ -137,10 +141,10 @@ def _scores(errors: Floats, kind: str, split: splits.Split, sampling: Sampling |
 
 def evaluate(
     data: Any,
-    methods: Any = ("bayes",),
+    methods: Any = ("auto",),
     *,
     test: Any = None,
-    split: str = "cells",
+    split: str | None = None,
     holdout: float = 0.2,
     propensity: Any = None,
     seed: int = 0,
@@ -149,52 +153,97 @@ def evaluate(
     """Compare methods with each other, with offsets alone and with a constant.
 
     `methods` holds names or settings, or maps names of your own to them. With `test`, all of `data` is fitted and those
-    cells are scored. Otherwise a share `holdout` is hidden from values and mask alike: random "cells", or the trailing
-    "blocks" of some rows. `propensity` is a matrix of known probabilities or a model of them, for the corrected scores.
+    cells are scored. Otherwise a share `holdout` is hidden from values and mask alike: cells like the table's own
+    "gaps", random "cells" (the default for sparse data), or the trailing "blocks" of some rows.
+    `propensity` is a matrix of known probabilities or a model of them, for the corrected scores.
     Other options go to `complete`; under `log`, errors are those of the logarithms.
     """
-    check_choice("split", split, ("cells", "blocks"))
+    check_choice("split", split, (None, "gaps", "cells", "blocks"))
     check_count("seed", seed, 0)
     if not (isinstance(holdout, Real) and 0 < holdout < 1):
         raise InputError(f"holdout must lie between 0 and 1, such as 0.2; got {holdout!r}.")
-    if test is not None and split != "cells":
+    if test is not None and split not in (None, "cells"):
         raise InputError("Give test cells or a split, not both.")
-    kind = split if test is None else "test"
-    if propensity is not None and kind != "cells":
-        raise InputError("Propensities correct a split by cells only. Leave them out for blocks or test cells.")
+    declared = {name: complete_options.pop(name, None) for name in ("kinds", "only", "order", "group")}
     named, log = _named(methods), complete_options.get("log", False)
     options, notes = _options_by_method(named, complete_options)
-    observed, skipped = skipping(Observations.of(data), complete_options.get("skip"))
+    observed, skipped = skipping(Observations.of(data, **declared), complete_options.get("skip"))
     if not len(observed):
         raise InputError("There is no observed cell, so there is nothing to score. Check what counts as missing.")
-    baseline = Recipe(_Offsets(), bounds=complete_options.get("bounds"), skipped=skipped, log=log)
+    kind = (
+        "test" if test is not None else split or ("cells" if propensity is not None or is_sparse(observed) else "gaps")
+    )
+    if propensity is not None and kind != "cells":
+        raise InputError("Propensities correct a split by cells only. Leave them out for gaps, blocks or test cells.")
     if log:
-        logarithms(observed)
-    random = np.random.default_rng([seed, 7])
-    if test is not None:
-        parts = splits.by_test(observed, test, complete_options.get("reference"), log)
-    else:
-        parts = (splits.by_cells if split == "cells" else splits.by_blocks)(observed, holdout, random)
-
-    def predictions(model: Model) -> Floats:
-        if test is None:
-            return scores_as_observed(model, parts.rows, parts.columns)
-        return within_bounds(model, model.scores(parts.rows, parts.columns), parts.columns)
+        check_positive(observed)
+    baseline, random = (
+        Options(Additive(), bounds=complete_options.get("bounds"), log=log),
+        np.random.default_rng([seed, 7]),
+    )
 
     with threads.using(complete_options.get("threads")):
-        sampling, source = None, None
-        if kind == "cells":
-            sampling, source = splits.sampling_of(parts, observed, skipped, propensity, random, seed)
+        if test is not None:
+            parts = splits.by_test(observed, test, complete_options.get("reference"), log)
+        elif kind == "gaps":
+            observed.check_dense()
+            parts = splits.by_gaps(pose(baseline, observed, skipped), observed, holdout, random)
+        else:
+            parts = (splits.by_cells if kind == "cells" else splits.by_blocks)(observed, holdout, random)
         predicted = {}
         for done, (name, method) in enumerate(named.items()):
             announce("methods", done, len(named))
-            predicted[name] = predictions(complete(parts.train, method, seed=seed, **options[name])._model)
+            predicted[name] = _predictions(
+                complete(parts.train, method, seed=seed, **options[name]).model, parts, test is None
+            )
         announce("methods", len(named), len(named))
-        offsets = fit(baseline, parts.train)[0]
-        trained, values = (np.log(each) if log else each for each in (parts.train.values, parts.values))
-        predicted |= {"offsets": predictions(offsets), "constant": np.full(len(values), trained.mean())}
-        scores = {name: _scores(each - values, kind, parts, sampling) for name, each in predicted.items()}
-    if offsets.estimate.scaling.by_column:
+        offsets = fit(baseline, parts.train, skipped)[0]
+        predicted["offsets"] = _predictions(offsets, parts, test is None)
+        numeric, errors, wrong = _errors(predicted, parts, log)
+        sampling, source = None, None
+        if kind == "cells":
+            scored = replace(parts, rows=parts.rows[numeric], columns=parts.columns[numeric])
+            sampling, source = splits.sampling_of(scored, observed, skipped, propensity, random, seed)
+        scores = {name: _scores(each, kind, parts.rows[numeric], sampling) for name, each in errors.items()}
+    if offsets.scorer.transform.by_column:
         notes += ("Errors are in the data's units, so the columns that vary most count most.",)
-    size = effective_size(sampling.weights) if sampling else float(len(values))
-    return Evaluation(scores, kind, len(parts.train), len(values), size, source, log, parts.notes + notes)
+    size = effective_size(sampling.weights) if sampling else float(numeric.sum())
+    return Evaluation(scores, kind, len(parts.train), len(parts.values), size, source, log, parts.notes + notes, wrong)
+
+
+def _predictions(model: Model, parts: splits.Split, were_observed: bool) -> Floats:
+    """NaN in the categories, for a method that carries them."""
+    own = np.append(model.columns.labels.head(model.shape[1]).search(parts.train.column_labels.values), -1)[
+        parts.columns
+    ]
+    model = replace(model, scorer=model.scorer.as_observed() if were_observed else model.scorer, blank=np.zeros(0, int))
+    return np.where((own < 0) & (parts.columns >= 0), np.nan, model.predict(parts.rows, own))
+
+
+def _errors(
+    predicted: dict[str, Floats], parts: splits.Split, log: bool
+) -> tuple[Booleans, dict[str, Floats], dict[str, float]]:
+    """Which cells are scored as numbers, each method's errors there, and its share of wrong levels elsewhere.
+
+    With no number to score, a wrong level is an error of 1.
+    """
+    train, sizes = parts.train, np.append(Categories.of(parts.train.schema, parts.train.shape[1]).sizes, 0)
+    numeric, numbers = sizes[parts.columns] == 0, train.values[sizes[train.columns] == 0]
+    constant = np.full(
+        len(numeric), 0.0 if not len(numbers) else np.exp(np.log(numbers).mean()) if log else numbers.mean()
+    )
+    for column in np.flatnonzero(sizes):
+        constant[parts.columns == column] = np.bincount(
+            train.values[train.columns == column].astype(int), minlength=1
+        ).argmax()
+    predicted = predicted | {"constant": constant}
+    misses = {name: (each != parts.values)[~numeric] for name, each in predicted.items() if not np.isnan(each).any()}
+    wrong = {name: float(each.mean()) for name, each in misses.items() if len(each)}
+    if not numeric.any():
+        return ~numeric, {name: each.astype(float) for name, each in misses.items()}, wrong
+    curve = np.log if log else np.asarray
+    return (
+        numeric,
+        {name: curve(each[numeric]) - curve(parts.values[numeric]) for name, each in predicted.items()},
+        wrong,
+    )

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import chdtrc, logit, ndtr
 
-from rankfill.calibration.holdout import Unobserved, fit_mechanism, marked, marking
+from rankfill.check.sampling import Unobserved, fit_mechanism, marking
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.data import Observations
+from rankfill.data.observations import Observations
 from rankfill.propensity import Propensity
 
 _MOST_TRAINED = 2_000_000
@@ -59,7 +59,7 @@ def interaction(
     rate = len(data) / (len(data) + free)
     if swapped := free < len(data):  # crossings are seldom both missing, so swap the roles
         gaps = Unobserved.sample(data, skipped, random, free)
-        data = marked(data, gaps.rows, gaps.columns)
+        data = data.marking(gaps.rows, gaps.columns)
         train, held = thin(data, random)
         if len(held) < 2:
             return 1.0

@@ -1,16 +1,18 @@
 """Signs that the values have a part in who gets observed. A mask cannot prove it, so these are hints."""
 
-import warnings
+from dataclasses import replace
 
 import numpy as np
 from scipy.stats import rankdata
 
-from rankfill.calibration.holdout import Unobserved
+from rankfill.check.sampling import Unobserved
 from rankfill.common.arrays import Floats, Integers
-from rankfill.data import Observations
-from rankfill.errors import ConvergenceWarning
-from rankfill.methods.bayes import Bayes
-from rankfill.model.fitting import Recipe, fit
+from rankfill.common.stopping import quietly
+from rankfill.data.observations import Observations
+from rankfill.data.schema import Schema
+from rankfill.methods.bayes.method import Bayes
+from rankfill.methods.scorer import LowRankScorer
+from rankfill.model.fitting import Options, fit
 
 _FEWEST_CELLS = 30
 _LOPSIDED = 4.0
@@ -51,16 +53,18 @@ def chance_of_lower(
     """
     if min(len(rows), len(unobserved.rows)) < _FEWEST_CELLS:
         return None
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # a rough fit serves
-        model = fit(Recipe(Bayes(mechanism=False, max_rank=8, max_iterations=40), bounds=False, seed=seed), train)[0]
-    estimate, held = model.estimate, len(rows)
-    lines = model.rows.at(np.r_[rows, unobserved.rows]), model.columns.at(np.r_[columns, unobserved.columns])
-    standard = estimate.standard_pairs(*lines)
-    views: list[Floats] = [standard - estimate.column_offsets[lines[1]]]
-    if not estimate.scaling.by_column:
-        views += [standard, standard - estimate.row_offsets[lines[0]]]
-    elif len(estimate.right) > _MANY_COLUMNS:
-        views.append(estimate.scaling.restore(standard, lines[1]))
+    with quietly():  # a rough fit serves
+        rough = Options(Bayes(mechanism=False, max_rank=8, max_iterations=40), bounds=False, seed=seed)
+        model = fit(rough, replace(train, schema=Schema("array")), None)[0]
+    scorer, held = model.scorer, len(rows)
+    assert isinstance(scorer, LowRankScorer)
+    lines = model.lines(np.r_[rows, unobserved.rows], np.r_[columns, unobserved.columns])
+    standard = scorer.scores(*lines)
+    views: list[Floats] = [standard - scorer.column_offsets[lines[1]]]
+    if not scorer.transform.by_column:
+        views += [standard, standard - scorer.row_offsets[lines[0]]]
+    elif len(scorer.right) > _MANY_COLUMNS:
+        views.append(scorer.transform.unclipped(standard, lines[1]))
     missing = len(standard) - held
     chance = max((rankdata(view)[:held].mean() - (held + 1) / 2) / missing for view in views)
     return float(chance), float(np.sqrt((1 / held + 1 / missing) / 12))

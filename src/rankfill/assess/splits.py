@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from rankfill.assess.scores import Sampling
-from rankfill.calibration.holdout import Unobserved, fit_mechanism, marked, marking, stand_ins
+from rankfill.check.holdout import look_alikes_of
+from rankfill.check.sampling import Unobserved, fit_mechanism, marking, stand_ins
 from rankfill.common.arrays import Floats, Integers
-from rankfill.data import Labels, Observations
+from rankfill.data.observations import Observations
 from rankfill.engine.layout import lay_out
 from rankfill.errors import InputError
-from rankfill.model.fitting import logarithms
+from rankfill.methods.base import Problem
+from rankfill.model.fitting import check_positive
 from rankfill.propensity import GivenPropensity, Propensity, PropensityModel
 
 
@@ -51,30 +53,22 @@ def by_blocks(data: Observations, share: float, random: np.random.Generator) -> 
     return _hiding(data, from_end <= hidden[data.rows])
 
 
-def _positions(theirs: Labels, ours: Labels, long: bool, side: str) -> Integers:
-    if long or not (theirs.positional or ours.positional):
-        return ours.search(theirs.values)
-    if len(theirs) != len(ours):
-        raise InputError(
-            f"The test table has {len(theirs):,} {side}s and the data has {len(ours):,}. Without labels on both, they "
-            "are matched by position, so the counts must agree."
-        )
-    return np.arange(len(ours))
-
-
-def _located(cells: Observations, data: Observations) -> tuple[Integers, Integers]:
-    return (
-        _positions(cells.row_labels, data.row_labels, cells.is_long, "row")[cells.rows],
-        _positions(cells.column_labels, data.column_labels, cells.is_long, "column")[cells.columns],
-    )
+def by_gaps(problem: Problem, data: Observations, share: float, random: np.random.Generator) -> Split:
+    """A share of the lines lose cells like the table's own gaps, as in the default method's check."""
+    transform = problem.transform.standardised(problem.layout.cells, True if problem.categories else None)
+    held, alike = look_alikes_of(problem, transform).draw(share, random, not transform.differ_in_unit)
+    chosen = alike if alike.any() else held
+    found = data.find(problem.data.rows[chosen], problem.data.columns[chosen])
+    return _hiding(data, marking(len(data), found[found >= 0]))
 
 
 def by_test(data: Observations, given: Any, reference: Any, log: bool) -> Split:
     """The user's test cells, less those whose values the fit is given."""
-    test = Observations.of(given)
+    test = Observations.of(given, like=data.schema)
     if log:
-        logarithms(test)
-    rows, columns = _located(test, data)
+        check_positive(test)
+    rows, columns = test.match(data.row_labels, data.column_labels)
+    rows, columns = rows[test.rows], columns[test.columns]
     unseen = (rows < 0) | (columns < 0)
     if len(test) and ((rows < 0).all() or (columns < 0).all()):
         raise InputError(
@@ -84,7 +78,10 @@ def by_test(data: Observations, given: Any, reference: Any, log: bool) -> Split:
         )
     known, where = data.find(rows, columns) >= 0, "the data"
     if reference is not None:
-        sample, where = marked(data, *data.locate(Observations.of(reference))), "the data or the reference"
+        sample, where = (
+            data.marking(*data.locate(Observations.of(reference, like=data.schema))),
+            "the data or the reference",
+        )
         known |= sample.find(rows, columns) >= 0
     if known.all():
         raise InputError(f"There is no test cell that is not also in {where}. Give cells that the fit does not see.")

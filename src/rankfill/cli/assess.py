@@ -12,12 +12,13 @@ def evaluate(
     file: options.DataFile,
     *,
     method: Annotated[
-        list[str] | None, option(f"{options.METHODS}. Repeat it, or use commas.", "NAME", show_default="bayes")
+        list[str] | None, option(f"{options.METHODS}. Repeat it, or use commas.", "NAME", show_default="auto")
     ] = None,
     test: Annotated[str | None, option("Score on these cells, in place of held-out ones.", "FILE")] = None,
     split: Annotated[
-        Literal["cells", "blocks"], option("Hold out single cells, or rows' last columns.", "cells|blocks")
-    ] = "cells",
+        Literal["gaps", "cells", "blocks"] | None,
+        option("Hold out cells like the gaps, single cells, or rows' last columns.", "gaps|cells|blocks"),
+    ] = None,
     holdout: Annotated[float, option("The share of cells to hold out.", "SHARE")] = 0.2,
     skip: options.Skip = None,
     as_json: options.Json = False,
@@ -30,7 +31,7 @@ def evaluate(
     from rankfill.cli import inputs
 
     inputs.check_files((file, test, skip, propensity, fitting.row_features, fitting.column_features, fitting.reference))
-    names = [name.strip() for each in method or ["bayes"] for name in each.split(",")]
+    names = [name.strip() for each in method or ["auto"] for name in each.split(",")]
     for name in names:
         inputs.choose_method(name, {})
     data, skipped = _read(file, reading, skip)

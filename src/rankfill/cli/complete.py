@@ -1,6 +1,6 @@
 """rankfill complete."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import rankfill
@@ -10,20 +10,27 @@ from rankfill.cli.running import print_json, say, working
 from rankfill.errors import InputError
 
 if TYPE_CHECKING:
-    from rankfill import Completion, Observations
+    from rankfill import Completion
 
 
 def complete(
     file: options.DataFile,
     *,
     output: Annotated[str | None, option(f"The completed table: {options.FORMATS}.", "OUT", "--output", "-o")] = None,
-    method: Annotated[str | None, option(f"{options.METHODS}.", "NAME", show_default="bayes")] = None,
+    method: Annotated[str | None, option(f"{options.METHODS}.", "NAME", show_default="auto")] = None,
     save: Annotated[str | None, option("Keep the model, for `predict`, `top` and --model.", "MODEL")] = None,
     report: Annotated[str | None, option("Write an HTML page on how far the fit can be trusted.", "PAGE")] = None,
     model: Annotated[
         str | None, option("Fold FILE's rows into a saved model, without refitting.", "MODEL", "--model")
     ] = None,
     interval: options.Interval = None,
+    draws: Annotated[
+        int | None, option("Write this many imputations, numbered, in place of the fills.", "N", min=1)
+    ] = None,
+    mark: Annotated[
+        bool, option("In a wide table, add a column for each that marks its filled cells.", "", "--mark")
+    ] = False,
+    rows: Annotated[bool, option("Whether the saved model holds anything about single rows.")] = True,
     skip: options.Skip = None,
     hide: Annotated[str | None, option("Pairs of ids: cells to fill although they have a value.", "FILE")] = None,
     as_json: options.Json = False,
@@ -37,13 +44,21 @@ def complete(
 ) -> None:
     """Fill the missing cells of a table."""
     from rankfill.cli import inputs
-    from rankfill.io import check_destination
+    from rankfill.io.destination import check_destination
 
     sources = file, model, skip, hide, propensity, fitting.row_features, fitting.column_features, fitting.reference
     inputs.check_files(sources, as_json, output=output, save=save, report=report, checkpoint=checkpoint)
     inputs.check_level(interval)
+    if draws is not None:
+        inputs.refuse(
+            "goes with fills, and --draws writes imputations in their place. Leave one out.", interval=interval
+        )
+    if output is None:
+        inputs.refuse("is about the completed table. Name one with -o.", draws=draws, mark=mark)
+    if save is None:
+        inputs.refuse("is about the saved model. Name one with --save.", no_rows=not rows)
     changes = inputs.method_changes(settings)
-    chosen = inputs.choose_method(method or "bayes", changes)
+    chosen = inputs.choose_method(method, changes)
     if model is not None:
         unused = (
             asdict(fitting) | asdict(settings) | asdict(cluster) | {"row_features": None, "seed": fitting.seed or None}
@@ -61,8 +76,8 @@ def complete(
             raise InputError("A fit on a cluster needs --save MODEL. `predict` and `top` then write from that model.")
         fit = remote.complete(file, chosen, reading, fitting, checkpoint, cluster)
     else:
-        saved = None if model is None else _load(model, interval)
-        data = inputs.read_data(file, reading)
+        saved = None if model is None else _load(model, interval, threads)
+        data = inputs.read_data(file, reading, saved.schema if saved else None)
         labels = data.row_labels, data.column_labels
         if hide is not None:
             data = data.without(inputs.read_pairs(hide, *labels))
@@ -78,11 +93,12 @@ def complete(
         skipped = inputs.read_pairs(skip, *labels)
         if saved is not None:
             features = inputs.read_features(fitting.row_features, data.row_labels, reading)
-            fit = _fold(saved, data, skipped, features, threads)
+            with working("Folding in"):
+                fit = saved.fold_in(data, row_features=features, skip=skipped)
         else:
             if propensity is not None:
                 changes["propensity"] = "weights", inputs.read_propensity(propensity, reading)
-                chosen = inputs.choose_method(method or "bayes", changes)
+                chosen = inputs.choose_method(method, changes)
             keywords = inputs.fit_options(fitting, data, reading)
             with working("Fitting"):
                 fit = rankfill.complete(data, chosen, skip=skipped, threads=threads, checkpoint=checkpoint, **keywords)
@@ -91,7 +107,7 @@ def complete(
                 fit.calibrate()
         said = data.notes
 
-    written = _write(fit, output, save, report, interval)
+    written = _write(fit, output, save, report, rows, {"level": interval, "mark": mark, "draws": draws})
     if as_json:
         print_json(fit.summary | {"written": written})
     else:
@@ -99,37 +115,27 @@ def complete(
     say(f"Wrote {', '.join(written.values())}." if written else "Nothing was written: add -o OUT or --save MODEL.")
 
 
-def _load(path: str, interval: float | None) -> "Completion":
-    saved = rankfill.load(path)
+def _load(path: str, interval: float | None, threads: int | None) -> "Completion":
+    saved = rankfill.load(path, threads=threads)
     return saved if interval is None else saved.calibrate()
 
 
-def _fold(saved: "Completion", data: "Observations", skipped: Any, features: Any, count: int | None) -> "Completion":
-    saved._threads = count
-    with working("Folding in"):
-        return saved.fold_in(data, row_features=features, skip=skipped)
-
-
 def _write(
-    fit: "Completion", output: str | None, save: str | None, report: str | None, interval: float | None
+    fit: "Completion", output: str | None, save: str | None, report: str | None, rows: bool, table: dict[str, Any]
 ) -> dict[str, str]:
     """The model goes first: it is small, and the rest can be had from it."""
-    from rankfill.cli.tables import write_filled
-
     if save is not None:
-        fit.save(save)
+        fit.save(save, rows=rows)
     if report is not None:
         with working("Drawing the report"):
             rankfill.report.write(fit, report)
     if output is not None:
         with working("Writing", quiet=output == "-"):
-            write_filled(fit, output, interval)
+            fit.write(output, **table)
     written = {"output": "the table to standard output" if output == "-" else output, "model": save, "report": report}
     return {kind: name for kind, name in written.items() if name is not None}
 
 
 def _describe(fit: "Completion", said: tuple[str, ...], output: str | None) -> None:
-    from rankfill.completion.summary import describe
-
-    text = describe(replace(fit._model, notes=tuple(note for note in fit._model.notes if note not in said)))
+    text = "\n".join(line for line in repr(fit).splitlines() if not line.endswith(said))
     (say if output == "-" else print)(text)

@@ -8,7 +8,7 @@ _SIDE, _RANK = 300, 6
 _METHODS = {
     "soft-impute": "low rank, as if cells were missing evenly",
     "ipw": "the same, weighted by each cell's chance of being seen",
-    "bayes": "the default: which cells are missing informs the prior",
+    "auto": "the default: which cells are missing informs the prior",
 }
 
 

@@ -6,12 +6,18 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from rankfill import io
+import rankfill
 from rankfill.cli.options import Fitting, Reading, Settings
-from rankfill.cli.running import say, working
+from rankfill.cli.running import for_the_command, say, working
 from rankfill.common.arrays import Array
-from rankfill.data import Features, Labels, Observations
+from rankfill.data.features import Features
+from rankfill.data.labels import Labels
+from rankfill.data.observations import Observations
+from rankfill.data.schema import Schema
 from rankfill.errors import InputError
+from rankfill.io import reading as files
+from rankfill.io.destination import check_destination, no_wider_than
+from rankfill.io.source import mode_of
 
 
 def flag(name: str) -> str:
@@ -26,8 +32,10 @@ def refuse(reason: str, **options: Any) -> None:
 
 
 def check_files(inputs: Iterable[str | None], as_json: bool = False, **outputs: str | None) -> None:
-    """Of the outputs, only `output` is a table, and may be standard output."""
+    """Of the outputs, only `output` is a table, and may be standard output. None is open to more than the inputs."""
     sources = [source for source in inputs if source is not None]
+    for source in sources:
+        for_the_command(no_wider_than(mode_of(source)))
     if sources.count("-") > 1:
         raise InputError("Only one file can come from standard input. Give the others by name.")
     if as_json and outputs.get("output") == "-":
@@ -38,7 +46,7 @@ def check_files(inputs: Iterable[str | None], as_json: bool = False, **outputs: 
             continue
         if destination == "-" and name != "output":
             raise InputError(f"{flag(name)} cannot go to standard output. Give it a file name.")
-        io.check_destination(destination, sources, table=name == "output")
+        check_destination(destination, sources, table=name == "output")
         if (other := taken.setdefault(Path(destination).resolve(), name)) != name:
             raise InputError(f"{flag(other)} and {flag(name)} are both {destination}. Give each its own name.")
 
@@ -52,11 +60,17 @@ def shown(source: str) -> str:
     return "standard input" if source == "-" else source
 
 
-def read_data(source: str, reading: Reading) -> Observations:
+def read_data(source: str, reading: Reading, like: Schema | None = None) -> Observations:
+    keywords: dict[str, Any] = asdict(reading)
+    keywords |= {"order": False if reading.order == "none" else reading.order, "like": like}
+    kinds = [text.rpartition("=") for text in keywords.pop("kind") or ()]
+    if not all(sign for _, sign, _ in kinds):
+        raise InputError(f"--kind takes NAME=KIND, such as zip=carry; got {', '.join(map(repr, reading.kind or ()))}.")
     with working("Reading"):
-        data = io.read(source, **asdict(reading))
+        data = rankfill.read(source, **keywords, kinds={name: kind for name, _, kind in kinds})
     say(f"Read {shown(source)}: {data.shape[0]:,} × {data.shape[1]:,}, {len(data):,} cells observed.")
-    for note in data.notes:
+    columns = [line for line in data.schema.lines() if not line.startswith(("label:", "carried:", "row:", "column:"))]
+    for note in (*data.notes, *columns):
         say(f"  {note}")
     return data
 
@@ -70,14 +84,14 @@ def read_propensity(source: str | None, reading: Reading) -> Any:
     """A column of probabilities has another name than the data's values, and no code for a missing cell."""
     from rankfill.propensity import GivenPropensity
 
-    table = read_beside(source, replace(reading, value=None, missing=None))
+    table = read_beside(source, replace(reading, value=None, missing=None, kind=None))
     return None if table is None else GivenPropensity(table)
 
 
 def read_pairs(source: str | None, rows: Labels, columns: Labels, **options: Any) -> tuple[Array, Array] | None:
     if source is None:
         return None
-    pairs = io.read_pairs(source, names=(rows.name, columns.name), **options)
+    pairs = files.read_pairs(source, names=(rows.name, columns.name), **options)
     first = "".join(f"; the first is {pair!r}" for pair in zip(*(ids[:1].tolist() for ids in pairs), strict=True))
     say(f"Read {shown(source)}: {len(pairs[0]):,} pairs of a row id and a column id{first}.")
     return pairs
@@ -86,7 +100,7 @@ def read_pairs(source: str | None, rows: Labels, columns: Labels, **options: Any
 def read_features(source: str | None, labels: Labels, reading: Reading) -> Features | None:
     if source is None:
         return None
-    features = io.read_features(source, labels, decimal=reading.decimal)
+    features = files.read_features(source, labels, decimal=reading.decimal, encoding=reading.encoding)
     say(f"Read {shown(source)}: {len(features.columns):,} features of {len(features.labels):,} ids.")
     return features
 
@@ -123,9 +137,10 @@ def method_changes(settings: Settings) -> dict[str, tuple[str, Any]]:
     return {name: change for name, change in changes.items() if change[1] is not None}
 
 
-def choose_method(name: str, changes: dict[str, tuple[str, Any]]) -> Any:
-    from rankfill.methods.presets import PRESETS, resolve
+def choose_method(name: str | None, changes: dict[str, tuple[str, Any]]) -> Any:
+    from rankfill.presets import PRESETS, resolve
 
+    name = name or ("bayes" if {"below_limit", "limit"} & set(changes) else "auto")
     try:
         method: Any = resolve(name)
     except InputError:

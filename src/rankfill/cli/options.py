@@ -20,14 +20,14 @@ def _in_panel(panel: str | None) -> Callable[..., Any]:
 
 option, _reading, fitting, _cluster = map(_in_panel, (None, "Reading the file", "Fitting", "On a Dask cluster"))
 
-METHODS = "bayes, ipw, soft-impute, max-norm, weighted-trace or spectral"
+METHODS = "auto, bayes, ipw, soft-impute, max-norm, weighted-trace or spectral"
 FORMATS = ".csv, .tsv (either with .gz), .parquet or .xlsx; - is CSV on standard output"
 
 DataFile = Annotated[
     str,
     typer.Argument(
         metavar="FILE",
-        help="A long or wide table: text, Parquet, xlsx, Matrix Market, npy or npz; - is standard input.",
+        help="A long or wide table: text, Parquet, xlsx, SPSS, Stata, SAS, Matrix Market, npy or npz; - is standard input.",
     ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model written by `complete --save`.")]
@@ -43,7 +43,7 @@ Propensity = Annotated[str | None, fitting("Each cell's chance of being observed
 
 @dataclass(frozen=True)
 class Reading:
-    """The keywords of `rankfill.read`."""
+    """What goes to `rankfill.read`."""
 
     layout: Annotated[
         Literal["long", "wide"] | None, _reading("A line for each cell, or the matrix itself.", "long|wide")
@@ -58,6 +58,23 @@ class Reading:
     sheet: Annotated[str | None, _reading("The sheet of an xlsx file: a name, or a number from 1.", "NAME")] = None
     header: Annotated[bool | None, _reading("Whether the first row names the columns.")] = None
     decimal: Annotated[str | None, _reading("The decimal mark: a point or a comma.", "MARK")] = None
+    encoding: Annotated[str | None, _reading("The text's encoding, such as cp1251, if labels look wrong.", "NAME")] = (
+        None
+    )
+    only: Annotated[
+        list[str] | None,
+        _reading("The columns to complete, by name or pattern; others are carried. Repeatable.", "PATTERN"),
+    ] = None
+    kind: Annotated[
+        list[str] | None,
+        _reading("What a column holds: number, positive, count, category or carry. Repeatable.", "NAME=KIND"),
+    ] = None
+    order: Annotated[str | None, _reading("What is in order: rows, columns, a column of times, or none.", "WHAT")] = (
+        None
+    )
+    group: Annotated[str | None, _reading("The column of units, where each row is one unit at one time.", "NAME")] = (
+        None
+    )
 
 
 @dataclass(frozen=True)

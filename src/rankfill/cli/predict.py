@@ -12,7 +12,7 @@ from rankfill.errors import InputError
 
 if TYPE_CHECKING:
     from rankfill.common.arrays import Array
-    from rankfill.model import Model
+    from rankfill.model.model import Model
 
 Output = Annotated[str, option(f"{options.FORMATS}. On a cluster, a new folder.", "OUT", "--output", "-o")]
 
@@ -32,18 +32,18 @@ def predict(
 
     With --layout wide, --missing or --value, PAIRS is a table, and its observed cells are predicted.
     """
-    from rankfill.cli import inputs, remote, tables
+    from rankfill.cli import inputs, remote
 
     inputs.check_level(interval)
     if cluster.wanted:
         remote.refuse(reading, threads=threads)
         return _finish(output, as_json, {"lines": remote.predict(model, pairs, output, interval, reading, cluster)})
     inputs.check_files((model, pairs), as_json, output=output)
-    fit = rankfill.load(model)
+    fit = rankfill.load(model, threads=threads)
     if interval is not None:
         fit.calibrate()
-    cells = _read_cells(pairs, reading, fit._model)
-    return _finish(output, as_json, _write(tables.predictions(fit, cells, interval), output, threads))
+    cells = _read_cells(pairs, reading, fit.model)
+    return _finish(output, as_json, _write(fit.prediction_batches(*cells, interval), output))
 
 
 def top(
@@ -63,22 +63,24 @@ def top(
 
     FILE holds the observed cells. Rows that the model never saw are folded in.
     """
-    from rankfill.cli import inputs, remote, tables
+    from rankfill.cli import inputs, remote
 
     if cluster.wanted:
         remote.refuse(reading, skip=skip, row_features=row_features, threads=threads)
         return _finish(output, as_json, {"lines": remote.top(model, file, output, count, reading, cluster)})
     inputs.check_files((model, file, skip, row_features), as_json, output=output)
-    fit = rankfill.load(model)
-    fit._threads = threads
-    data = inputs.read_data(file, reading)
+    fit = rankfill.load(model, threads=threads)
+    data = inputs.read_data(file, reading, fit.schema)
     if advice := inputs.lack_of_gaps(data, reading):
         raise InputError(f"{inputs.shown(file)}: {advice}")
     skipped = inputs.read_pairs(skip, data.row_labels, data.column_labels)
     features = inputs.read_features(row_features, data.row_labels, reading)
     with working("Folding in"):
-        batches, folded = tables.rankings(fit, data, count, skipped, features)
-    return _finish(output, as_json, _write(batches, output, threads) | {"rows": data.shape[0], "folded_in": folded})
+        fit = fit.given(data, row_features=features, skip=skipped)
+    if fit.folded_in:
+        say(fit.summary["notes"][-1])
+    facts = _write(fit.top_batches(count), output) | {"rows": data.shape[0], "folded_in": fit.folded_in}
+    return _finish(output, as_json, facts)
 
 
 def _read_cells(source: str, reading: Reading, model: "Model") -> "tuple[Array, Array]":
@@ -88,14 +90,14 @@ def _read_cells(source: str, reading: Reading, model: "Model") -> "tuple[Array, 
         data = inputs.read_data(source, reading)
         return data.row_labels.take(data.rows), data.column_labels.take(data.columns)
     given = {"row": reading.row, "column": reading.column, "sheet": reading.sheet, "header": reading.header}
+    given["encoding"] = reading.encoding
     pairs = inputs.read_pairs(source, model.rows.labels, model.columns.labels, **given)
     assert pairs is not None
     return pairs
 
 
-def _write(batches: Any, output: str, count: int | None) -> dict[str, Any]:
-    from rankfill.engine import threads
-    from rankfill.io import write_table
+def _write(batches: Any, output: str) -> dict[str, Any]:
+    from rankfill.io.writing import write_table
 
     sizes: list[int] = []
 
@@ -103,7 +105,7 @@ def _write(batches: Any, output: str, count: int | None) -> dict[str, Any]:
         sizes.append(len(batch))
         return batch
 
-    with working("Writing", quiet=output == "-"), threads.using(count):
+    with working("Writing", quiet=output == "-"):
         write_table(map(counted, batches), output)
     return {"lines": sum(sizes)}
 

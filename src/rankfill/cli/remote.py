@@ -8,10 +8,10 @@ from rankfill import cluster as remote
 from rankfill.cli import inputs
 from rankfill.cli.options import Cluster, Fitting, Reading
 from rankfill.cli.running import say, working
-from rankfill.completion import Completion
-from rankfill.data import Labels
+from rankfill.completion.completion import Completion
+from rankfill.data.labels import Labels
 from rankfill.errors import InputError
-from rankfill.io import parquet_columns
+from rankfill.io.parquet import parquet_columns
 
 
 def refuse(reading: Reading, **options: Any) -> None:
@@ -22,6 +22,11 @@ def refuse(reading: Reading, **options: Any) -> None:
         sheet=reading.sheet,
         header=reading.header,
         decimal=reading.decimal,
+        encoding=reading.encoding,
+        only=reading.only,
+        kind=reading.kind,
+        order=reading.order,
+        group=reading.group,
         **options,
     )
 

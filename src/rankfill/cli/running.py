@@ -9,7 +9,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from rankfill.cli.options import Command
@@ -18,6 +18,7 @@ from rankfill.errors import ConvergenceWarning, InputError, RankfillError
 
 _STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _received: list[int] = []
+_command = ExitStack()
 
 
 def say(text: str) -> None:
@@ -29,6 +30,11 @@ def print_json(facts: dict[str, Any]) -> None:
     print(json.dumps(facts, indent=2, default=lambda number: number.item()))
 
 
+def for_the_command(context: AbstractContextManager[None]) -> None:
+    """Enter a context, and leave it when the command ends."""
+    _command.enter_context(context)
+
+
 def guarded(command: Command) -> Command:
     """End with one plain line and a status: 2 for bad input, 1 for a failure, 128 + n for signal n."""
 
@@ -36,7 +42,7 @@ def guarded(command: Command) -> Command:
     def run(**given: Any) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")
-        with _stopping_on_signals(), warnings.catch_warnings():
+        with _stopping_on_signals(), warnings.catch_warnings(), _command:
             warnings.showwarning = _show_warning
             try:
                 command(**given)

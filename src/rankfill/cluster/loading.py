@@ -10,14 +10,15 @@ import numpy as np
 import polars as pl
 
 from rankfill import limits
-from rankfill.cluster.cells import Remote
 from rankfill.cluster.lineage import Derived, Exchanged
+from rankfill.cluster.remote import Remote
 from rankfill.cluster.sources import LongTable, Partitions
 from rankfill.cluster.team import Team
 from rankfill.common.arrays import Array, Floats, Integers
-from rankfill.data import Labels
-from rankfill.data.cells import arrange, factorize
-from rankfill.data.frames import numbers
+from rankfill.data.frames import polars_table
+from rankfill.data.labels import Labels
+from rankfill.data.sorting import arrange, factorize
+from rankfill.data.spelling import Spelling, parse_numbers
 from rankfill.engine.cells import Rows, Total, shard_edges
 from rankfill.engine.layout import Axis, Layout
 from rankfill.engine.shard import Pattern, Shard
@@ -51,7 +52,7 @@ def _factorize(ids: pl.Series) -> tuple[Integers, Labels]:
     return factorize(nw.from_native(ids, series_only=True))
 
 
-def coded(ids: pl.Series) -> tuple[Integers, pl.Series]:
+def _coded(ids: pl.Series) -> tuple[Integers, pl.Series]:
     """Each record's place among the distinct ids, and those ids as the table spells them."""
     if not len(ids):
         return np.zeros(0, np.int32), ids
@@ -62,9 +63,8 @@ def coded(ids: pl.Series) -> tuple[Integers, pl.Series]:
 
 
 def _records(frame: pl.DataFrame) -> _Records:
-    values = numbers(nw.from_native(frame[:, 2], series_only=True), lambda line: f"record {line + 1}", required=True)
-    assert values is not None
-    present, sides = ~np.isnan(values), [coded(ids) for ids in frame.get_columns()[:2]]
+    values = parse_numbers(polars_table(frame[:, 2:]), [0], Spelling())[:, 0]
+    present, sides = ~np.isnan(values), [_coded(ids) for ids in frame.get_columns()[:2]]
     missing = len(values) - int(present.sum())
     return _Records([ids for _, ids in sides], [codes[present] for codes, _ in sides], values[present], missing)
 

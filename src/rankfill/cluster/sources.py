@@ -14,11 +14,10 @@ from rankfill.cluster.connection import require_dask
 from rankfill.cluster.lineage import Step
 from rankfill.cluster.team import Team
 from rankfill.cluster.worker import Lost
+from rankfill.data.arrangement import Keys, assign_roles
 from rankfill.data.roles import ROLES, plays
 from rankfill.errors import InputError, RankfillError
-from rankfill.io import parquet_columns
-from rankfill.io.layout import Keys, assign_roles
-from rankfill.io.parquet import parquet_files
+from rankfill.io.parquet import parquet_columns, parquet_files
 from rankfill.io.source import decoding
 
 PARTITION_RECORDS = 1 << 22

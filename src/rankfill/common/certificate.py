@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from rankfill.common.records import stored
+from rankfill.common.stopping import Stop
 
 
-@stored("certificate")
 @dataclass(frozen=True)
 class Certificate:
     """`objective` exceeds the optimum by at most `absolute_gap`; `gap` is the relative figure held against `tol`.
@@ -17,13 +16,16 @@ class Certificate:
     objective: float
     gap: float
     absolute_gap: float
-    converged: bool
+    reason: Stop
     iterations: int
     estimated: bool = False
     infeasibility: float = 0.0
 
+    @property
+    def converged(self) -> bool:
+        return self.reason.converged
+
     def __str__(self) -> str:
-        state = "converged" if self.converged else "NOT converged"
         gap = f"{'estimated ' if self.estimated else ''}relative gap {self.gap:.1e}"
         broken = f", constraints met to {self.infeasibility:.1e}" if self.infeasibility else ""
-        return f"{state} in {self.iterations} iterations: objective {self.objective:.6g}, {gap}{broken}"
+        return f"{self.reason.verdict} in {self.iterations} iterations: objective {self.objective:.6g}, {gap}{broken}"

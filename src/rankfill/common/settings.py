@@ -29,3 +29,9 @@ def check_count(name: str, value: Any, least: int = 1, most: float = math.inf) -
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def require(condition: object) -> None:
+    """For the checks on what a file held: the kernels test no bounds."""
+    if not condition:
+        raise ValueError("its parts do not fit together")

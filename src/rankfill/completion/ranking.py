@@ -1,17 +1,21 @@
 """Each row's best unobserved columns, a block of rows at a time."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from rankfill import limits
 from rankfill.common.arrays import Floats, Integers
-from rankfill.completion.matching import Matched
-from rankfill.data import Labels
-from rankfill.data.forms import unused_name
+from rankfill.common.progress import announce
+from rankfill.completion.answers import Placed, id_names
+from rankfill.data.labels import as_ids, label_series
+from rankfill.data.observations import Observations
+from rankfill.data.roles import unused_name
 from rankfill.engine import threads
-from rankfill.io import label_series
-from rankfill.model import Model
+from rankfill.errors import InputError, LimitError
+from rankfill.model.model import Model
 
 _BLOCK_CELLS = 1 << 20
 _BLOCKS_AT_ONCE = 16
@@ -24,14 +28,19 @@ def best_columns(
 
     The order comes from unclipped scores, so that a rating scale's ceiling makes no ties.
     """
-    scores = model.score_grid(rows, columns)
+    scores = model.scorer.unclipped(*model.lines(rows[:, None], columns))
     scores[taken] = -np.inf
     count = min(count, len(columns))
     best = np.sort(np.argpartition(scores, -count, axis=1)[:, -count:], axis=1)
     best = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1, kind="stable"), 1)
     lines, ranks = np.nonzero(np.take_along_axis(scores, best, 1) > -np.inf)
     places = best[lines, ranks]
-    return lines, places, ranks + 1, model.values_of(scores[lines, places], columns[places])
+    return (
+        lines,
+        places,
+        ranks + 1,
+        model.scorer.transform.bounds.clip(scores[lines, places], model.columns.at(columns[places])),
+    )
 
 
 def candidates(model: Model, columns: Integers, count: int) -> Integers:
@@ -39,26 +48,35 @@ def candidates(model: Model, columns: Integers, count: int) -> Integers:
     of those only the first few can be needed."""
     lines = model.columns.at(columns)
     blank = (model.column_counts[lines] == 0) & (np.bincount(lines + 1)[lines + 1] > 1)
-    return np.flatnonzero(~blank | (np.cumsum(blank) <= count))
+    numbers = ~np.isnan(model.blanked(np.zeros(len(columns)), columns, True))
+    return np.flatnonzero((~blank | (np.cumsum(blank) <= count)) & numbers)
 
 
-def list_names(rows: Labels, columns: Labels) -> list[str]:
-    names = [rows.name or "row"]
-    for name in (columns.name or "column", "rank", "value"):
-        names.append(unused_name(name, names))
-    return names
+def chosen_rows(data: Observations, rows: Any, count: int) -> Integers:
+    """The positions of the rows to rank for, where their lists are to be held at once."""
+    chosen = np.arange(data.shape[0]) if rows is None else data.row_labels.locate(rows).ravel()
+    if np.any(chosen < 0):
+        stray = as_ids(rows).ravel()[chosen < 0].tolist()[0]
+        raise InputError(f"The data has no row {stray!r}. New rows go through `fold_in`.")
+    if len(chosen) * min(count, data.shape[1]) > limits.DENSE_OUTPUT_CELLS:
+        raise LimitError(
+            f"{count:,} columns for each of {len(chosen):,} rows are past the limit of {limits.DENSE_OUTPUT_CELLS:,} "
+            "lines. Ask for fewer, or for some rows at a time; `top_batches` and `rankfill top` have no such limit."
+        )
+    return chosen
 
 
-def top_batches(model: Model, matched: Matched, count: int, rows: Integers) -> Iterator[pl.DataFrame]:
-    """A long table of row, column, rank and value for `rows`, which are positions in the matched data."""
-    data = matched.data
-    offered = candidates(model, matched.columns, count)
+def top_batches(model: Model, placed: Placed, count: int, rows: Integers) -> Iterator[pl.DataFrame]:
+    """A long table of row, column, rank and value for `rows`, which are positions in the table."""
+    data = placed.data
+    offered = candidates(model, placed.columns, count)
     places = np.full(data.shape[1], -1)
     places[offered] = np.arange(len(offered))
-    parts = [data] if matched.skipped is None else [data, matched.skipped]
+    parts = [data] if placed.skipped is None else [data, placed.skipped]
     starts = [np.searchsorted(part.rows, np.arange(data.shape[0] + 1, dtype=part.rows.dtype)) for part in parts]
     row_ids, column_ids = label_series(data.row_labels), label_series(data.column_labels)
-    names = list_names(data.row_labels, data.column_labels)
+    names = id_names(data.row_labels, data.column_labels)
+    names += [unused_name(name, names) for name in ("rank", "value")]
 
     def block(chosen: Integers) -> pl.DataFrame:
         lines, taken = [], []
@@ -69,14 +87,11 @@ def top_batches(model: Model, matched: Matched, count: int, rows: Integers) -> I
             taken.append(places[part.columns[cells]])
         line, column = np.concatenate(lines), np.concatenate(taken)
         left_out = line[column >= 0], column[column >= 0]
-        found, best, ranks, values = best_columns(
-            model, matched.rows[chosen], matched.columns[offered], count, left_out
-        )
+        found, best, ranks, values = best_columns(model, chosen, placed.columns[offered], count, left_out)
         table = row_ids.gather(chosen[found]), column_ids.gather(offered[best]), ranks, values
         return pl.DataFrame(dict(zip(names, table, strict=True)))
 
     blocks = np.array_split(rows, min(max(len(rows), 1), 1 + len(rows) * len(offered) // _BLOCK_CELLS))
     for first in range(0, len(blocks), _BLOCKS_AT_ONCE):
-        with threads.using():
-            batch = pl.concat(threads.each(block, blocks[first : first + _BLOCKS_AT_ONCE]))
-        yield batch
+        yield pl.concat(threads.each(block, blocks[first : first + _BLOCKS_AT_ONCE]))
+        announce("Writing", min(first + _BLOCKS_AT_ONCE, len(blocks)), len(blocks))

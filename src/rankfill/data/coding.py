@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,11 +11,11 @@ from rankfill import limits
 from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.data.features import Features
 from rankfill.data.labels import Labels, identity
-from rankfill.errors import InputError, LimitError, ModelFileError
+from rankfill.errors import InputError, LimitError
 
 
 @dataclass(frozen=True)
-class _Number:
+class NumberCoding:
     """(value - mean) / scale, and a centred mark of the missing where `missing_share` is not 0."""
 
     name: str
@@ -39,13 +37,13 @@ class _Number:
 
 
 @dataclass(frozen=True)
-class _Category:
+class CategoryCoding:
     """A centred indicator for each of `levels`, then one for all of `pooled` together."""
 
     name: str
-    levels: list[str]
-    pooled: list[str]
-    shares: list[float]
+    levels: tuple[str, ...]
+    pooled: tuple[str, ...]
+    shares: tuple[float, ...]
 
     @property
     def width(self) -> int:
@@ -59,12 +57,12 @@ class _Category:
 
 @dataclass(frozen=True)
 class FeatureCoding:
-    parts: tuple[_Number | _Category, ...]
+    parts: tuple[NumberCoding | CategoryCoding, ...]
     notes: tuple[str, ...] = ()
 
     @classmethod
     def learn(cls, features: Features) -> FeatureCoding:
-        parts: list[_Number | _Category] = []
+        parts: list[NumberCoding | CategoryCoding] = []
         tallies: dict[str, Counter[str]] = {}
         notes = []
         for name, raw in features.columns.items():
@@ -103,7 +101,7 @@ class FeatureCoding:
     def groups(self) -> Integers:
         """For each coded column, its group: the columns of a group share a prior variance."""
         numbers: dict[str | None, int] = {}
-        keys = [None if isinstance(part, _Number) and part.binary else part.name for part in self.parts]
+        keys = [None if isinstance(part, NumberCoding) and part.binary else part.name for part in self.parts]
         groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
         return np.repeat(groups, [part.width for part in self.parts])
 
@@ -120,43 +118,20 @@ class FeatureCoding:
             start += part.width
         return coded
 
-    def to_json(self) -> dict[str, Any]:
-        return {"parts": [asdict(part) for part in self.parts], "notes": list(self.notes)}
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> FeatureCoding:
-        try:
-            return cls(tuple(map(_restore, stored["parts"])), tuple(map(str, stored["notes"])))
-        except (KeyError, TypeError, ValueError, OverflowError):
-            raise ModelFileError("The stored feature coding is damaged. Save the model again.") from None
-
-
-def _learn_number(name: str, raw: Floats) -> _Number | None:
+def _learn_number(name: str, raw: Floats) -> NumberCoding | None:
     present = raw[~np.isnan(raw)]
     if not present.size or (present.size == raw.size and present.min() == present.max()):
         return None
     binary = bool(np.isin(present, (0, 1)).all())
     scale = 1.0 if binary or present.min() == present.max() else float(present.std())
-    return _Number(name, float(present.mean()), scale, 1 - present.size / raw.size, binary)
+    return NumberCoding(name, float(present.mean()), scale, 1 - present.size / raw.size, binary)
 
 
-def _learn_category(name: str, tally: Counter[str], room: int) -> _Category:
+def _learn_category(name: str, tally: Counter[str], room: int) -> CategoryCoding:
     ranked = sorted(tally, key=lambda level: (-tally[level], level))
     kept = len(ranked) if len(ranked) <= room else room - 1
     levels, pooled = ranked[:kept], ranked[kept:]
     counts = [tally[level] for level in levels] + ([sum(tally[level] for level in pooled)] if pooled else [])
     total = tally.total()
-    return _Category(name, levels, pooled, [count / total for count in counts])
-
-
-def _restore(stored: dict[str, Any]) -> _Number | _Category:
-    if "levels" in stored:
-        levels, pooled = list(map(str, stored["levels"])), list(map(str, stored["pooled"]))
-        shares = list(map(float, stored["shares"]))
-        if len(shares) == len(levels) + bool(pooled) and all(0 <= share <= 1 for share in shares):
-            return _Category(str(stored["name"]), levels, pooled, shares)
-    else:
-        mean, scale, share = (float(stored[key]) for key in ("mean", "scale", "missing_share"))
-        if math.isfinite(mean) and scale > 0 and 0 <= share <= 1:
-            return _Number(str(stored["name"]), mean, scale, share, bool(stored["binary"]))
-    raise ValueError(stored)
+    return CategoryCoding(name, tuple(levels), tuple(pooled), tuple(count / total for count in counts))

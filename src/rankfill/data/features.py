@@ -5,13 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
 import numpy as np
+import polars as pl
 
 from rankfill.common.arrays import Array
-from rankfill.data.frames import as_frame, index_labels, is_number_type, numbers
-from rankfill.data.labels import Labels, identity, is_missing
-from rankfill.data.roles import ID_NAME
+from rankfill.data.frames import as_frame, index_of, table_of
+from rankfill.data.inference import Inference
+from rankfill.data.labels import Labels, identity
+from rankfill.data.roles import ID_NAME, names_rows
+from rankfill.data.spelling import Spelling, parse_numbers
+from rankfill.data.table import Table
+from rankfill.data.wide import column_names, labels_in
 from rankfill.errors import InputError
 
 
@@ -39,9 +43,7 @@ class Features:
         if isinstance(table, Features):
             features = table
         elif (frame := as_frame(table)) is not None:
-            ids, id_column = _ids(frame, labels)
-            kept = (series for series in frame.iter_columns() if series.name != id_column)
-            features = cls(ids, {identity(series.name): _raw(series, ids) for series in kept})
+            features = cls.from_table(table_of(frame.to_native()), labels, Spelling())
         else:
             array = _matrix(table)
             features = cls(_by_position(len(array), labels), {str(at): part for at, part in enumerate(array.T)})
@@ -52,6 +54,25 @@ class Features:
                 f"{labels.show(0)}. Spell the ids the same way in both."
             )
         return features
+
+    @classmethod
+    def from_table(cls, table: Table, labels: Labels, spelling: Spelling) -> Features:
+        """From a file's or a frame's table, with ids that are like `labels` or else a row for each of them."""
+        ids = _ids(table, labels, spelling)
+        if (label := ids if isinstance(ids, int) else None) is not None and table.native is None:
+            table.drop_blank_rows()
+        names, inference = column_names(table), Inference(table, spelling)
+        places = [place for place in range(len(names)) if place != label]
+        text = {
+            at for at in inference.suspects if table.dtypes[at] != pl.Boolean and inference.kind(at, False) != "number"
+        }
+        numeric = [place for place in places if place not in text]
+        columns = dict(zip(numeric, parse_numbers(table, numeric, spelling).T.copy(), strict=True))
+        for place in text.intersection(places):
+            columns[place] = np.array(
+                [each if each is None else identity(each) for each in inference.answers(place)], object
+            )
+        return cls(labels_in(table, ids) if isinstance(ids, int) else ids, {names[at]: columns[at] for at in places})
 
 
 def _matrix(table: Any) -> Array:
@@ -74,33 +95,33 @@ def _by_position(count: int, labels: Labels) -> Labels:
     return labels
 
 
-def _ids(frame: nw.DataFrame[Any], labels: Labels) -> tuple[Labels, Any]:
-    """The frame's ids, and the name of the column that holds them, if one does."""
-    index = frame.to_native().index if frame.implementation.is_pandas() else None
+def _ids(table: Table, labels: Labels, spelling: Spelling) -> Labels | int:
+    """The table's ids, or the place of the column that holds them."""
+    header, index = table.header or [], index_of(table)
     # An unnamed index beside a column of ids is only what sorting or filtering left behind.
-    if labels.name in frame.columns and (index is None or index.name != labels.name):
-        return Labels.of(frame.get_column(str(labels.name)).to_list(), labels.name), labels.name
-    if index is not None and not (indexed := index_labels(index)).positional:
-        return indexed, None
-    if not frame.columns or labels.positional:
-        return _by_position(len(frame), labels), None
-    first = frame.get_column(frame.columns[0])
-    named = bool(ID_NAME.fullmatch(str(first.name)))
-    if named or (first.n_unique() == len(first) and not first.null_count()):
-        ids = Labels.of(first.to_list(), str(first.name))
-        if named or not is_number_type(first) or np.mean(ids.search(labels.values) >= 0) >= 0.5:
-            return ids, first.name
-    if index is not None and len(index) == len(labels) and np.all(labels.search(index) >= 0):
-        return Labels.of(index), None
+    if labels.name in header and (index is None or index.name != labels.name):
+        return header.index(labels.name)
+    if index is not None and not index.positional:
+        return index
+    if not table.columns:
+        return _by_position(len(table), labels)
+    first = table.columns[0].drop_nulls()
+    if header and (table.indexed or ID_NAME.fullmatch(header[0])):
+        if not labels.positional or np.all(labels.search(first) >= 0):
+            return 0
+        raise InputError(
+            f"Column {table.title(0)} of the features has ids, but the data has none and goes by position, from 0. "
+            "Label the data too, or remove the column and give the rows in the data's order."
+        )
+    if labels.positional:
+        return _by_position(len(table), labels)
+    if not first.dtype.is_nested() and first.is_unique().all():
+        matched = np.count_nonzero(labels.search(first) >= 0)
+        if spelling.classify(first)[1].any() or (header and names_rows(header[0])) or 2 * matched >= len(labels):
+            return 0
+    if index is not None and len(index) == len(labels) and (labels.indexed or np.all(labels.search(index.values) >= 0)):
+        return labels if labels.indexed else index
     raise InputError(
-        f"The features have no ids to match with the data's, such as {labels.show(0)}: their first column, "
-        f"{first.name!r}, starts {first.head(2).to_list()}. Put the ids in a column named {labels.name or 'id'!r} "
-        "at the front, or pass an array to match by position."
+        f"The features have no ids to match with the data's, such as {labels.show(0)}. Put the ids first, in a column "
+        f"named {labels.name or 'id'!r}, or pass an array to match by position."
     )
-
-
-def _raw(series: nw.Series[Any], ids: Labels) -> Array:
-    declared = series.dtype in (nw.Categorical, nw.Enum)
-    if not declared and (values := numbers(series, lambda row: f"row {ids.show(row)}")) is not None:
-        return values.copy()
-    return np.array([None if is_missing(item) else identity(item) for item in series.to_list()], dtype=object)

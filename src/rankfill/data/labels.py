@@ -7,17 +7,18 @@ import re
 import unicodedata
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from rankfill.common.arrays import Array, Integers
-from rankfill.errors import InputError, ModelFileError
-from rankfill.limits import SIDE_LENGTH
+from rankfill.errors import InputError
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_MANY_KEYS = 10_000
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*")
 
 
@@ -33,7 +34,8 @@ def identity(label: Any) -> str:
     if isinstance(label, float | np.floating) and float(label).is_integer():
         return str(int(label))
     if isinstance(label, datetime.datetime):
-        return label.isoformat().removesuffix("T00:00:00")
+        label = label if label.tzinfo is None else label.astimezone(datetime.UTC)
+        return str(label.isoformat()).removesuffix("T00:00:00")
     if isinstance(label, tuple):
         return str(tuple(map(identity, label)))
     return str(label)
@@ -53,6 +55,8 @@ def is_missing(value: Any) -> bool:
 
 def as_ids(keys: Any) -> Array:
     """Ids as an integer or object array, without NumPy's habit of turning [7, "a"] into text or tuples into axes."""
+    if getattr(getattr(keys, "dtype", None), "time_zone", None):  # NumPy would drop the zone
+        keys = keys.to_list()
     if hasattr(keys, "to_numpy"):
         keys = keys.to_numpy()
     if isinstance(keys, range):
@@ -76,17 +80,22 @@ def as_ids(keys: Any) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Labels:
-    """Distinct ids in a fixed order. `positional` says that the input had none, so they are 0, 1, 2, ..."""
+    """Distinct ids in a fixed order. `positional` says that the input had none, so they are 0, 1, 2, ...
+
+    `indexed` says that a pandas frame numbered them from 0, and `ranked` holds their ranks in an ordered categorical.
+    """
 
     values: Array
     name: str | None = None
     positional: bool = False
+    indexed: bool = False
+    ranked: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         self.values.flags.writeable = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Labels, (self.values, self.name, self.positional)
+        return Labels, (self.values, self.name, self.positional, self.indexed, self.ranked)
 
     @classmethod
     def range(cls, count: int) -> Labels:
@@ -95,7 +104,7 @@ class Labels:
     @classmethod
     def of(cls, values: Any, name: str | None = None) -> Labels:
         if isinstance(values, Labels):
-            return values if name is None else cls(values.values, name, values.positional)
+            return values if name is None else replace(values, name=name)
         ids = as_ids(values).copy()
         where = f" in {name!r}" if name else ""
         if ids.ndim != 1:
@@ -133,6 +142,9 @@ class Labels:
 
     def search(self, keys: Any) -> Integers:
         """Like `locate`, but an unknown key is -1 for positional labels too."""
+        if isinstance(keys, pl.Series) and keys.dtype == pl.String and len(keys) > _MANY_KEYS:
+            distinct = keys.unique()  # each is looked up once
+            return keys.replace_strict(distinct, pl.Series(self.search(distinct.to_list()))).to_numpy()
         ids = as_ids(keys)
         if not len(self):
             return np.full(ids.shape, -1, dtype=np.int64)
@@ -148,11 +160,35 @@ class Labels:
 
     def locate(self, keys: Any) -> Integers:
         """The position of each key, in the keys' shape; -1 for an id never seen."""
+        if self.indexed and not self.positional and as_ids(keys).dtype != object:
+            return Labels.range(len(self)).locate(keys)
         positions = self.search(keys)
         if self.positional and np.any(positions < 0):
             stray = as_ids(keys)[positions < 0].tolist()[0]
             raise InputError(f"The data had no labels, so ask by position, from 0 to {len(self) - 1}; got {stray!r}.")
         return positions
+
+    def match(self, other: Labels, side: str, *, by_label: bool = False) -> Integers:
+        """The position here of each of another table's lines; −1 for an id never seen.
+
+        Lines are matched by label, and by position only where one of the tables has none. A frame's own numbering
+        counts as labels wherever it fits, since sorting the frame moves it along with the rows.
+        """
+        if by_label or not (self.positional or other.positional):
+            return self.search(other.values)
+        if other.indexed or not other.positional:
+            known = (found := self.search(other.values)) >= 0
+            if known.all() or (self.positional and self.indexed and known.any()):
+                return found
+        if len(other) != len(self):
+            raise InputError(
+                f"The table has {len(other):,} {side}s and the model has {len(self):,}. Without labels on both, they "
+                "are matched by position, so the counts must agree."
+            )
+        return np.arange(len(self))
+
+    def head(self, count: int) -> Labels:
+        return self if count == len(self) else replace(self, values=self.values[:count], ranked=())
 
     def take(self, positions: Any) -> Array:
         return np.asarray(self.values[np.asarray(positions, dtype=np.intp)], dtype=self.values.dtype)
@@ -170,20 +206,20 @@ class Labels:
         new = other.values[self.search(other.values) < 0]
         if not len(new):
             return self
-        return Labels(np.concatenate([self.values, new]), self.name, self.positional and other.positional)
+        return Labels(np.concatenate([self.values, new]), self.name, self.positional and other.positional, self.indexed)
 
-    def to_json(self) -> dict[str, Any]:
-        if self.positional:
-            return {"name": self.name, "count": len(self)}
-        values = self.values.tolist()
-        return {"name": self.name, "values": [key if type(key) in (int, str) else identity(key) for key in values]}
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Labels:
-        match stored:
-            case {"name": str() | None as name, "count": int(count)} if 0 <= count <= SIDE_LENGTH:
-                return cls(np.arange(count, dtype=np.int64), name, positional=True)
-            case {"name": str() | None as name, "values": list(values)} if set(map(type, values)) <= {int, str}:
-                with suppress(InputError):
-                    return cls.of(values, name)
-        raise ModelFileError("The stored labels are damaged. Save the model again.")
+def label_series(labels: Labels | Array, name: str = "", head: int | None = None) -> pl.Series:
+    """Ids as a column: integers, numbers and dates in their own type, and anything else as text."""
+    ids = (labels.values if isinstance(labels, Labels) else labels)[:head]
+    if ids.dtype != object:
+        return pl.Series(name, ids)
+    items = ids.tolist()
+    kinds = set(map(type, items))
+    if kinds == {str}:
+        return pl.Series(name, items, dtype=pl.String)
+    if len(kinds) == 1 and isinstance(items[0], float | datetime.date):
+        with suppress(TypeError, ValueError, pl.exceptions.PolarsError):  # as for several time zones
+            return pl.Series(name, items)
+    texts = [label if type(label) is str else None if is_missing(label) else identity(label) for label in items]
+    return pl.Series(name, texts, dtype=pl.String)

@@ -7,22 +7,31 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
 from rankfill import limits
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.data.cells import arrange, factorize
-from rankfill.data.forms import ArrayForm, Form, LongForm, SparseForm
-from rankfill.data.frames import as_frame, numbers, split_wide
+from rankfill.data import long, rebuilding, wide
+from rankfill.data.arrangement import MOST_LONG_COLUMNS
+from rankfill.data.frames import as_frame, table_of
 from rankfill.data.labels import Labels, is_missing
+from rankfill.data.ordering import order_in_labels
+from rankfill.data.roles import ROLES, plays
+from rankfill.data.schema import NUMERIC, Column, Declared, Schema, numeric_kinds
 from rankfill.data.selection import is_sparse, locate_cells, translate
+from rankfill.data.sorting import arrange
+from rankfill.data.spelling import COMMAS
+from rankfill.data.table import Table
 from rankfill.errors import InputError, LimitError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Observations:
-    """Labelled, sparse and immutable. Cell i is `values[i]` at `(rows[i], columns[i])`, sorted by row then column."""
+    """Labelled, sparse and immutable. Cell i is `values[i]` at `(rows[i], columns[i])`, sorted by row then column.
+
+    A category's value is its place among the schema's levels. The last fields say where the cells came from: the wide
+    `table`, an object of the input's type, what was `declared` of it, and the permissions of its file.
+    """
 
     rows: Integers
     columns: Integers
@@ -30,7 +39,11 @@ class Observations:
     row_labels: Labels
     column_labels: Labels
     notes: tuple[str, ...] = ()
-    form: Form = field(default_factory=ArrayForm)
+    schema: Schema = field(default_factory=lambda: Schema("array"))
+    table: Table | None = None
+    native: Any = None
+    declared: Declared = field(default_factory=Declared)
+    mode: int = 0o777
 
     def __post_init__(self) -> None:
         for array in (self.rows, self.columns, self.values):
@@ -40,55 +53,88 @@ class Observations:
         return Observations, tuple(getattr(self, part.name) for part in fields(self))
 
     @classmethod
-    def of(cls, data: Any, *, duplicates: str | None = None) -> Observations:
-        """From an array with NaN, a masked array, a scipy sparse matrix, or a wide pandas or polars frame."""
+    def of(cls, data: Any, *, duplicates: str | None = None, **declarations: Any) -> Observations:
+        """From an array with NaN, a masked array, a scipy sparse matrix, or a wide pandas or polars frame.
+
+        `kinds`, `only`, `order` and `group` are as in `rankfill.complete`. `like` is a schema to read the data by.
+        """
         if isinstance(data, Observations):
-            return data
+            return data._declaring(declarations) if any(each is not None for each in declarations.values()) else data
         if isinstance(data, str | os.PathLike):
             raise InputError(f"Expected data, not a path. Load the file with rankfill.read({str(data)!r}).")
+        declared = Declared().adding(**declarations)
         if is_sparse(data):
             _check_matrix(data.shape, data.dtype)
             stored = data.tocoo()
             sides = Labels.range(data.shape[0]), Labels.range(data.shape[1])
             cells = cls.from_cells(stored.row, stored.col, stored.data, *sides, duplicates=duplicates)
-            return replace(cells, form=SparseForm(type(data)))
+            return replace(cells, schema=Schema("sparse"), native=type(data)((1, 1)))._declaring(declarations)
         if (frame := as_frame(data)) is not None:
-            table = split_wide(frame)
-            return cls.from_dense(table.dense, table.row_labels, table.column_labels, table.form, table.notes)
-        dense = _as_matrix(data)
-        form = ArrayForm(masked=isinstance(data, np.ma.MaskedArray))
-        return cls.from_dense(dense, Labels.range(dense.shape[0]), Labels.range(dense.shape[1]), form)
+            if not (declared.only or declared.kinds or declared.like):
+                _refuse_long(frame.columns[:MOST_LONG_COLUMNS])
+            return cls.from_wide(table_of(frame.to_native()), declared)
+        dense, native = _as_matrix(data), np.ma.zeros(0) if isinstance(data, np.ma.MaskedArray) else None
+        if _needs_table(declared):
+            return replace(cls.from_wide(table_of(dense), declared), native=native)
+        shared = {kind: Column("value", kind, dtype="Float64") for kind in NUMERIC}
+        schema = Schema("array", {place: shared[kind] for place, kind in enumerate(numeric_kinds(dense))})
+        cells = cls.from_dense(dense, Labels.range(dense.shape[0]), Labels.range(dense.shape[1]), schema)
+        return replace(cells, native=native)._declaring(declarations)
+
+    def _declaring(self, declarations: dict[str, Any]) -> Observations:
+        """The same data, read again with more said of it. Cells that were hidden stay hidden."""
+        declared, table = self.declared.adding(**declarations), self.table
+        if self.schema.layout == "coded" or (
+            declared.like is not None and declarations == {"like": self.declared.like}
+        ):
+            return self
+        if table is None and self.schema.layout == "array" and _needs_table(declared):
+            table = table_of(self.to_dense())
+        if table is None:
+            if declarations.get("kinds") or declarations.get("only"):
+                raise InputError("kinds= and only= name the columns of a wide table or an array, and this is neither.")
+            notes = list(self.notes)
+            schema = replace(self.schema, order=order_in_labels(declared, self.row_labels, self.column_labels, notes))
+            return replace(self, schema=schema, declared=declared, notes=tuple(dict.fromkeys(notes)))
+        again = replace(self.from_wide(table, declared), native=self.native, mode=self.mode)
+        before = self.column_labels.search(again.column_labels.values)[again.columns]
+        return again.select((before < 0) | (self.find(again.rows, before) >= 0))
+
+    @classmethod
+    def from_wide(cls, table: Table, declared: Declared) -> Observations:
+        table, said = replace(table, notes=list(table.notes)), table.notes
+        cells = cls.from_dense(*wide.interpret(table, declared), notes=table.notes)
+        table.notes = [note for note in table.notes if note in said or note == COMMAS]
+        return replace(cells, table=table, native=table.native, declared=declared)
 
     @classmethod
     def from_dense(
-        cls, dense: Floats, row_labels: Labels, column_labels: Labels, form: Form, notes: Iterable[str] = ()
+        cls, dense: Floats, row_labels: Labels, column_labels: Labels, schema: Schema, notes: Iterable[str] = ()
     ) -> Observations:
-        rows, columns = np.nonzero(~np.isnan(dense))
-        cells = cls.from_cells(rows, columns, dense[rows, columns], row_labels, column_labels)
-        return replace(cells, form=form, notes=tuple(notes))
+        seen = ~np.isnan(dense)
+        rows = np.repeat(np.arange(len(dense), dtype=np.int32), seen.sum(axis=1))
+        columns = np.broadcast_to(np.arange(dense.shape[1], dtype=np.int32), dense.shape)[seen]
+        if np.isinf(values := dense[seen]).any():
+            arrange(rows, columns, values, row_labels, column_labels, None)  # names the cell
+        return cls(rows, columns, values, row_labels, column_labels, tuple(notes), schema)
 
     @classmethod
     def from_long(cls, frame: Any, *, row: Any, column: Any, value: Any, duplicates: str | None = None) -> Observations:
         """From a frame with a line for each cell. A cell given two values is refused, unless `duplicates` is
         "mean" or "last". A line with a missing value still puts its ids in the shape."""
-        table = as_frame(frame)
-        if table is None:
+        lines, names = as_frame(frame), [row, column, value]
+        if lines is None:
             raise InputError(f"from_long takes a pandas or polars frame, not {type(frame).__name__}.")
-        for name in (row, column, value):
-            if name not in table.columns:
-                raise InputError(f"The frame has no column {name!r}. Its columns are {table.columns}.")
-        if len({row, column, value}) < 3:
+        for name in names:
+            if name not in lines.columns:
+                raise InputError(f"The frame has no column {name!r}. Its columns are {lines.columns}.")
+        if len(set(names)) < 3:
             raise InputError("row=, column= and value= must name three different columns.")
-        row_ids, column_ids = table.get_column(row), table.get_column(column)
-        rows, row_labels = factorize(row_ids)
-        columns, column_labels = factorize(column_ids)
-        values = numbers(table.get_column(value), lambda line: f"record {line + 1}", required=True)
-        cells = cls.from_cells(rows, columns, values, row_labels, column_labels, duplicates=duplicates)
-        text = (nw.String, nw.Categorical, nw.Enum)
-        form = LongForm(
-            table.implementation.value, (row, column, value), (row_ids.dtype in text, column_ids.dtype in text)
-        )
-        return replace(cells, form=form)
+        marks = [name for name in lines.columns if str(name).rstrip("_") == long.FILLED and name not in names]
+        table, ids = table_of(lines.to_native()[[value, *marks]]), list(map(lines.get_column, names[:2]))
+        cells = long.interpret(ids, table, 0, names, Declared(), duplicates)
+        heads = lines.head(1).to_native()[names[:2]]
+        return cls(*cells[:5], tuple(table.notes), cells[5], native=heads.copy() if hasattr(heads, "iloc") else heads)
 
     @classmethod
     def from_cells(
@@ -109,13 +155,17 @@ class Observations:
         rows, columns, values, notes = arrange(rows, columns, values, row_labels, column_labels, duplicates)
         return cls(rows, columns, values, row_labels, column_labels, tuple(notes))
 
+    def marking(self, rows: Integers, columns: Integers) -> Observations:
+        """A set of cells, given by position, under these labels."""
+        return self.from_cells(rows, columns, np.zeros(len(rows)), self.row_labels, self.column_labels)
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.row_labels), len(self.column_labels)
 
     @property
     def is_long(self) -> bool:
-        return isinstance(self.form, LongForm)
+        return self.schema.layout == "long"
 
     def __len__(self) -> int:
         return len(self.values)
@@ -130,10 +180,17 @@ class Observations:
         frame, a frame of two id columns, a sparse matrix or an Observations. An unknown id is an error."""
         if isinstance(cells, Observations):
             return (
-                translate(cells.rows, cells.row_labels, self.row_labels, "row"),
-                translate(cells.columns, cells.column_labels, self.column_labels, "column"),
+                translate(cells.rows, cells.row_labels, self.row_labels, "row", cells.is_long),
+                translate(cells.columns, cells.column_labels, self.column_labels, "column", cells.is_long),
             )
         return locate_cells(cells, self.row_labels, self.column_labels)
+
+    def match(self, rows: Labels, columns: Labels) -> tuple[Integers, Integers]:
+        """The position among another matrix's labels of each row and each column; −1 for an id that it lacks."""
+        return (
+            rows.match(self.row_labels, "row", by_label=self.is_long),
+            columns.match(self.column_labels, "column", by_label=self.is_long),
+        )
 
     def find(self, rows: Any, columns: Any) -> Integers:
         """For cells given by position, the index into `values`; -1 where unobserved or outside the matrix."""
@@ -178,7 +235,8 @@ class Observations:
             raise InputError("The new labels must begin with the present ones, in order.")
         if not self.is_long and (len(row_labels), len(column_labels)) != self.shape:
             raise InputError("Only long data can take new ids. Add empty rows or columns to the table instead.")
-        return replace(self, row_labels=row_labels, column_labels=column_labels)
+        grown = replace(self, row_labels=row_labels, column_labels=column_labels)
+        return grown if grown.shape == self.shape or self.schema.order is None else grown._declaring({})
 
     def check_dense(self) -> None:
         """Refuse a matrix too large to hold cell by cell."""
@@ -201,11 +259,25 @@ class Observations:
         if dense.shape != self.shape:
             raise InputError(f"Expected a matrix of shape {self.shape}, not {dense.shape}.")
         dense[self.rows, self.columns] = self.values
-        if not isinstance(self.form, LongForm):
-            return self.form.rebuild(dense)
-        filled = ~np.isnan(dense)
-        filled[self.rows, self.columns] = False
-        return self.form.rebuild(dense, filled, self.row_labels, self.column_labels)
+        return rebuilding.rebuild(self, dense)
+
+
+def _needs_table(declared: Declared) -> bool:
+    """Whether an array's columns are anything but numbers."""
+    like = declared.like
+    if like is not None and like.layout == "array":
+        return any(column.kind not in NUMERIC or column.declared for column in like.columns.values())
+    return bool(declared.kinds or declared.only or declared.group is not None)
+
+
+def _refuse_long(names: list[Any]) -> None:
+    found = {role: next((name for name in names if plays(str(name), role)), None) for role in ROLES}
+    if None not in found.values():
+        keywords = ", ".join(f"{role}={name!r}" for role, name in found.items())
+        raise InputError(
+            f"This frame seems to have a line for each cell. Use rankfill.Observations.from_long(frame, {keywords}); "
+            "or, if it is a matrix as it stands, say which columns to complete with only=."
+        )
 
 
 def _positions(given: Any, labels: Labels, side: str) -> Integers:

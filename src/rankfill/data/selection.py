@@ -6,18 +6,18 @@ import narwhals as nw
 import numpy as np
 
 from rankfill.common.arrays import Integers
-from rankfill.data.frames import as_frame, row_labels_of, split_wide
+from rankfill.data import wide
+from rankfill.data.frames import as_frame, table_of
 from rankfill.data.labels import Labels, as_ids
+from rankfill.data.schema import Declared
 from rankfill.errors import InputError
-
-Cells = tuple[Integers, Integers]
 
 
 def is_sparse(data: Any) -> bool:
     return hasattr(data, "tocoo")
 
 
-def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> Cells:
+def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> tuple[Integers, Integers]:
     shape = (len(row_labels), len(column_labels))
     if is_sparse(cells):
         _require_shape(cells.shape, shape)
@@ -27,12 +27,12 @@ def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> Cells
     if (frame := as_frame(cells)) is not None:
         kinds = list(frame.schema.values())
         if kinds and all(kind == nw.Boolean for kind in kinds[1:] or kinds):
-            table = split_wide(frame)
-            if kinds[0] == nw.Boolean or row_labels_of(frame)[1]:
-                marked = np.nonzero(table.dense == 1)
-                return (
-                    translate(marked[0], table.row_labels, row_labels, "row"),
-                    translate(marked[1], table.column_labels, column_labels, "column"),
+            marks = {name: "number" for name, kind in frame.schema.items() if kind == nw.Boolean}
+            dense, ours, theirs, schema = wide.interpret(table_of(frame.to_native()), Declared(marks, order=False))
+            if kinds[0] == nw.Boolean or schema.named("label"):
+                marked = np.nonzero(dense == 1)
+                return translate(marked[0], ours, row_labels, "row"), translate(
+                    marked[1], theirs, column_labels, "column"
                 )
         by_name: dict[str | None, str] = {str(name): name for name in frame.columns}
         names = [by_name[labels.name] for labels in (row_labels, column_labels) if labels.name in by_name]
@@ -59,13 +59,9 @@ def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> Cells
     return rows.flatten(), columns.flatten()
 
 
-def translate(positions: Integers, source: Labels, target: Labels, side: str) -> Integers:
-    """Positions among `source` as positions among `target`: by label, or by position where `source` has none."""
-    if source.positional and len(source) == len(target) and np.any(target.search(source.values) < 0):
-        return positions.astype(np.int64)
-    if source.positional and len(source) != len(target):
-        raise InputError(f"The cells come from a table of {len(source)} {side}s, but the data has {len(target)}.")
-    found = target.search(source.values)[positions]
+def translate(positions: Integers, source: Labels, target: Labels, side: str, by_label: bool = False) -> Integers:
+    """Positions among `source` as positions among `target`. An unknown id is an error."""
+    found = target.match(source, side, by_label=by_label)[positions]
     _known(source.take(positions[found < 0][:1]), target, side)
     return found
 

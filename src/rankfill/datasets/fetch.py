@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rankfill import io
 from rankfill.common.arrays import Array, Floats
-from rankfill.data import Features, Observations
+from rankfill.data.features import Features
+from rankfill.data.observations import Observations
 from rankfill.errors import InputError, RankfillError
-from rankfill.io.source import decoding, open_zip
-from rankfill.io.table import Source
+from rankfill.io import reading
+from rankfill.io.source import Source, decoding, open_zip
 
 COAT_URL = "https://www.cs.cornell.edu/~schnabts/mnar/coat.zip"
 MOVIELENS_URL = "https://files.grouplens.org/datasets/movielens/ml-latest-small.zip"
@@ -44,10 +44,10 @@ class Coat:
 def fetch_coat(cache: Source | None = None, *, url: str = COAT_URL) -> Coat:
     """The Coat data of Schnabel et al. (2016), under CC BY-NC. `url` may name a mirror."""
     with _unpacked(url, cache, "coat.zip", _COAT_FILES) as paths:
-        train, test = (io.read(path, layout="wide", header=False, missing=0) for path in paths[:2])
-        propensities = io.read(paths[2], layout="wide", header=False).to_dense()
-        users = io.read_features(paths[3], train.row_labels, header=False)
-        items = io.read_features(paths[4], train.column_labels, header=False)
+        train, test = (reading.read(path, layout="wide", header=False, missing=0) for path in paths[:2])
+        propensities = reading.read(paths[2], layout="wide", header=False).to_dense()
+        users = reading.read_features(paths[3], train.row_labels, header=False)
+        items = reading.read_features(paths[4], train.column_labels, header=False)
         features = [np.column_stack(list(side.columns.values())) for side in (users, items)]
         _verify([train.to_dense(), test.to_dense(), propensities, *features], COAT_DIGEST)
     return Coat(train, test, propensities, users, items)
@@ -56,7 +56,7 @@ def fetch_coat(cache: Source | None = None, *, url: str = COAT_URL) -> Coat:
 def fetch_movielens(cache: Source | None = None, *, url: str = MOVIELENS_URL) -> Observations:
     """MovieLens small (Harper and Konstan 2015): 100,836 ratings, under the terms in the download's README.txt."""
     with _unpacked(url, cache, "ml-latest-small.zip", ("ratings.csv",)) as (path,):
-        data = io.read(path, row="userId", column="movieId", value="rating")
+        data = reading.read(path, row="userId", column="movieId", value="rating")
         _verify([data.row_labels.take(data.rows), data.column_labels.take(data.columns), data.values], MOVIELENS_DIGEST)
     return data
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from rankfill import limits
 from rankfill.common.arrays import Floats
-from rankfill.data import Observations
+from rankfill.data.observations import Observations
 from rankfill.errors import InputError, LimitError
 
 

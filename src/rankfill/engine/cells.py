@@ -158,3 +158,14 @@ def local_cells(
     whole = Shard(0, pattern, values, np.broadcast_to(1.0, len(values)) if weights is None else weights)
     edges = shard_edges(pattern.counts, shape[1])
     return Local(shape, edges, [whole.rows_between(first, last) for first, last in pairwise(edges)])
+
+
+def gathered(cells: Cells) -> tuple[Integers, Integers, Floats]:
+    """The rows, columns and values of cells that are in this process."""
+    shards = cells.run(lambda shard: shard)
+    rows = np.concatenate([shard.first + shard.pattern.rows() for shard in shards])
+    return (
+        rows,
+        np.concatenate([each.pattern.indices for each in shards]),
+        np.concatenate([each.values for each in shards]),
+    )

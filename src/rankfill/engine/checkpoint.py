@@ -13,12 +13,14 @@ import numpy as np
 
 import rankfill
 from rankfill.common.arrays import Array
-from rankfill.common.records import flatten, restore
-from rankfill.data import Observations
 from rankfill.data.labels import as_ids, identity
+from rankfill.data.observations import Observations
+from rankfill.data.schema import Schema
+from rankfill.engine.snapshot import flatten, restore
 from rankfill.errors import InputError, ModelFileError, RankfillError
-from rankfill.io import check_destination, read_archive, write_archive
-from rankfill.io.table import Source
+from rankfill.io.archive import read_archive, write_archive
+from rankfill.io.destination import check_destination
+from rankfill.io.source import Source
 
 SECONDS_BETWEEN_WRITES = 30.0
 _WORK_PER_WRITE = 10  # a state that is slow to write is written less often
@@ -46,7 +48,7 @@ def checked_path(path: Source, source: Source | None = None) -> Path:
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     with suppress(ModelFileError):
-        header, arrays = read_archive(path)
+        header, arrays, _ = read_archive(path)
         if "checkpoint" in header:
             return header, arrays
     raise InputError(f"{path} is not a checkpoint, or is a damaged one, and it will not be overwritten. {_ANOTHER}")
@@ -60,6 +62,8 @@ def fingerprint(*things: Any) -> str:
         digest.update(f"<{type(thing).__name__}>".encode())
         if isinstance(thing, Observations):
             add((thing.rows, thing.columns, thing.values, thing.row_labels, thing.column_labels))
+        elif isinstance(thing, Schema):
+            add(thing.order)
         elif is_dataclass(thing):
             add([getattr(thing, part.name) for part in fields(thing)])
         elif isinstance(thing, list | tuple):
@@ -74,7 +78,7 @@ def fingerprint(*things: Any) -> str:
             text = thing.dtype == object
             digest.update(repr(list(map(identity, thing.flat))).encode() if text else thing.tobytes())
         elif len(getattr(thing, "shape", ())) == 2:  # a frame or a sparse matrix
-            add(Observations.of(thing))
+            add(Observations.of(thing, order=False))
         elif hasattr(thing, "to_numpy"):  # a series
             add((as_ids(thing), as_ids(thing.index) if hasattr(thing, "iloc") else None))
         else:

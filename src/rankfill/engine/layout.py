@@ -1,20 +1,24 @@
 """From labelled observations to the engine's cells, with all empty rows merged into one, and columns likewise."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
 
+from rankfill import limits
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.common.records import require, stored
-from rankfill.data import Labels, Observations
-from rankfill.engine.cells import Cells, local_cells
-from rankfill.errors import InputError
+from rankfill.common.settings import require
+from rankfill.data.labels import Labels
+from rankfill.data.observations import Observations
+from rankfill.engine.cells import Cells, gathered, local_cells
+from rankfill.errors import InputError, LimitError
 
-stored("labels")(Labels)
+_SINGLES_AN_EMPTY = 3
 
 
-@stored("axis")
 @dataclass(frozen=True, eq=False)
 class Axis:
     """The ids along one side, and the slot (a line of the factor table) that stands for each."""
@@ -50,6 +54,7 @@ class Layout:
     cells: Cells
     mask: Cells
     data: Observations | None = None
+    skipped: Observations | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -60,10 +65,41 @@ class Layout:
         """The observed share of the cells that apply."""
         return self.cells.size / (self.shape[0] * self.shape[1] - self.mask.size + self.cells.size)
 
+    @cached_property
+    def dense(self) -> Floats:
+        """The cells by slot, with NaN where there is none. Only for a table that is mostly observed, or small."""
+        rows, columns, values = gathered(self.cells)
+        dense = np.full(self.cells.shape, np.nan)
+        dense[rows, columns] = values
+        return dense
+
+    def turned(self) -> Self:
+        mask = self.mask.turned()
+        return type(self)(self.columns, self.rows, mask if self.mask is self.cells else self.cells.turned(), mask)
+
+    def with_data(self, data: Observations) -> "Layout":
+        """Other cells, on the same slots."""
+        return lay_out_on(self.rows, self.columns, data, self.skipped)
+
+
+def empties_are_thin(counts: Integers) -> bool:
+    """Whether the lines with no cell are few beside those with one, as when chance took the last cell of thin lines.
+
+    Otherwise they are empty for another reason, which says nothing of their values.
+    """
+    return bool(0 < _SINGLES_AN_EMPTY * np.sum(counts == 0) <= np.sum(counts == 1))
+
 
 def locate_pairs(row_labels: Labels, column_labels: Labels, rows: Any, columns: Any) -> tuple[Integers, Integers]:
     """The positions of cells given by label, broadcast against each other; −1 for an id never seen."""
     found = row_labels.locate(rows), column_labels.locate(columns)
+    if (count := math.prod(map(max, zip_longest(*(each.shape[::-1] for each in found), fillvalue=1)))) > max(
+        limits.DENSE_OUTPUT_CELLS, *(each.size for each in found)
+    ):
+        raise LimitError(
+            f"These rows and columns make {count:,} cells, past the limit of {limits.DENSE_OUTPUT_CELLS:,}. "
+            "Ask for a block of rows at a time."
+        )
     try:
         row_positions, column_positions = np.broadcast_arrays(*found)
     except ValueError:
@@ -73,21 +109,25 @@ def locate_pairs(row_labels: Labels, column_labels: Labels, rows: Any, columns: 
     return row_positions, column_positions
 
 
-def _merge_axes(data: Observations, skipped: Observations | None) -> tuple[Axis, Axis]:
-    rows, columns = np.zeros(data.shape[0], bool), np.zeros(data.shape[1], bool)
+def lay_out(data: Observations, skipped: Observations | None = None, apart: Any = ()) -> Layout:
+    """`skipped` has the data's labels and none of its cells. The columns at `apart` keep slots of their own, as all
+    lines do in an ordered table, where an empty one still has its neighbours."""
+    rows, columns = (np.full(count, data.schema.order is not None) for count in data.shape)
+    columns[np.array(apart, int)] = True
     for part in (data,) if skipped is None else (data, skipped):
         rows[part.rows] = columns[part.columns] = True
-    return Axis.merging(data.row_labels, rows), Axis.merging(data.column_labels, columns)
+    return lay_out_on(Axis.merging(data.row_labels, rows), Axis.merging(data.column_labels, columns), data, skipped)
 
 
-def lay_out(data: Observations, skipped: Observations | None = None) -> Layout:
-    """`skipped` has the data's labels and none of its cells."""
-    rows, columns = _merge_axes(data, skipped)
-    shape = len(rows.copies), len(columns.copies)
+def lay_out_on(
+    rows: Axis, columns: Axis, data: Observations, skipped: Observations | None, shape: Any = None
+) -> Layout:
+    """`shape` counts the lines, where some of them stand for none of the axes' ids."""
+    shape = shape or (len(rows.copies), len(columns.copies))
     cells = mask = local_cells(rows.slots[data.rows], columns.slots[data.columns], data.values, shape)
     if skipped is not None:
         all_rows, all_columns = np.concatenate([data.rows, skipped.rows]), np.r_[data.columns, skipped.columns]
         order = np.lexsort((all_columns, all_rows))
         seen = (order < len(data)).astype(np.float64)
         mask = local_cells(rows.slots[all_rows[order]], columns.slots[all_columns[order]], seen, shape, seen)
-    return Layout(rows, columns, cells, mask, data)
+    return Layout(rows, columns, cells, mask, data, skipped)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from numbers import Integral
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller sees it)
@@ -76,9 +77,9 @@ def _default_count() -> int:
 @contextmanager
 def using(count: int | None = None) -> Iterator[None]:
     """Run the engine on `count` threads: by default the enclosing count, or else every available core."""
-    if count is not None and (not isinstance(count, int) or count < 1):
+    if count is not None and (not isinstance(count, Integral) or count < 1):
         raise InputError(f"threads must be a whole number from 1 up, not {count!r}.")
-    token = _count.set(count or _count.get() or _default_count())
+    token = _count.set(int(count or 0) or _count.get() or _default_count())
     try:
         with _single_blas:
             yield

@@ -11,17 +11,16 @@ from rankfill.common.arrays import Array
 from rankfill.errors import ModelFileError
 from rankfill.io.destination import atomic
 from rankfill.io.matrices import parse_npy
-from rankfill.io.source import decoding
-from rankfill.io.table import Source
+from rankfill.io.source import Source, decoding
 
 FORMAT = "rankfill-model"
-VERSION = 1
+VERSION = 2
 _HEADER = "header.json"
 
 
-def write_archive(path: Source, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+def write_archive(path: Source, header: dict[str, Any], arrays: dict[str, Array], version: int = VERSION) -> None:
     """Equal contents give equal bytes."""
-    stamped = {"format": FORMAT, "version": VERSION, "arrays": sorted(arrays), "model": header}
+    stamped = {"format": FORMAT, "version": version, "arrays": sorted(arrays), "model": header}
     with atomic(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         archive.writestr(_member(_HEADER), json.dumps(stamped, sort_keys=True))
         for name in sorted(arrays):
@@ -29,8 +28,8 @@ def write_archive(path: Source, header: dict[str, Any], arrays: dict[str, Array]
                 np.lib.format.write_array(member, np.asarray(arrays[name], order="C"), allow_pickle=False)
 
 
-def read_archive(path: Source) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The header and arrays as they were written. What they mean is for the caller to validate."""
+def read_archive(path: Source) -> tuple[dict[str, Any], dict[str, Array], int]:
+    """The header, arrays and version as they were written. What they mean is for the caller to validate."""
     try:
         with Path(path).open("rb") as file, decoding("rankfill model file", ModelFileError):
             return _unpack(zipfile.ZipFile(file), Path(path).stat().st_size)
@@ -40,7 +39,7 @@ def read_archive(path: Source) -> tuple[dict[str, Any], dict[str, Array]]:
         raise ModelFileError(f"{path}: {error}") from error.__cause__
 
 
-def _unpack(archive: zipfile.ZipFile, size: int) -> tuple[dict[str, Any], dict[str, Array]]:
+def _unpack(archive: zipfile.ZipFile, size: int) -> tuple[dict[str, Any], dict[str, Array], int]:
     foreign = ModelFileError("This is not a rankfill model file. Make one with `rankfill complete --save`.")
     if _HEADER not in archive.namelist():
         raise foreign
@@ -51,11 +50,13 @@ def _unpack(archive: zipfile.ZipFile, size: int) -> tuple[dict[str, Any], dict[s
     match json.loads(archive.read(_HEADER)):
         case {"format": name, "version": int(version)} if name == FORMAT and version > VERSION:
             raise ModelFileError(f"This model file has version {version}, from a newer release. Upgrade rankfill.")
-        case {"format": name, "version": 1, "arrays": list(names), "model": dict(header)} if name == FORMAT:
+        case {"format": name, "version": int(version), "arrays": list(names), "model": dict(header)} if (
+            name == FORMAT and version > 0
+        ):
             arrays = {name: parse_npy(archive.read(f"{name}.npy")) for name in set(names)}
             if any(array.dtype.kind not in "biuf" or not array.dtype.isnative for array in arrays.values()):
                 raise ValueError("an array does not hold plain numbers")
-            return header, dict(sorted(arrays.items()))
+            return header, dict(sorted(arrays.items())), version
     raise foreign
 
 

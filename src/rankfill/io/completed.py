@@ -1,49 +1,61 @@
 """A completed matrix out, in the layout it came in, a block of rows at a time."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Array, Integers
 from rankfill.common.progress import announce
-from rankfill.data import Labels, Observations
-from rankfill.data.forms import LongForm, WideForm, unused_name
-from rankfill.data.labels import identity, is_missing
-from rankfill.io.destination import check_destination, is_written_long
-from rankfill.io.table import Source
+from rankfill.data.frames import is_pandas
+from rankfill.data.labels import label_series
+from rankfill.data.observations import Observations
+from rankfill.data.rebuilding import long_names, output_names, wide_frame
+from rankfill.data.roles import unused_name
+from rankfill.data.wide import MARK
+from rankfill.io.destination import check_destination, is_written_long, table_format
+from rankfill.io.source import Source
 from rankfill.io.writing import write_table
 
 Fill = Callable[[Integers, Integers], dict[str, Array]]
 _BLOCK_CELLS = 1 << 20
+_STYLE = "\0"  # starts the name of a column that only says which cells of a sheet to set off
 
 
-def write_completed(data: Observations, fill: Fill, destination: Source) -> None:
+def write_completed(data: Observations, fills: Fill | Iterator[Fill], destination: Source, mark: bool = False) -> None:
     """Write every cell: the observed as they are, and the others from `fill(rows, columns)`.
 
     `fill` gets the positions of unobserved cells and returns "value", NaN where a cell stays empty, and any other
-    arrays, such as "low", "high" and "supported". Long output has a column for each, empty at observed cells; wide
-    output has `<name>_low` and `<name>_high` after its own columns.
+    arrays, such as "low", "high" and "supported". Long output has a column for each, empty at observed cells. Wide
+    output has `<name>_low` and `<name>_high` after its own columns and, with `mark`, `<name>_filled`. An iterator of
+    fills gives the table once for each, numbered in a first column.
     """
     check_destination(destination, data=data)
-    if is_written_long(data):
-        return write_table(_long_batches(data, fill), destination)
-    batches = _wide_batches(data, fill)
-    first = next(batches)
-    if isinstance(data.form, WideForm):
-        header = data.form.has_header or first.width > len(data.form.names)
-    else:
-        header = not (data.row_labels.positional and data.column_labels.positional and first.width == data.shape[1])
-    return write_table((batch for part in ([first], batches) for batch in part), destination, header=header)
+    long, extension = is_written_long(data), table_format(destination)
+    styled = extension == ".xlsx" and not long
+    numbered = isinstance(fills, Iterator)
 
+    def batches() -> Iterator[pl.DataFrame]:
+        for number, fill in enumerate(fills if isinstance(fills, Iterator) else [fills], 1):
+            for batch in _long_batches(data, fill) if long else _wide_batches(data, fill, mark, styled):
+                yield (
+                    batch.insert_column(0, pl.lit(number).alias(unused_name("draw", batch.columns)))
+                    if numbered
+                    else batch
+                )
 
-def label_series(labels: Labels | Array, name: str = "") -> pl.Series:
-    """Ids as a column to write: integers as they are, and anything else as text."""
-    ids = labels.values if isinstance(labels, Labels) else labels
-    if ids.dtype != object:
-        return pl.Series(name, ids)
-    texts = [label if type(label) is str else None if is_missing(label) else identity(label) for label in ids]
-    return pl.Series(name, texts, dtype=pl.String)
+    first = next(rest := batches())
+    marks = {name[1:]: name for name in first.columns if name.startswith(_STYLE)}
+    shown, table = first.drop(marks.values()), data.table
+    bare = data.row_labels.positional and data.column_labels.positional if table is None else not table.header
+    header = long or not bare or shown.width > len(output_names(data))
+    above = []
+    if table is not None and table.subheader and extension != ".parquet":
+        named = dict(zip(output_names(data), zip(*table.subheader, strict=True), strict=True))
+        texts = {name: named.get(name, [""] * len(table.subheader)) for name in shown.columns}
+        above.append(pl.DataFrame(texts).with_columns(pl.all().replace("", None)))
+    write_table(chain(above, [first], rest), destination, header=header, marks=marks)
 
 
 def _blocks(data: Observations, fill: Fill) -> Iterator[tuple[int, Integers, dict[str, Array]]]:
@@ -63,8 +75,7 @@ def _blocks(data: Observations, fill: Fill) -> Iterator[tuple[int, Integers, dic
 
 
 def _long_batches(data: Observations, fill: Fill) -> Iterator[pl.DataFrame]:
-    given = data.form.names if isinstance(data.form, LongForm) else ("row", "column", "value")
-    names = list(map(str, given))
+    names = list(map(str, long_names(data)))
     row_ids, column_ids = label_series(data.row_labels, names[0]), label_series(data.column_labels, names[1])
     for start, gaps, answer in _blocks(data, fill):
         values = answer.pop("value")
@@ -72,7 +83,7 @@ def _long_batches(data: Observations, fill: Fill) -> Iterator[pl.DataFrame]:
         filled = np.zeros(values.size, dtype=bool)
         filled[gaps] = ~np.isnan(values.flat[gaps])
         batch = [row_ids.gather(rows + start), column_ids.gather(columns), pl.Series(names[2], values.ravel())]
-        batch.append(pl.Series(unused_name("filled", names), filled))
+        batch.append(pl.Series(names[3], filled))
         source = np.zeros(values.size, dtype=np.uint32)
         source[gaps] = np.arange(len(gaps))
         picks = pl.Series(source).set(pl.Series(~filled), None)
@@ -80,34 +91,28 @@ def _long_batches(data: Observations, fill: Fill) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(batch)
 
 
-def _wide_batches(data: Observations, fill: Fill) -> Iterator[pl.DataFrame]:
-    names, carried = _wide_columns(data)
-    value_names = [name for name in names if name not in carried]
-    taken = set(names)
+def _wide_batches(data: Observations, fill: Fill, mark: bool, styled: bool) -> Iterator[pl.DataFrame]:
+    names, described = output_names(data), list(data.schema.columns.values())
+    values = [name for at, name in enumerate(names) if not described or described[at].role == "value"]
+    numeric = (
+        [at for at, column in enumerate(data.schema.values) if not column.levels] if described else range(len(values))
+    )
+    taken, labels = set(names), data.row_labels
+    indexed = data.table is None or (is_pandas(data.native) and not data.schema.named("label"))
     for start, gaps, answer in _blocks(data, fill):
-        values = answer["value"]
-        columns = {name: column.slice(start, len(values)) for name, column in carried.items()}
-        columns |= {name: pl.Series(column) for name, column in zip(value_names, values.T, strict=True)}
-        columns = {name: columns[name] for name in names}
-        ends = {key: np.full(values.shape, np.nan) for key in ("low", "high") if key in answer}
+        dense = answer["value"]
+        missing = np.zeros(dense.shape, bool)
+        missing.flat[gaps] = True
+        batch, filled, more = wide_frame(data, dense, missing, start), missing & ~np.isnan(dense), dict[str, Array]()
+        if indexed and not labels.positional:
+            name = unused_name(labels.name or "id", taken)
+            batch = batch.insert_column(0, label_series(labels.values[start : start + len(dense)], name))
+        ends = {key: np.full(dense.shape, np.nan) for key in ("low", "high") if key in answer}
         for key, end in ends.items():
-            end.flat[gaps] = np.where(np.isnan(values.flat[gaps]), np.nan, answer[key])
-        for place, name in enumerate(value_names):
-            columns |= {unused_name(f"{name}_{key}", taken): pl.Series(end[:, place]) for key, end in ends.items()}
-        yield pl.DataFrame(columns)
-
-
-def _wide_columns(data: Observations) -> tuple[list[str], dict[str, pl.Series]]:
-    """The name of each output column in order, and the columns that hold no values."""
-    form = data.form
-    if isinstance(form, WideForm) and isinstance(form.carried, pl.DataFrame):
-        return list(form.names), form.carried.to_dict()
-    names = [identity(name) for name in (form.names if isinstance(form, WideForm) else data.column_labels.values)]
-    carried = {}
-    if isinstance(form, WideForm):
-        for number, place in enumerate(form.places):
-            carried[names[place]] = label_series(form.carried.iloc[:, number].to_numpy(dtype=object))
-    if not data.row_labels.positional:
-        names.insert(0, unused_name(data.row_labels.name or "id", names))
-        carried[names[0]] = label_series(data.row_labels)
-    return names, carried
+            end.flat[gaps] = np.where(filled.flat[gaps], answer[key], np.nan)
+        for at in numeric if ends else ():
+            more |= {unused_name(f"{values[at]}_{key}", taken): end[:, at] for key, end in ends.items()}
+        for at, name in enumerate(values if mark or styled else ()):
+            more |= {name + MARK: filled[:, at]} if mark else {}
+            more |= {_STYLE + name: filled[:, at]} if styled else {}
+        yield batch.with_columns(pl.Series(name, column) for name, column in more.items())

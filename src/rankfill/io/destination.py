@@ -2,19 +2,19 @@
 
 import os
 import secrets
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from rankfill import limits
-from rankfill.data import Observations
-from rankfill.data.forms import SparseForm, WideForm
+from rankfill.data.observations import Observations
 from rankfill.errors import InputError, LimitError, RankfillError
-from rankfill.io.table import Source
+from rankfill.io.source import Source
 from rankfill.io.workbook import check_fits_sheet
 
 _EXTENSIONS = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".xlsx")
+_widest: ContextVar[int] = ContextVar("widest", default=0o777)
 
 
 def table_format(destination: Source) -> str:
@@ -26,7 +26,7 @@ def table_format(destination: Source) -> str:
 
 
 def is_written_long(data: Observations) -> bool:
-    return data.is_long or isinstance(data.form, SparseForm)
+    return data.schema.layout in ("long", "sparse")
 
 
 def check_destination(
@@ -48,7 +48,7 @@ def check_destination(
     height, width = data.shape
     if not is_written_long(data):
         data.check_dense()
-        width = len(data.form.names) if isinstance(data.form, WideForm) else width
+        width = max(width, len(data.schema.columns))
     elif height * width > limits.STREAMED_OUTPUT_CELLS:
         raise LimitError(
             f"Writing every cell of {height:,} × {width:,} is past the limit of {limits.STREAMED_OUTPUT_CELLS:,} "
@@ -76,6 +76,20 @@ def _check_path(destination: Source, inputs: list[Path]) -> None:
 
 
 @contextmanager
+def no_wider_than(mode: int) -> Iterator[None]:
+    """What is written in this block is open to nobody whom these permissions shut out."""
+    token = _widest.set(widest_mode() & mode)
+    try:
+        yield
+    finally:
+        _widest.reset(token)
+
+
+def widest_mode() -> int:
+    return _widest.get()
+
+
+@contextmanager
 def atomic(path: Source) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only if the block ends well."""
     target = Path(os.path.realpath(path))
@@ -83,9 +97,9 @@ def atomic(path: Source) -> Iterator[Path]:
     try:
         if target.exists() and not target.is_file():
             raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
-        partial.touch(exist_ok=False)
+        partial.touch(0o666 & widest_mode(), exist_ok=False)
         if target.exists():
-            shutil.copymode(target, partial)
+            partial.chmod(target.stat().st_mode & widest_mode())
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())

@@ -6,12 +6,16 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from rankfill.common.arrays import Array
+from rankfill.data.roles import names_rows
+from rankfill.data.spelling import Spelling
+from rankfill.data.table import Table
+from rankfill.data.times import is_year
 from rankfill.errors import InputError
-from rankfill.io.layout import names_rows
-from rankfill.io.numbers import Spelling
-from rankfill.io.table import Table
 
 SAMPLE_ROWS = 200
+_SAMPLE_COLUMNS = 300
+_MOST_SUBHEADERS = 3
 Rows = list[list[str]]
 
 
@@ -20,8 +24,39 @@ def usual_width(rows: Rows) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def find_start(rows: Rows, header: bool | None, spelling: Spelling) -> tuple[int, bool]:
-    """Among a file's first rows: how many are titles, and whether the next is a header."""
+def find_start(rows: Rows, header: bool | None, spelling: Spelling) -> tuple[int, int]:
+    """Among a file's first rows: how many are titles, and how many then make up the header."""
+    if (excess := usual_width(rows) - _SAMPLE_COLUMNS) > 0:
+        rows = [row[: -excess if len(row) > excess else None] for row in rows]
+    titles, has_header = _find_header(rows, header, spelling)
+    if titles and has_header and not rows[titles][0] and sum(map(bool, rows[titles - 1])) > 2:
+        titles -= 1  # questions above their answers' names, as survey tools write them
+    return titles, 1 + _subheaders(rows[titles + 1 :], spelling) if has_header else 0
+
+
+def _subheaders(rows: Rows, spelling: Spelling) -> int:
+    """How many rows below the names have words above the columns of numbers, as units or survey questions do."""
+    grid, number, word = _classified(rows, usual_width(rows), spelling)
+    count = int(np.argmax(number.any(axis=1))) if grid.size else 0
+    numeric = number[count:].sum(axis=0) > word[count:].sum(axis=0)
+    if not 0 < count <= _MOST_SUBHEADERS or not numeric.any():
+        return 0
+    for at in range(count):
+        above = set(grid[at, numeric & word[at]])
+        enough = np.sum(word[at, numeric]) >= max(numeric.sum() / 2, 2 if grid[at, 0] else 1)
+        if not enough or above & set(grid[count:].ravel()) or any(text[0] in "<>" for text in above):
+            return at
+    return count
+
+
+def _classified(rows: Rows, width: int, spelling: Spelling) -> tuple[Array, Array, Array]:
+    """The rows as a grid, and where it has numbers and where words."""
+    grid = np.array([(row + [""] * width)[:width] for row in rows], dtype=object).reshape(len(rows), width)
+    number, word = spelling.classify(pl.Series(grid.ravel().tolist(), dtype=pl.String))
+    return grid, number.reshape(grid.shape), word.reshape(grid.shape)
+
+
+def _find_header(rows: Rows, header: bool | None, spelling: Spelling) -> tuple[int, bool]:
     comments = next((at for at, row in enumerate(rows) if row[0] != "#" and not row[0].startswith("# ")), 0)
     if comments and len(rows[0]) == usual_width(rows[comments:]) and all(rows[0]) and len(rows[0]) > 1:
         comments = 0  # a header whose first name is "#" or "# of visits"
@@ -58,8 +93,7 @@ def _is_header(rows: Rows, spelling: Spelling) -> bool | None:
     body = [row for row in rows[1:] if any(row)]
     width = usual_width(body) or len(rows[0])
     top = [""] * (width - len(rows[0]) == 1) + rows[0]
-    grid = np.array([(row + [""] * width)[:width] for row in (top, *body)], dtype=object)
-    number, word = (marks.reshape(grid.shape) for marks in spelling.classify(pl.Series(grid.ravel().tolist())))
+    grid, number, word = _classified([top, *body], width, spelling)
     # "id_a" is the name of a column, unless "id_b" follows it.
     id_name = bool(word[0, 0]) and names_rows(top[0]) and not any(row[0] and names_rows(row[0]) for row in body[:1])
     if id_name and not number[0].any():
@@ -73,7 +107,10 @@ def _is_header(rows: Rows, spelling: Spelling) -> bool | None:
     corner = word[0, 0] or (not grid[0, 0] and labelled)
     named = np.count_nonzero(word[0, 1:] & numeric[1:])
     if not number[0, 1:].any():
-        return bool(named or (word[0, 0] and numeric[0]))
+        # Above words alone, a header is a row whose words never come again, while others do.
+        below = [cell for cell in grid[1:].ravel() if cell]
+        apart = width > 2 and word[0].all() and not set(top) & set(below) and len(set(below)) < len(below)
+        return bool(named or (word[0, 0] and numeric[0]) or apart)
     names = [cell for cell in grid[0, 1:] if cell]
     complete = len(set(names)) == len(names) >= np.count_nonzero(numeric[1:])
     if named:
@@ -86,9 +123,9 @@ def _is_header(rows: Rows, spelling: Spelling) -> bool | None:
     if len(steps) < len(names) + (not corner):
         return False
     rising, falling = all(a < b for a, b in pairwise(steps)), all(a > b for a, b in pairwise(steps))
-    if all(map(_is_year, steps)) and (rising or falling):
+    if all(map(is_year, steps)) and (rising or falling):
         below = [cell for cell in grid[1:, 1:].ravel() if cell]
-        if not any(cell.isdecimal() and len(cell) == 4 and _is_year(int(cell)) for cell in below):
+        if not any(cell.isdecimal() and len(cell) == 4 and is_year(int(cell)) for cell in below):
             return True
         return None if len(steps) < 5 else True
     if not grid[0, 0] and labelled and (not numeric[0] or ids == [str(at) for at in range(len(ids))]):
@@ -97,21 +134,23 @@ def _is_header(rows: Rows, spelling: Spelling) -> bool | None:
     return None if rising and suspect and (len(steps) > 2 or word[0, 0]) else False
 
 
-def _is_year(number: int) -> bool:
-    return 1800 <= number <= 2100
+def finish(table: Table, titles: Rows, subheader: Rows) -> Table:
+    """Drop the unnamed, empty columns at the right, and note what was passed over.
 
-
-def finish(table: Table, titles: Rows) -> Table:
-    """Drop the unnamed, empty columns at the right, and note what was passed over."""
+    Titles often name people, and notes go into model files and reports, so no note quotes them.
+    """
     dropped = 0
     while table.columns and table.columns[-1].null_count() == len(table) and not (table.header and table.header[-1]):
-        table.columns.pop()
+        table.columns = table.columns[:-1]
         table.header = table.header and table.header[:-1]
         dropped += 1
-    if not table.columns or not len(table):
+    if not (width := len(table.columns)) or not len(table):
         raise InputError("There are no rows of data.")
-    if shown := [" ".join(filter(None, row))[:60] for row in titles if any(row)]:
-        table.notes.append(f"Passed over above the table: {', '.join(map(repr, shown))}.")
+    table.subheader = [(row + [""] * width)[:width] for row in subheader]
+    if count := sum(map(any, titles)):
+        table.notes.append(f"Passed over above the table: {count} row{'s' * (count > 1)} of titles.")
+    if subheader:
+        table.notes.append(f"The header has {len(subheader) + 1} rows. The first names the columns.")
     if dropped:
         table.notes.append(f"Empty, unnamed columns at the right are left out: {dropped}.")
     return table

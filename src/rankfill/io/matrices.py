@@ -1,6 +1,7 @@
 """Matrices in NumPy's, SciPy's and Matrix Market's formats."""
 
 import math
+import re
 import zipfile
 from io import BytesIO
 from typing import Any
@@ -55,4 +56,9 @@ def read_matrix_market(raw: bytes) -> Any:
             raise InputError("This Matrix Market file holds a pattern and no values.")
         if entries > len(raw):
             raise ValueError(f"it states {entries:,} entries")
-        return mmread(BytesIO(raw + b"\n"))
+        # SciPy reads as much of a number as it understands, and drops the rest: 1.5 of 1.5D+02, or 4 of 4.5.
+        banner, _, body = raw.partition(b"\n")
+        body = re.sub(rb"(?m)^%.*\n", b"", body).translate(bytes.maketrans(b"dD", b"eE"))
+        if stray := re.search(rb"[^0-9eE+\-.\s]", re.sub(rb"(?i)\b(nan|inf)\b", b"", body)):
+            raise InputError(f"A number holds {stray[0].decode('latin-1')!r}. Write numbers with a decimal point.")
+        return mmread(BytesIO(re.sub(rb"(?i)\binteger\b", b"real", banner) + b"\n" + body + b"\n"))

@@ -1,56 +1,85 @@
 """Parquet, as one file or a folder of parts."""
 
 import json
+import re
 from io import BytesIO
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 import polars as pl
 
+from rankfill.data.arrangement import assign_roles
+from rankfill.data.frames import polars_table
 from rankfill.data.roles import plays
+from rankfill.data.table import ColumnKey, Table, option
 from rankfill.errors import InputError
-from rankfill.io.layout import assign_roles
-from rankfill.io.source import check_size, decoding
-from rankfill.io.table import ColumnKey, Source, Table, option
+from rankfill.io.source import Source, check_size, decoding
 
 
 def parquet_files(path: Source) -> list[Path]:
+    """In natural order, with part.2 before part.10."""
     folder = Path(path)
     if not folder.is_dir():
         return [folder]
-    files = sorted(
+    files = [
         file
         for file in folder.rglob("*")
-        if file.suffix.lower() in (".parquet", ".pq")
-        and file.is_file()
+        if file.is_file()
         and not any(part.startswith((".", "_")) and "=" not in part for part in file.relative_to(folder).parts)
-    )
+        and _is_parquet(file)
+    ]
     if not files:
         raise InputError("The folder holds no Parquet files. Give a file, or a folder of .parquet parts.")
-    return files
+    return sorted(files, key=lambda file: (re.sub(r"[0-9]+", lambda number: number[0].zfill(20), str(file)), file))
+
+
+def _is_parquet(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return file.suffix.lower() in (".parquet", ".parq", ".pq") or stream.read(4) == b"PAR1"
 
 
 def read_parquet(source: Path | bytes) -> Table:
     with decoding("Parquet file"):
-        if isinstance(source, bytes):
-            scan = pl.scan_parquet(BytesIO(source))
-        else:
-            files = parquet_files(source)
-            partitioned = "=" in str(files[0].parent.relative_to(source))
-            scan = pl.scan_parquet(files, glob=False, hive_partitioning=partitioned)
+        parts: list[Any] = [source] if isinstance(source, bytes) else parquet_files(source)
+        scans = [_scan(part, source) for part in parts]
+        if len({frozenset(scan.collect_schema()) for scan in scans}) > 1:
+            raise InputError("The parts differ in their columns. Keep only parts of one table in the folder.")
+        scan = pl.concat(scans, how="diagonal_relaxed")
         check_size(scan.select(pl.len()).collect().item() * len(scan.collect_schema()) * 8)
-        index = _pandas_index(BytesIO(source) if isinstance(source, bytes) else files[0])
-        scan = scan.select(pl.selectors.by_name(index), ~pl.selectors.by_name(index))
-        frame = scan.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String)).collect()
+        frame = scan.collect()
+        indexed = len(_pandas_index(parts[0])) == 1
     if frame.is_empty():
         raise InputError("There are no rows of data.")
-    lines = pl.int_range(1, len(frame) + 1, dtype=pl.UInt32, eager=True)
-    return Table(frame.get_columns(), lines, frame.columns, "row", notes=["A Parquet table."], indexed=len(index) == 1)
+    return polars_table(frame, notes=["A Parquet table."], indexed=indexed)
 
 
-def _pandas_index(file: Path | BytesIO) -> list[str]:
-    """pandas saves its index as the last columns, and names them in the file's metadata."""
-    saved = json.loads(pl.read_parquet_metadata(file).get("pandas", "{}"))
-    return [name for name in saved.get("index_columns", ()) if isinstance(name, str)]
+def _scan(part: Path | bytes, source: Path | bytes) -> pl.LazyFrame:
+    """With pandas' index first, and with the keys that name its folders, as text: 007 and 7 are two of them."""
+    scan = pl.scan_parquet(BytesIO(part) if isinstance(part, bytes) else part, glob=False, hive_partitioning=False)
+    if isinstance(part, Path) and isinstance(source, Path):
+        folders = (name.partition("=") for name in part.relative_to(source).parts[:-1] if "=" in name)
+        keys = {key: None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for key, _, text in folders}
+        scan = scan.with_columns(
+            pl.lit(keys[key], pl.String).alias(key) for key in keys if key not in scan.collect_schema()
+        )
+    index = _pandas_index(part)
+    scan = scan.with_columns(
+        (steps["start"] + steps["step"] * pl.int_range(pl.len())).alias(name) for name, steps in index.items() if steps
+    )
+    return scan.select(pl.selectors.by_name(*index), ~pl.selectors.by_name(*index)) if index else scan
+
+
+def _pandas_index(part: Path | bytes) -> dict[str, Any]:
+    """pandas saves its index as the last columns, or a range as its start and step. The default one labels nothing."""
+    saved = json.loads(pl.read_parquet_metadata(BytesIO(part) if isinstance(part, bytes) else part).get("pandas", "{}"))
+    index: dict[str, Any] = {}
+    for level in saved.get("index_columns", ()):
+        if isinstance(level, str):
+            index[level] = None
+        elif (level["name"], level["start"], level["step"]) != (None, 0, 1):
+            index[str(level["name"] or "__index_level_0__")] = level
+    return index
 
 
 def parquet_columns(
@@ -60,7 +89,7 @@ def parquet_columns(
     files = parquet_files(path)
     with decoding(f"Parquet file, {files[0]}"):
         schema = pl.scan_parquet(files[0], glob=False, hive_partitioning=False).collect_schema()
-        names = list(dict.fromkeys([*_pandas_index(files[0]), *schema]))
+        names = list(dict.fromkeys([*(name for name in _pandas_index(files[0]) if name in schema), *schema]))
     row_name, column_name, value_name = (names[at] for at in assign_roles(names, len(names), (row, column, value)))
     unsure = len(names) > 4 and value is None and not plays(value_name, "value")
     if unsure or schema[row_name].is_float() or schema[column_name].is_float() or not schema[value_name].is_numeric():

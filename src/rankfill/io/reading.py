@@ -1,6 +1,6 @@
 """The ways in: a file of observations, of (row, column) pairs, or of features."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,17 +11,21 @@ import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Array
-from rankfill.data import Features, Labels, Observations
-from rankfill.data.cells import factorize
-from rankfill.data.labels import identity
-from rankfill.data.roles import ID_NAME, plays
+from rankfill.data import long
+from rankfill.data.arrangement import assign_roles, long_places
+from rankfill.data.features import Features
+from rankfill.data.labels import Labels
+from rankfill.data.observations import Observations
+from rankfill.data.roles import ROLES, plays, unused_name
+from rankfill.data.schema import Declared, Schema
+from rankfill.data.sorting import factorize
+from rankfill.data.spelling import Spelling
+from rankfill.data.table import ColumnKey, Table, id_column, option, refuse_totals
 from rankfill.errors import InputError
-from rankfill.io import matrices, shaping
-from rankfill.io.layout import assign_roles, is_long, names_rows
-from rankfill.io.numbers import Spelling, parse_numbers
+from rankfill.io import matrices
 from rankfill.io.parquet import read_parquet
-from rankfill.io.source import load, open_zip
-from rankfill.io.table import ColumnKey, Source, Table, option
+from rankfill.io.source import Source, load, mode_of, open_zip
+from rankfill.io.statistical import read_statistical
 from rankfill.io.text import read_text, to_utf8
 from rankfill.io.workbook import read_workbook
 
@@ -38,13 +42,20 @@ def read(
     sheet: str | int | None = None,
     header: bool | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
+    only: Any = None,
+    kinds: Mapping[Any, str] | None = None,
+    order: Any = None,
+    group: Any = None,
+    like: Schema | None = None,
 ) -> Observations:
-    """Read delimited text, Parquet, xlsx, Matrix Market, npy or npz; "-" is standard input.
+    """Read delimited text, Parquet, xlsx, SPSS, Stata, SAS, Matrix Market, npy or npz; "-" is standard input.
 
-    The result's `notes` say how the file was read. Where it could be read in two ways, the error names the option
-    that settles it: `layout` is "long" or "wide"; `row`, `column` and `value` are column names or numbers from 1
+    The result's `notes` and `schema` say how the file was read. Where it could be read in two ways, the error names the
+    option that settles it: `layout` is "long" or "wide"; `row`, `column` and `value` are column names or numbers from 1
     (in a wide table `row` is the column of labels); `missing` is one or more codes for a missing cell; `duplicates`
-    is "mean" or "last"; `sheet` is a name or a number from 1; `decimal` is "." or ",".
+    is "mean" or "last"; `sheet` is a name or a number from 1; `decimal` is "." or ",". `only`, `kinds`, `order` and
+    `group` are as in `complete`, and `like` is a fit's schema, to read the file as that fit's table was.
     """
     if layout not in (None, "long", "wide"):
         raise InputError(f"{option('layout')} must be 'long' or 'wide', not {layout!r}.")
@@ -52,24 +63,50 @@ def read(
         raise InputError("--column and --value (column= and value= in Python) apply to the long layout only.")
     codes = [] if missing is None else missing if isinstance(missing, Iterable) else [missing]
     spelling = Spelling(tuple(str(code).strip() for code in ([codes] if isinstance(codes, str) else codes)), decimal)
-    long = layout == "long" or column is not None or value is not None
-    if header is None and any(isinstance(key, str) and not key.isdecimal() for key in (row, column, value)):
+    said = {"only": only, "kinds": kinds, "order": order, "group": group, "like": like}
+    declared, keys = Declared(row=row, spelling=spelling).adding(**said), (row, column, value)
+    is_long = layout == "long" or column is not None or value is not None
+    if header is None and (only or any(isinstance(key, str) and not key.isdecimal() for key in (*keys, group))):
         header = True
     with _naming(source):
-        table = _open(source, sheet, header, spelling)
-        if isinstance(table, np.ndarray) and table.ndim == 2 and table.dtype.kind in "iuf" and long:
-            table = Table(
-                [pl.Series(part.tolist()) for part in table.T], pl.Series(range(1, len(table) + 1)), unit="row"
-            )
+        table = _open(source, sheet, header, spelling, encoding)
+        if isinstance(table, np.ndarray) and table.ndim == 2 and table.dtype.kind in "iuf" and is_long:
+            table = Table.numbered([pl.Series(part.tolist()) for part in table.T], None)
         if not isinstance(table, Table):
-            data = _from_matrix(table, spelling, duplicates)
-        elif long or (layout is None and is_long(table, spelling)):
-            data = shaping.from_long(table, (row, column, value), spelling, duplicates)
+            data = _from_matrix(table, spelling, duplicates, said)
+        elif (is_long or (layout is None and not _implies_wide(declared, table))) and (
+            places := long_places(table, keys, spelling, is_long)
+        ):
+            data = _from_long(table, places, declared, duplicates)
         else:
-            data = shaping.from_wide(table, row, spelling)
-    if spelling.missing:
-        data = replace(data, notes=(*data.notes, f"Taken as missing: {', '.join(spelling.missing)}."))
-    return data
+            data = Observations.from_wide(table, declared)
+    taken = (f"Taken as missing: {', '.join(spelling.missing)}.",) * bool(spelling.missing)
+    return replace(data, notes=data.notes + taken, mode=mode_of(source))
+
+
+def _implies_wide(declared: Declared, table: Table) -> bool:
+    """Only a wide table has columns to choose among, categories, or a column of units beside its values."""
+    like = declared.like
+    if like is not None and like.layout == "wide" and table.header and set(like.named("value")) <= set(table.header):
+        return True
+    return bool(declared.only or declared.group is not None or {"category", "carry"} & set(declared.kinds.values()))
+
+
+def _from_long(table: Table, places: list[int], declared: Declared, duplicates: str | None) -> Observations:
+    table.drop_blank_rows()
+    refuse_totals(table, places[0])
+    names: list[str] = []
+    for role, place in zip(ROLES, places, strict=True):
+        names.append(unused_name((table.header and table.header[place]) or role, names))
+    table.notes.append(
+        "Long layout: rows from column {}, columns from {}, values from {}.".format(*map(table.title, places))
+    )
+    if unused := [table.title(place) for place in range(len(table.columns)) if place not in places]:
+        table.notes.append(f"Columns not used: {', '.join(unused[:20])}.")
+    ids = [nw.from_native(id_column(table, places[side]).alias(names[side]), series_only=True) for side in (0, 1)]
+    table.given = None
+    cells = long.interpret(ids, table, places[2], names, declared, duplicates)
+    return Observations(*cells[:5], tuple(table.notes), cells[5], declared=declared)
 
 
 def read_pairs(
@@ -80,6 +117,7 @@ def read_pairs(
     names: tuple[str | None, str | None] = (None, None),
     sheet: str | int | None = None,
     header: bool | None = None,
+    encoding: str | None = None,
 ) -> tuple[Array, Array]:
     """The row ids and column ids of a list of cells, in the file's order; other columns are ignored.
 
@@ -88,7 +126,7 @@ def read_pairs(
     if header is None and any(isinstance(key, str) and not key.isdecimal() for key in (row, column)):
         header = True
     with _naming(source):
-        table = _open(source, sheet, header, Spelling())
+        table = _open(source, sheet, header, Spelling(), encoding)
         if not isinstance(table, Table):
             raise InputError("Expected a table with a column of row ids and a column of column ids.")
         table.drop_blank_rows()
@@ -106,7 +144,7 @@ def read_pairs(
                 f"Expected pairs of ids, but there are {len(table.columns):,} columns. Keep two, or name the ids "
                 "row and column. `predict` also takes --row and --column, or --layout wide for a matrix."
             )
-        sides = [factorize(nw.from_native(shaping.id_column(table, place), series_only=True)) for place in places]
+        sides = [factorize(nw.from_native(id_column(table, place), series_only=True)) for place in places]
     rows, columns = (labels.take(codes) for codes, labels in sides)
     return rows, columns
 
@@ -118,53 +156,17 @@ def read_features(
     sheet: str | int | None = None,
     header: bool | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
 ) -> Features:
     """A table with a column of ids, matched to `labels`; or bare numbers with a row for each label, in order."""
     spelling = Spelling(decimal=decimal)
     with _naming(source):
-        table = _open(source, sheet, header, spelling)
+        table = _open(source, sheet, header, spelling, encoding)
         if not isinstance(table, Table):
             return Features.of(table, labels)
         if header is None and not table.header and not labels.positional:
             _promote_header(table, labels, spelling)
-        names = shaping.column_names(table)
-        label = _feature_ids(table, labels, spelling)
-        ids = labels
-        if label is not None:
-            table.drop_blank_rows()
-            ids = shaping.labels_in(table, label)
-        elif len(table) != len(labels):
-            raise InputError(f"There are {len(table):,} rows and no ids, but the data has {len(labels):,}.")
-        places = [place for place in range(len(names)) if place != label]
-        numeric = [place for place in places if shaping.holds_values(table, place, spelling)]
-        values = dict(zip(numeric, parse_numbers(table, numeric, spelling).T, strict=True))
-        columns = {names[at]: values[at] if at in values else _as_text(table.columns[at], spelling) for at in places}
-        return Features.of(Features(ids, columns), labels)
-
-
-def _feature_ids(table: Table, labels: Labels, spelling: Spelling) -> int | None:
-    """The column that holds the ids; None where the rows go by position, as the data's own do."""
-    header = table.header or []
-    if labels.name in header:
-        return header.index(labels.name)
-    if header and (table.indexed or ID_NAME.fullmatch(header[0])):
-        if not labels.positional or np.all(labels.search(table.columns[0].drop_nulls()) >= 0):
-            return 0
-        raise InputError(
-            f"Column {table.title(0)} has ids, but the data has none and goes by position, from 0. "
-            "Label the data too, or remove the column and give the rows in the data's order."
-        )
-    if labels.positional:
-        return None
-    first = table.columns[0].drop_nulls()
-    if not first.dtype.is_nested() and first.is_unique().all():
-        matched = np.count_nonzero(labels.search(first) >= 0)
-        if spelling.classify(first)[1].any() or (header and names_rows(header[0])) or 2 * matched >= len(labels):
-            return 0
-    raise InputError(
-        f"No column has ids to match with the data's, such as {labels.show(0)}. "
-        f"Put them first, under the name {labels.name or 'id'!r}."
-    )
+        return Features.of(Features.from_table(table, labels, spelling), labels)
 
 
 def _promote_header(table: Table, labels: Labels, spelling: Spelling) -> None:
@@ -179,12 +181,6 @@ def _first_row(table: Table) -> list[str]:
     return ["" if cells[0] is None else str(cells[0]) for cells in table.columns]
 
 
-def _as_text(cells: pl.Series, spelling: Spelling) -> Array:
-    if cells.dtype == pl.String:
-        cells = cells.set(spelling.is_missing(cells), None)
-    return np.array([None if cell is None else identity(cell) for cell in cells.to_list()], dtype=object)
-
-
 @contextmanager
 def _naming(source: Source) -> Iterator[None]:
     """A command may read several files, so each error says which one it is about."""
@@ -197,7 +193,9 @@ def _naming(source: Source) -> Iterator[None]:
         raise InputError(f"Cannot read {name}: {error.strerror or error}.") from None
 
 
-def _open(source: Source, sheet: str | int | None, header: bool | None, spelling: Spelling) -> Any:
+def _open(
+    source: Source, sheet: str | int | None, header: bool | None, spelling: Spelling, encoding: str | None
+) -> Any:
     """A Table, an array or a sparse matrix. The contents decide the format, so a pipe works as a file does."""
     if source != "-" and Path(source).is_dir():
         return read_parquet(Path(source))
@@ -217,16 +215,19 @@ def _open(source: Source, sheet: str | int | None, header: bool | None, spelling
         return matrices.read_npy(raw)
     if raw.startswith(b"%%MatrixMarket"):
         return matrices.read_matrix_market(raw)
-    raw = to_utf8(raw)
-    return read_text(raw, header, spelling)
+    if (table := read_statistical(raw, encoding)) is None:
+        raw, notes = to_utf8(raw, encoding)
+        table = read_text(raw, header, spelling)
+        table.notes += notes
+    return table
 
 
-def _from_matrix(matrix: Any, spelling: Spelling, duplicates: str | None) -> Observations:
+def _from_matrix(matrix: Any, spelling: Spelling, duplicates: str | None, said: dict[str, Any]) -> Observations:
     if matrix.dtype.kind in "biuf":
         if isinstance(matrix, np.ndarray):
             matrix = spelling.blank_codes(matrix)
         else:
             matrix.data = spelling.blank_codes(matrix.data)
-    data = Observations.of(matrix, duplicates=duplicates)
+    data = Observations.of(matrix, duplicates=duplicates, **said)
     kind = "A dense matrix" if isinstance(matrix, np.ndarray) else "A sparse matrix, whose stored cells are observed"
     return replace(data, notes=(f"{kind}; rows and columns go by position, from 0.", *data.notes))

@@ -1,6 +1,7 @@
 """Getting a source's bytes, within the limits on size."""
 
 import gzip
+import os
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -11,7 +12,10 @@ from typing import BinaryIO
 
 from rankfill import limits
 from rankfill.errors import InputError, LimitError, RankfillError
-from rankfill.io.table import Source
+
+Source = str | os.PathLike[str]
+_BLOCK_BYTES = 1 << 22
+_SURE_BYTES = 1 << 28
 
 
 @contextmanager
@@ -26,12 +30,10 @@ def decoding(kind: str, error: type[InputError] = InputError) -> Iterator[None]:
         raise error(f"This is not a readable {kind}; it may be damaged or cut off ({detail}).") from cause
 
 
-def check_size(size: int) -> None:
-    if size > limits.DECOMPRESSED_BYTES:
-        raise LimitError(
-            f"The contents are past the limit of {limits.DECOMPRESSED_BYTES / 2**30:g} GiB once unpacked. "
-            "Keep only the columns you need, in Parquet."
-        )
+def check_size(size: int, most: float = float("inf")) -> None:
+    if size > (most := min(most, limits.DECOMPRESSED_BYTES)):
+        remedy = "Unpack it first" if most < limits.DECOMPRESSED_BYTES else "Keep only the columns you need, in Parquet"
+        raise LimitError(f"The contents are past the limit of {most / 2**30:.3g} GiB once unpacked. {remedy}.")
 
 
 def load(source: Source) -> bytes:
@@ -44,20 +46,36 @@ def load(source: Source) -> bytes:
     if not raw.startswith(b"\x1f\x8b"):
         return raw
     with decoding("gzip file"), gzip.GzipFile(fileobj=BytesIO(raw)) as stream:
-        return _drain(stream)
+        if len(start := stream.read(_SURE_BYTES)) < _SURE_BYTES:
+            check_size(len(start))
+            return start
+        # Count before keeping, so that a refusal takes little memory.
+        del start
+        most = max(limits.PACKED_BYTES, limits.PACKED_RATIO * len(raw))
+        while stream.read(_BLOCK_BYTES):
+            check_size(stream.tell(), most)
+        stream.seek(0)
+        return stream.read()
 
 
-def _drain(stream: BinaryIO | gzip.GzipFile) -> bytes:
+def _drain(stream: BinaryIO) -> bytes:
     collected = BytesIO()
-    while block := stream.read(1 << 22):
+    while block := stream.read(_BLOCK_BYTES):
         collected.write(block)
         check_size(collected.tell())
     return collected.getvalue()
+
+
+def mode_of(source: Source | None) -> int:
+    """The permissions that what is made from this file or folder may have at most. Its owner may always write."""
+    path = Path(source or "-")
+    return (path.stat().st_mode & 0o777) | 0o700 if source != "-" and (path.is_file() or path.is_dir()) else 0o777
 
 
 def open_zip(raw: bytes) -> zipfile.ZipFile:
     """`zipfile` never yields more than a member declares, so the declared sizes bound the work."""
     with decoding("zip file"):
         archive = zipfile.ZipFile(BytesIO(raw))
-    check_size(sum(member.file_size for member in archive.infolist()))
+    most = max(limits.PACKED_BYTES, limits.PACKED_RATIO * len(raw))
+    check_size(sum(member.file_size for member in archive.infolist()), most)
     return archive

@@ -1,53 +1,67 @@
 """Delimited text as a grid of fields. No types are guessed here, so ids stay as typed."""
 
-import codecs
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO, TextIOWrapper
 from itertools import islice
 
 import numpy as np
 import polars as pl
-from charset_normalizer import from_bytes
 
-from rankfill.data.cells import plain_integers
 from rankfill.data.roles import plays
+from rankfill.data.sorting import plain_integers
+from rankfill.data.spelling import Spelling
+from rankfill.data.table import Stack, Table, option
 from rankfill.errors import InputError
 from rankfill.io.header import SAMPLE_ROWS, find_start, finish, usual_width
-from rankfill.io.numbers import Spelling
-from rankfill.io.table import Table
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "::": "'::'", "|": "'|'", ",": "commas", " ": "spaces"}
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932"]
 _LARGE_ROWS = 100_000
+_MANY_COLUMNS = 200
 _BLOCK_FIELDS = 1 << 20
+_SAMPLE_FIELDS, _FEWEST_SAMPLED = 60_000, 4
+_SNIFFED_BYTES = 1 << 20
+_LONGEST_FIELD = 2**31 - 1
+
 Record = tuple[int, list[str]]
+Split = tuple[Sequence[pl.Series], pl.Series]  # the columns, and each row's line
 
 
-def to_utf8(raw: bytes) -> bytes:
-    if raw.isascii():
-        return raw
-    # Tables look nothing like prose, so of the encodings that fit, the order decides and the library's score does not.
-    matches = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None:
-        raise InputError("This is neither a known format nor text in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
-    return raw.removeprefix(codecs.BOM_UTF8) if match.encoding == "utf_8" else str(match).encode()
+def to_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
+    """The text, and a note on its encoding."""
+    if raw.isascii() and encoding is None:
+        return raw, []
+    import chardet
+
+    name = encoding or chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=len(raw))["encoding"]
+    try:
+        text = raw.decode(name or "utf-8").removeprefix("\ufeff").encode()
+    except (LookupError, UnicodeError):
+        raise InputError(
+            f"This is neither a known format nor text in {name or 'a known encoding'}. Save it as CSV in UTF-8, or "
+            f"name its encoding, such as cp1251, with {option('encoding')}."
+        ) from None
+    return text, [f"Encoded as {name}." + ("" if encoding else " If labels look wrong, give --encoding.")]
 
 
 def read_text(text: bytes, header: bool | None, spelling: Spelling) -> Table:
     if re.match(rb"[^\n\0]*\0", text):
         raise InputError("This is binary data, in none of the known formats. Save it as CSV or Parquet.")
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
     separator = _find_separator(text)
-    sample = list(islice(_records(text, separator), SAMPLE_ROWS))
+    if b'" ' in text and separator != " ":  # padding after a closing quote is no part of the field
+        edge = re.escape(separator[0].encode())
+        text = re.sub(rb"(?<![^\r\n" + edge + rb'])( *"(?:[^"]++|"")*+") *', rb"\1", text)
+    sample = _sample(_records(text, separator))
     rows = [fields for _, fields in sample]
     if not any(map(any, rows)):
         raise InputError("There are no rows of data.")
-    titles, has_header = find_start(rows, header, spelling)
-    names = rows[titles] if has_header else None
-    if len(sample) <= (start := titles + has_header):
+    titles, header_rows = find_start(rows, header, spelling)
+    names = rows[titles] if header_rows else None
+    if len(sample) <= (start := titles + header_rows):
         raise InputError("There are no rows of data, only a header.")
     width = usual_width(rows[start:])
     if names:
@@ -57,10 +71,21 @@ def read_text(text: bytes, header: bool | None, spelling: Spelling) -> Table:
         names = (names + [""] * width)[:width]
     first = sample[start][0]
     plain = separator != ";" and spelling.decimal != ","
-    values = [place for place, name in enumerate(names or ()) if plain and plays(name, "value")]
+    values = [place for place, name in enumerate((names or [])[:_MANY_COLUMNS]) if plain and plays(name, "value")]
     columns, lines = _split_regular(text, separator, first, width, values) or _split_any(text, separator, first, width)
     notes = [f"Text separated by {_SEPARATORS[separator]}, {'with' if names else 'without'} a header."]
-    return finish(Table(columns, lines, names, "line", separator, notes), rows[:titles])
+    return finish(Table(columns, lines, names, "line", separator, notes), rows[:titles], rows[titles + 1 : start])
+
+
+def _sample(records: Iterator[Record]) -> list[Record]:
+    """The first records: fewer of them, where they are very wide."""
+    sample, fields = [], 0
+    for record in islice(records, SAMPLE_ROWS):
+        sample.append(record)
+        fields += min(len(record[1]), _SAMPLE_FIELDS // _FEWEST_SAMPLED)
+        if fields >= _SAMPLE_FIELDS:
+            break
+    return sample
 
 
 def _find_separator(text: bytes) -> str:
@@ -69,7 +94,9 @@ def _find_separator(text: bytes) -> str:
     for separator in _SEPARATORS:
         if separator == " " and evenness:
             break
-        rows = [fields for _, fields in islice(_records(text, separator, strict=False), SAMPLE_ROWS)]
+        if separator.encode() not in text[:_SNIFFED_BYTES] and separator != " ":
+            continue
+        rows = [fields for _, fields in _sample(_records(text, separator, strict=False))]
         if (width := usual_width(rows)) > 1:
             evenness[separator] = sum(len(row) == width for row in rows) / len(rows)
     return max(evenness, key=evenness.__getitem__, default=",")
@@ -77,17 +104,16 @@ def _find_separator(text: bytes) -> str:
 
 def _records(text: bytes, separator: str, *, strict: bool = True) -> Iterator[Record]:
     """Each record that is not a blank line, with the number of its first line."""
-    lines: Iterator[str] = TextIOWrapper(BytesIO(text), encoding="utf-8")
+    lines: Iterator[str] = TextIOWrapper(BytesIO(text), encoding="utf-8", newline="")
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     if separator == "::":
         lines = (line.replace("::", "\x1f") for line in lines)
-    lines = (re.sub(r'" +(?=[,;|\t\n]|$)', '"', line) if '" ' in line else line for line in lines)
     reader = csv.reader(lines, delimiter=separator.replace("::", "\x1f"), skipinitialspace=True, strict=strict)
     number = 1
     try:
         for record in reader:
-            fields = [field.strip() for field in record]
+            fields = list(map(str.strip, record))
             if (len(fields) > 1 or any(fields)) and not (number == 1 and fields[0].lower().startswith("sep=")):
                 yield number, fields
             number = reader.line_num + 1
@@ -96,9 +122,7 @@ def _records(text: bytes, separator: str, *, strict: bool = True) -> Iterator[Re
             raise InputError(f"Line {number} is cut off or has a stray quote ({error}). Correct it.") from None
 
 
-def _split_regular(
-    text: bytes, separator: str, first: int, width: int, values: list[int]
-) -> tuple[list[pl.Series], pl.Series] | None:
+def _split_regular(text: bytes, separator: str, first: int, width: int, values: list[int]) -> Split | None:
     """The quick way, where each line from `first` on is one record of `width` fields; None for any other file."""
     quoted = b'"' in text
     if (quoted and re.search(rb'[,;|\t] +"|" ', text)) or (separator == " " and b"\t" in text):
@@ -114,6 +138,9 @@ def _split_regular(
         return None
     body = np.frombuffer(text, np.uint8)[start:stop]
     height = _count(body, "\n") + 1
+    lines = pl.int_range(first, first + height, dtype=pl.UInt32, eager=True)
+    if width > _MANY_COLUMNS and (stack := _split_wide(text[start:stop], separator, width)):
+        return stack, lines
     with suppress(pl.exceptions.PolarsError):
         schema = {f"column_{place + 1}": pl.String for place in range(width)}
         scan = pl.scan_csv(text, has_header=False, separator=separator, skip_lines=first - 1, schema=schema)
@@ -126,8 +153,24 @@ def _split_regular(
             padding = [b" ", b"\t", b'"', b"\xc2\xa0"]
             if any(mark[-1:] in text for mark in padding if mark != separator.encode()):
                 frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
-            return frame.get_columns(), pl.int_range(first, first + height, dtype=pl.UInt32, eager=True)
+            return frame.get_columns(), lines
     return None
+
+
+def _split_wide(body: bytes, separator: str, width: int) -> Stack | None:
+    """polars' own reader spends long on each column. None where quotes do more than enclose whole fields."""
+    rows = pl.Series(body.decode().split("\n")).str.split(separator)
+    cells = rows.explode().str.strip_chars()
+    if b'"' in body:
+        cells = cells.str.replace(r'^"([^"]*)"$', "${1}").str.strip_chars()
+    if (rows.list.len() != width).any() or (b'"' in body and cells.str.contains('"', literal=True).any()):
+        return None
+    cells = cells.set(cells == "", None)
+    return None if separator == " " and cells.has_nulls() else _by_column(cells, width)
+
+
+def _by_column(cells: pl.Series, width: int) -> Stack:
+    return Stack(cells.gather(np.arange(len(cells), dtype=np.uint32).reshape(-1, width).T.ravel()), width)
 
 
 def _collect(scan: pl.LazyFrame, height: int, values: list[str]) -> pl.DataFrame:
@@ -150,7 +193,7 @@ def _count(body: np.typing.NDArray[np.uint8], character: str) -> int:
     return sum(int(np.count_nonzero(body[at : at + step] == ord(character))) for at in range(0, len(body), step))
 
 
-def _split_any(text: bytes, separator: str, first: int, width: int) -> tuple[list[pl.Series], pl.Series]:
+def _split_any(text: bytes, separator: str, first: int, width: int) -> Split:
     records = (record for record in _records(text, separator) if record[0] >= first)
     blocks, lines = [], []
     while block := list(islice(records, _BLOCK_FIELDS // width + 1)):
@@ -162,7 +205,6 @@ def _split_any(text: bytes, separator: str, first: int, width: int) -> tuple[lis
                     f"Line {number} has {len(fields)} field{'s' * (len(fields) > 1)}, but the table has {width} "
                     "columns. Mend the line; a missing cell keeps its separator, or is written NA."
                 )
-        cells = pl.Series([field or None for _, fields in block for field in fields[:width]], dtype=pl.String)
-        blocks.append([cells.gather_every(width, place) for place in range(width)])
+        blocks.append(pl.Series([field or None for _, fields in block for field in fields[:width]], dtype=pl.String))
         lines.append(pl.Series([number for number, _ in block], dtype=pl.UInt32))
-    return [pl.concat(parts) for parts in zip(*blocks, strict=True)], pl.concat(lines)
+    return _by_column(pl.concat(blocks), width), pl.concat(lines)

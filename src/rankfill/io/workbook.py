@@ -1,20 +1,30 @@
 """Excel workbooks, in and out."""
 
+import datetime
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from io import BytesIO
 from pathlib import Path
 from typing import Any
+from xml.sax.saxutils import unescape
 
 import polars as pl
 
 from rankfill import limits
+from rankfill.data.spelling import Spelling
+from rankfill.data.table import Table, option
 from rankfill.errors import InputError, LimitError
 from rankfill.io.header import SAMPLE_ROWS, find_start, finish
-from rankfill.io.numbers import Spelling
 from rankfill.io.source import decoding
-from rankfill.io.table import Table, option
+
+# The reader allocates a sheet's whole rectangle. Past this size, it must be no emptier than this.
+_SMALL_SHEET, _MOST_EMPTY = 2_000_000, 100
+_NEWER_ERRORS = rb"<v>#(?!(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)<)[A-Z_]+[!?]?</v>"
+_UNSAVED = rb"""<c r=["']([A-Z]+[0-9]+)["'](?![^>]*t=["']str)[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>"""
+_DATE_FORMATS = {datetime.datetime: "yyyy-mm-dd hh:mm:ss", datetime.date: "yyyy-mm-dd", datetime.time: "hh:mm:ss"}
+_FILLED_STYLE = {"italic": True, "bg_color": "#FFF2CC"}
 
 
 def read_workbook(
@@ -23,51 +33,107 @@ def read_workbook(
     import fastexcel
 
     with decoding("xlsx file"):
-        _check_extent(archive)
-        book = fastexcel.read_excel(raw)
-        names = book.sheet_names
-        if sheet is None:
-            chosen = [name for name in names if book.load_sheet(name, header_row=None, n_rows=1).width] or names[:1]
-        else:
-            chosen = [name for name in names if name == sheet]
-            chosen = chosen or [name for number, name in enumerate(names, 1) if str(number) == str(sheet)]
-        if len(chosen) != 1:
-            raise InputError(f"Choose one of the sheets {', '.join(map(repr, names))} with {option('sheet')}.")
-        texts = book.load_sheet(chosen[0], header_row=None, skip_rows=0, dtypes="string").to_polars()
-        numbers = book.load_sheet(chosen[0], header_row=None, skip_rows=0, dtypes="float").to_polars()
-    columns = [_exact_text(text, number) for text, number in zip(texts, numbers, strict=True)]
-    if not any(column.count() for column in columns):
-        raise InputError(f"There are no rows of data in the sheet {chosen[0]!r}.")
-    rows = [[cell or "" for cell in row] for row in pl.DataFrame(columns).head(SAMPLE_ROWS).rows()]
-    titles, has_header = find_start(rows, header, spelling)
-    notes = [f"Sheet {chosen[0]!r}, {'with' if has_header else 'without'} a header."]
-    lines = pl.int_range(1, len(texts) + 1, eager=True)
-    table = Table(columns, lines, rows[titles] if has_header else None, "row", notes=notes)
-    table.keep(slice(titles + has_header, None))
-    return finish(table, rows[:titles])
+        book = fastexcel.read_excel(_readable(archive, raw))
+        name = _chosen(book, sheet)
+        _refuse_unsaved(archive, name)
+        texts = _as_text(book, name, 0, SAMPLE_ROWS)
+        if not any(column.count() for column in texts):
+            raise InputError(f"There are no rows of data in the sheet {name!r}.")
+        rows = [[cell or "" for cell in row] for row in pl.DataFrame(texts).rows()]
+        titles, header_rows = find_start(rows, header, spelling)
+        if (start := titles + header_rows) >= len(rows):
+            raise InputError("There are no rows of data, only a header.")
+        typed = book.load_sheet(name, header_row=None, skip_rows=start, schema_sample_rows=None).to_polars()
+        mixed = _as_text(book, name, start) if pl.String in typed.dtypes else []
+    columns = [mixed[at] if column.dtype == pl.String else _narrowed(column) for at, column in enumerate(typed)]
+    notes = [f"Sheet {name!r}, {'with' if header_rows else 'without'} a header."]
+    lines = pl.int_range(start + 1, start + 1 + len(typed), eager=True)
+    table = Table(columns, lines, rows[titles] if header_rows else None, "row", notes=notes)
+    return finish(table, rows[:titles], rows[titles + 1 : start])
 
 
-def _exact_text(text: pl.Series, number: pl.Series) -> pl.Series:
+def _chosen(book: Any, sheet: str | int | None) -> str:
+    """The sheet asked for, or else the one visible sheet with a table. Notes on a sheet of their own are none."""
+    names: list[str] = book.sheet_names
+    if sheet is not None:
+        chosen = [name for name in names if name == sheet]
+        chosen = chosen or [name for number, name in enumerate(names, 1) if str(number) == str(sheet)]
+    else:
+        starts = {name: book.load_sheet(name, header_row=None, n_rows=SAMPLE_ROWS, dtypes="float") for name in names}
+        chosen = [name for name, start in starts.items() if start.width and start.visible == "visible"] or names[:1]
+        numbers = {name: sum(starts[name].to_polars().count().row(0)) if starts[name].width else 0 for name in chosen}
+        chosen = [name for name in chosen if starts[name].width > 1 and numbers[name] > 1] or chosen
+    if len(chosen) != 1:
+        raise InputError(f"Choose one of the sheets {', '.join(map(repr, names))} with {option('sheet')}.")
+    return chosen[0]
+
+
+def _as_text(book: Any, name: str, start: int, count: int | None = None) -> list[pl.Series]:
     """The reader's text tells 007 from 7 but rounds numbers to nine places, so those come from its floats."""
-    text = text.str.strip_chars().str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").replace("", None)
-    rounded = (text.cast(pl.Float64, strict=False) != number) & number.is_not_nan()
-    return number.cast(pl.String).zip_with(rounded.fill_null(False), text).alias(text.name)
+    texts, numbers = (
+        book.load_sheet(name, header_row=None, skip_rows=start, n_rows=count, dtypes=kind).to_polars()
+        for kind in ("string", "float")
+    )
+    columns = []
+    for text, number in zip(texts, numbers, strict=True):
+        text = text.str.strip_chars().str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").replace("", None)
+        rounded = (text.cast(pl.Float64, strict=False) != number) & number.is_not_nan()
+        columns.append(number.cast(pl.String).zip_with(rounded.fill_null(False), text).alias(text.name))
+    return columns
 
 
-def _check_extent(archive: zipfile.ZipFile) -> None:
-    """The reader allocates a sheet's whole rectangle, which one stray cell far away makes enormous."""
+def _narrowed(column: pl.Series) -> pl.Series:
+    """A sheet has one type for all numbers, and one for dates and times."""
+    if column.dtype == pl.Float64 and ((column % 1 == 0) & (column.abs() < 2.0**53)).all():
+        return column.cast(pl.Int64)
+    if column.dtype == pl.Datetime and (column.dt.time() == datetime.time()).all():
+        return column.cast(pl.Date)
+    return column.dt.time() if column.dtype == pl.Datetime and (column.dt.year() < 1900).all() else column
+
+
+def _readable(archive: zipfile.ZipFile, raw: bytes) -> bytes:
+    """The workbook, held against the limits, and with errors that the reader does not know, such as #SPILL!, as #N/A."""
+    mended = {}
     for name in archive.namelist():
         if name.startswith("xl/worksheets/"):
-            height, letters = 0, b""
-            for cell in re.finditer(rb"""\br=["']([A-Z]+)([0-9]+)["'][^>/]*>""", archive.read(name)):
-                height = max(height, int(cell[2]))
-                letters = max(letters, cell[1].rjust(8))
-            width = sum((letter - 64) * 26**power for power, letter in enumerate(letters.strip()[::-1]))
-            if height * width > limits.DENSE_OUTPUT_CELLS:
-                raise LimitError(
-                    f"A sheet spans {height:,} rows and {width:,} columns, past the limit of "
-                    f"{limits.DENSE_OUTPUT_CELLS:,} cells. Clear any stray cells, or save the table as CSV."
-                )
+            _check_extent(sheet := archive.read(name))
+            if b"<v>#" in sheet:
+                mended[name] = re.sub(_NEWER_ERRORS, b"<v>#N/A</v>", sheet)
+    if not mended:
+        return raw
+    with zipfile.ZipFile(packed := BytesIO(), "w") as copy:
+        for name in archive.namelist():
+            copy.writestr(name, mended.get(name) or archive.read(name))
+    return packed.getvalue()
+
+
+def _check_extent(sheet: bytes) -> None:
+    cells = re.findall(rb"""\br=["']([A-Z]+)([0-9]+)["'][^>/]*>""", sheet)
+    height = max((int(row) for row in {row for _, row in cells}), default=0)
+    letters = max({column for column, _ in cells}, key=lambda column: column.rjust(8), default=b"")
+    width = sum((letter - 64) * 26**power for power, letter in enumerate(letters[::-1]))
+    if height * width > min(max(_SMALL_SHEET, _MOST_EMPTY * len(cells)), limits.DENSE_OUTPUT_CELLS):
+        raise LimitError(
+            f"A sheet spans {height:,} rows and {width:,} columns for its {len(cells):,} cells, which is past the "
+            "limit. Clear any stray cells far from the table, or save it as CSV."
+        )
+
+
+def _refuse_unsaved(archive: zipfile.ZipFile, name: str) -> None:
+    """A formula that was never calculated would read as a gap, and be filled."""
+
+    def tags(member: str, tag: str) -> list[dict[str, str]]:
+        found = re.findall(rf"<(?:\w+:)?{tag}\s([^>]*)>", archive.read(member).decode())
+        return [dict(re.findall(r'(\w+)="([^"]*)"', each)) for each in found]
+
+    keys = [tag["id"] for tag in tags("xl/workbook.xml", "sheet") if unescape(tag["name"], {"&quot;": '"'}) == name]
+    for link in tags("xl/_rels/workbook.xml.rels", "Relationship"):
+        member = "xl/" + link["Target"].removeprefix("/xl/")
+        if link["Id"] in keys and (cell := re.search(_UNSAVED, archive.read(member))):
+            raise InputError(
+                f"The cell {cell[1].decode()} of the sheet {name!r} has a formula and no saved value. "
+                "Open the workbook in a spreadsheet, and save it again."
+            )
 
 
 def check_fits_sheet(height: int, width: int) -> None:
@@ -85,18 +151,28 @@ class _Exact(float):
         return repr(float(self)).removesuffix(".0")
 
 
-def write_workbook(batches: Iterable[pl.DataFrame], path: Path, header: bool) -> None:
+def write_workbook(batches: Iterable[pl.DataFrame], path: Path, header: bool, marks: Mapping[str, str]) -> None:
+    """`marks` maps a column to a column of booleans, not written, that says which of its cells to set off as filled."""
     import xlsxwriter
 
     with tempfile.TemporaryDirectory() as scratch:
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
-        sheet, line = book.add_worksheet(), 0
+        sheet, line, filled = book.add_worksheet(), 0, book.add_format(_FILLED_STYLE)
+        dates = {kind: book.add_format({"num_format": text}) for kind, text in _DATE_FORMATS.items()}
         for batch in batches:
-            rows: list[Any] = [batch.columns] * (header and not line) + batch.rows()
-            check_fits_sheet(line + len(rows), batch.width)
-            for row in rows:
+            shown = batch.drop(marks.values(), strict=False)
+            marked = {
+                at: batch[marks[name]].to_list()
+                for at, name in enumerate(shown.columns)
+                if marks.get(name) in batch.columns
+            }
+            first = -int(header and not line)
+            rows: list[Any] = [shown.columns] * -first + shown.rows()
+            check_fits_sheet(line + len(rows), shown.width)
+            for number, row in enumerate(rows, first):
                 for place, cell in enumerate(row):
-                    _write_cell(sheet, line, place, cell)
+                    style = filled if number >= 0 and place in marked and marked[place][number] else None
+                    _write_cell(sheet, line, place, cell, style or dates.get(type(cell)))
                 line += 1
         try:
             book.close()
@@ -104,11 +180,13 @@ def write_workbook(batches: Iterable[pl.DataFrame], path: Path, header: bool) ->
             raise error.args[0] from None
 
 
-def _write_cell(sheet: Any, line: int, place: int, cell: Any) -> None:
+def _write_cell(sheet: Any, line: int, place: int, cell: Any, style: Any) -> None:
     if isinstance(cell, bool):
-        sheet.write_boolean(line, place, cell)
+        sheet.write_boolean(line, place, cell, style)
     elif (isinstance(cell, float) and abs(cell) < float("inf")) or (isinstance(cell, int) and abs(cell) < 10**15):
-        sheet.write_number(line, place, _Exact(cell))
+        sheet.write_number(line, place, _Exact(cell), style)
+    elif type(cell) in _DATE_FORMATS and not getattr(cell, "tzinfo", None) and getattr(cell, "year", 1901) > 1900:
+        sheet.write_datetime(line, place, cell, style)
     # Only `write_string` never makes a formula or a link; long integers go this way to keep their digits.
-    elif cell is not None and cell == cell and sheet.write_string(line, place, str(cell)):
+    elif cell is not None and cell == cell and sheet.write_string(line, place, str(cell), style):
         raise LimitError(f"The text in row {line + 1} is too long for a spreadsheet cell. Write .csv or .parquet.")

@@ -4,7 +4,7 @@ import gzip
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,19 @@ import polars as pl
 
 from rankfill.errors import RankfillError
 from rankfill.io.destination import atomic, table_format
-from rankfill.io.table import Source
+from rankfill.io.source import Source
 from rankfill.io.workbook import write_workbook
 
 _FORMULA = r"^(=|[-+@].*[(|!])"
 
 
-def write_table(batches: Iterable[pl.DataFrame], destination: Source, *, header: bool = True) -> None:
+def write_table(
+    batches: Iterable[pl.DataFrame], destination: Source, *, header: bool = True, marks: Mapping[str, str] | None = None
+) -> None:
     """Write batches of one schema as CSV or TSV (plain or .gz), Parquet or xlsx, by the destination's extension.
 
     "-" is CSV on standard output. A file appears whole or not at all. NaN is written as an empty cell.
+    `marks` is as for `write_workbook`.
     """
     extension = table_format(destination)
     batches = (batch.fill_nan(None) for batch in batches)
@@ -39,7 +42,7 @@ def write_table(batches: Iterable[pl.DataFrame], destination: Source, *, header:
         if extension == ".parquet":
             _write_parquet(batches, path)
         elif extension == ".xlsx":
-            write_workbook(batches, path, header)
+            write_workbook(batches, path, header, marks or {})
         else:
             separator = "\t" if extension.startswith(".tsv") else ","
             with path.open("wb") as file:

@@ -1,160 +1,116 @@
-"""What every method is given, and what it gives back."""
+"""What every method is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
-import numpy as np
-
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.common.certificate import Certificate
-from rankfill.common.records import require, stored
-from rankfill.engine import tables
-from rankfill.engine.cells import Cells
+from rankfill.data.observations import Observations
+from rankfill.data.schema import Order
 from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.layout import Layout
-from rankfill.errors import InputError
-from rankfill.methods.scaling import Scaling
-from rankfill.propensity import FactoredPropensity, Propensity
+from rankfill.kinds.category import Categories
+from rankfill.kinds.transform import Transform
+from rankfill.methods.scorer import Scorer
+from rankfill.propensity import FactoredPropensity, QuickPropensity
 
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
     """One side's coded features: `known` for each slot, and `extra` for ids that have features and no cells.
 
-    The last extra line is for ids never seen. `sources` names the slot whose mask each extra line shares, or −1.
+    The last extra line is for ids never seen.
     """
 
     known: Floats
     extra: Floats
-    sources: Integers
     groups: Integers
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """Randomly chosen cells, by line of the estimate, and whether each is also among the observed ones."""
+    """Randomly chosen cells that are not among the observed ones, by line."""
 
     rows: Integers
     columns: Integers
     values: Floats
-    observed: Booleans
-    low: Floats  # the bounds that predictions will be held to
-    high: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    layout: Layout
-    row_covariates: Covariates
-    column_covariates: Covariates
-    shared_scale: bool  # all values lie on one rating scale
-    seed: int = 0
-    log: bool = False  # the values are logarithms of the user's
-    reference: Reference | None = None
-    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    """`transform` has the bounds and any logarithm; the method gives it centres and scales. `covariates` go by side.
 
-
-@dataclass(frozen=True, eq=False)
-class Estimate(ABC):
-    """A fitted matrix: column centre + column scale · (row offset + column offset + left · rightᵀ).
-
-    Each side has a line for each slot, then one for each extra id, the last being for ids never seen.
+    `start` is an earlier fit on the same lines, which a method may go on from.
     """
 
-    left: Floats
-    right: Floats
-    row_offsets: Floats
-    column_offsets: Floats
-    scaling: Scaling
+    layout: Layout
+    transform: Transform
+    covariates: tuple[Covariates, Covariates]
+    categories: Categories
+    seed: int = 0
+    reference: Reference | None = None
+    start: Scorer | None = None
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    mechanisms: list[FactoredPropensity] = field(default_factory=list)
 
-    def standard_pairs(self, rows: Integers, columns: Integers) -> Floats:
-        products = tables.pair_products(self.left, self.right, rows, columns)
-        return products + self.row_offsets[rows] + self.column_offsets[columns]
+    @property
+    def lines(self) -> tuple[int, int]:
+        """How many a scorer has on each side: the slots, then the extra ids."""
+        rows, columns = (len(side.known) + len(side.extra) for side in self.covariates)
+        return rows, columns
 
-    def standard_grid(self, rows: Integers, columns: Integers) -> Floats:
-        products = self.left[rows].astype(np.float64) @ self.right[columns].T.astype(np.float64)
-        return products + self.row_offsets[rows, None] + self.column_offsets[columns]
+    @property
+    def data(self) -> Observations:
+        assert self.layout.data is not None
+        return self.layout.data
 
-    def predict(self, rows: Integers, columns: Integers) -> Floats:
-        """The values of cells, pair by pair."""
-        return self.scaling.restore(self.standard_pairs(rows, columns), columns)
+    @property
+    def order(self) -> Order | None:
+        return None if self.layout.data is None else self.data.schema.order
 
-    def grid(self, rows: Integers, columns: Integers) -> Floats:
-        """The values of every one of `columns` in every one of `rows`."""
-        return self.scaling.restore(self.standard_grid(rows, columns), columns)
+    @property
+    def mechanism(self) -> FactoredPropensity:
+        """Fitted once, for all the candidates."""
+        if not self.mechanisms:
+            self.mechanisms.append(
+                self.checkpoint.once("mechanism", lambda: QuickPropensity().fit(self.layout, self.seed))
+            )
+        return self.mechanisms[0]
 
-    def variances(self, rows: Integers, columns: Integers) -> tuple[Floats, Floats] | None:
-        """For each cell, the posterior variance of its noiseless value and the variance of its noise, if known."""
-        return None
-
-    def as_observed(self) -> Self:
-        """The estimate for cells that are observed, where it differs from that for cells that are not."""
-        return self
-
-    def quantiles(self, rows: Integers, columns: Integers, levels: tuple[float, ...]) -> Floats | None:
-        """A line for each level, where the cells' distribution is one that held-out cells cannot calibrate."""
-        return None
-
-    def detected(self, rows: Integers, columns: Integers, values: Floats) -> Floats:
-        """The probability that these cells are observed, given their values. The arguments broadcast."""
-        raise InputError("This fit has no detection curve. Fit with rankfill.Bayes(below_limit=True).")
-
-    def draws(
-        self, cells: Cells, rows: Integers, columns: Integers, ends: Floats, count: int, seed: int
-    ) -> Iterator[Floats]:
-        """Random grids of `rows` by `columns`, given the observed cells. `ends` holds the columns' lows and highs."""
-        raise InputError("Only the default method, 'bayes', has a posterior to draw from. Fit with it.")
-
-    def check(self, mechanism_width: int, feature_width: int) -> None:
-        """For an estimate from a file: that its parts fit each other, and the inputs that `fold` will be given."""
-        height, width, rank = len(self.left), len(self.right), self.left.shape[1]
-        require(self.left.shape == (height, rank) and self.right.shape == (width, rank) and height and width)
-        require(self.row_offsets.shape == (height,) and self.column_offsets.shape == (width,))
-        require(self.scaling.centres.shape == self.scaling.scales.shape == (width,))
-
-    @abstractmethod
-    def fold(self, layout: Layout, propensity: FactoredPropensity | None, features: Floats) -> Self:
-        """The estimate for the layout's rows, then one never seen, with the columns held fixed.
-
-        `propensity` and `features` are those rows' own, and end with the line for one never seen.
-        """
-
-
-@stored("tuning")
-@dataclass(frozen=True, eq=False)
-class Tuning:
-    """A curve that the method followed: held-out error against a setting, or the evidence bound by sweep."""
-
-    setting: str
-    measure: str
-    settings: Floats
-    measures: Floats
-    chosen: float
-
-
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """`settled` is the method with whatever was tuned filled in. `description` is a line for the summary."""
-
-    estimate: Estimate
-    propensity: Propensity
-    settled: "Method"
-    description: str
-    converged: bool
-    certificate: Certificate | None = None
-    tuning: Tuning | None = None
+    def without(self, cells: Booleans) -> Self:
+        """On the same lines, with some of the data's cells hidden from values and mask alike."""
+        return replace(
+            self,
+            layout=self.layout.with_data(self.data.select(~cells)),
+            start=None,
+            checkpoint=Checkpoint(),
+            mechanisms=[],
+        )
 
 
 class Method(ABC):
-    """Immutable settings. A method is one subclass, and one Estimate that knows how to take in new rows."""
+    """Immutable settings. `screens` says that stray values are left out before it sees the cells."""
 
     takes_features: ClassVar[bool] = False
+    takes_categories: ClassVar[bool] = False
+    screens: ClassVar[bool] = False
 
     @property
     def takes_reference(self) -> bool:
         return False
 
+    @property
+    def censored(self) -> bool:
+        return False
+
+    @property
+    def keeps_signs(self) -> bool:
+        """Whether a column with no negative value gets no negative fill."""
+        return bool(getattr(self, "center", True)) and not self.censored
+
+    def for_check(self) -> "Method":
+        """A cheaper form that errs much as this one does."""
+        return self
+
     @abstractmethod
-    def fit(self, problem: Problem) -> Fitted: ...
+    def fit(self, problem: Problem) -> Scorer: ...

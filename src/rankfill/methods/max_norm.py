@@ -7,11 +7,12 @@ import numpy as np
 from rankfill.common.settings import check_count, check_positive
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError
-from rankfill.methods.base import Fitted, Problem
+from rankfill.methods.base import Problem
 from rankfill.methods.convex import solver
 from rankfill.methods.convex.method import ConvexMethod
 from rankfill.methods.convex.regulariser import Regulariser
 from rankfill.methods.convex.tuning import cross_validate
+from rankfill.methods.scorer import Scorer
 
 _PATH_STEP = 1.4
 _PATH_TOLERANCE = 0.05
@@ -41,12 +42,12 @@ class MaxNorm(ConvexMethod):
         if (self.rank is None) != (self.bound is None) or (self.radius and self.rank):
             raise InputError("Give a radius, or a rank together with a bound on the entries, or none of the three.")
 
-    def fit(self, problem: Problem) -> Fitted:
+    def fit(self, problem: Problem) -> Scorer:
         prepared, seed, tuning = self.prepare(problem), problem.seed, None
         radius = float(np.sqrt(self.rank)) * self.bound if self.rank and self.bound else self.radius
         ridge, rates = self.ridge / prepared.unit, prepared.rates
 
-        def solve(cells: Cells, cap: float, start: solver.State) -> solver.State:
+        def solve(cells: Cells, cap: float, start: solver.Iterate) -> solver.Iterate:
             rough = solver.Goal(_PATH_TOLERANCE, 30, seed, rough=True)
             return solver.solve(cells, Regulariser(ridge, rates, cap), start, rough)
 
@@ -57,7 +58,7 @@ class MaxNorm(ConvexMethod):
                 "tuning", lambda: cross_validate(prepared, "radius", first, _PATH_STEP, solve, seed)
             )
             radius = tuning.chosen
-        cap, start = radius / prepared.unit, solver.State.zero(prepared.cells.shape, prepared.dtype)
+        cap, start = radius / prepared.unit, self.start(problem, prepared)
         goal = solver.Goal(self.tol, self.max_iterations, seed)
         state = solver.solve(prepared.centred, Regulariser(ridge, rates, cap), start, goal, problem.checkpoint)
         name = f"max norm, radius {radius:.4g}{' (cross-validated)' if tuning else ''}"

@@ -8,12 +8,13 @@ from rankfill import limits
 from rankfill.common.settings import check_positive
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError
-from rankfill.methods.base import Fitted, Problem
+from rankfill.methods.base import Problem
 from rankfill.methods.convex import solver
 from rankfill.methods.convex.method import ConvexMethod
 from rankfill.methods.convex.radius import solve_within
 from rankfill.methods.convex.regulariser import Regulariser
 from rankfill.methods.convex.tuning import cross_validate
+from rankfill.methods.scorer import Scorer
 
 _PATH_STEP = 0.75
 _PATH_TOLERANCE = 0.02
@@ -39,7 +40,7 @@ class NuclearNorm(ConvexMethod):
         if self.penalty is not None and self.radius is not None:
             raise InputError("Give a penalty or a radius, not both: each one settles the other.")
 
-    def fit(self, problem: Problem) -> Fitted:
+    def fit(self, problem: Problem) -> Scorer:
         prepared, seed = self.prepare(problem), problem.seed
         counts = prepared.cells.counts
         typical = [each[each > 0].mean() for each in counts]
@@ -52,7 +53,7 @@ class NuclearNorm(ConvexMethod):
         if penalty is None and self.radius is None:
             rough = solver.Goal(_PATH_TOLERANCE, 60, seed, rough=True)
 
-            def along_path(cells: Cells, ridge: float, start: solver.State) -> solver.State:
+            def along_path(cells: Cells, ridge: float, start: solver.Iterate) -> solver.Iterate:
                 return solver.solve(cells, Regulariser(ridge, rates), start, rough)
 
             first, width = max(largest, 1e-6), limits.FACTOR_WIDTH
@@ -71,7 +72,7 @@ class NuclearNorm(ConvexMethod):
             # Residuals end up about the size of the ridge, and single precision must resolve them to the tolerance.
             if ridge * self.tol < 1e-5 * np.sqrt(max(typical)):
                 prepared = self.in_double(prepared)
-            start = solver.State.zero(prepared.cells.shape, prepared.dtype)
+            start = self.start(problem, prepared)
             state = solver.solve(prepared.centred, Regulariser(ridge, rates), start, goal, problem.checkpoint)
             setting = f"penalty {penalty:.4g}"
             if tuning:

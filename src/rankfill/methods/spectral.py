@@ -11,11 +11,12 @@ from rankfill.common.settings import check_choice, check_count, check_positive
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError, LimitError
-from rankfill.methods.base import Fitted, Method, Problem, Tuning
+from rankfill.methods.base import Method, Problem
 from rankfill.methods.convex import spectrum
 from rankfill.methods.convex.preparation import Prepared, prepare
 from rankfill.methods.convex.residuals import Residuals
 from rankfill.methods.convex.tuning import make_folds
+from rankfill.methods.scorer import Scorer, Tuning
 
 _FIRST_WIDTH = 32
 _THRESHOLD_STEP = 0.93
@@ -78,10 +79,10 @@ class Spectral(Method):
         if (self.rank if self.soft else self.threshold) is not None:
             raise InputError("A threshold goes with soft=True, and a rank with soft=False.")
 
-    def fit(self, problem: Problem) -> Fitted:
-        prepared = prepare(problem, None, self.center, self.column_scales, np.float64)
+    def fit(self, problem: Problem) -> Scorer:
+        prepared = prepare(problem, center=self.center, column_scales=self.column_scales)
         area = int(np.count_nonzero(prepared.cells.counts[0])) * int(np.count_nonzero(prepared.cells.counts[1]))
-        settled, tuning = replace(self, column_scales=prepared.scaling.by_column), None
+        settled, tuning = replace(self, column_scales=prepared.transform.by_column), None
         if self.rank is None and self.threshold is None:
             tuning = self._cross_validate(prepared, area, problem.seed)
             settled = (
@@ -100,14 +101,12 @@ class Spectral(Method):
             width = min(4 * width, limits.FACTOR_WIDTH)
         left, right, gains = whole.kept(settled.rank, threshold)
         counts = prepared.cells.counts[0]
-        estimate = prepared.estimate(
-            left, right, gains=gains, counts=(int(counts[counts > 0].min()), int(counts.max()))
-        )
+        rule = {"gains": gains, "counts": (int(counts[counts > 0].min()), int(counts.max()))}
         name = f"soft-thresholded at {settled.threshold:.4g}" if self.soft else "truncated"
         description = (
             f"spectral, {name}, rank {len(gains)}{' (cross-validated)' if tuning else ''}, {prepared.description}"
         )
-        return Fitted(estimate, prepared.propensity, settled, description, True, None, tuning)
+        return prepared.scorer(left, right, rule=rule, description=description, tuning=tuning, method=settled)
 
     def _cross_validate(self, prepared: Prepared, area: int, seed: int) -> Tuning:
         """Widen the decompositions until the best setting lies well inside them."""

@@ -5,7 +5,8 @@ from numpy.typing import ArrayLike
 
 from rankfill import limits
 from rankfill.common.arrays import Array
-from rankfill.errors import InputError, warn_unconverged
+from rankfill.common.stopping import Stop
+from rankfill.errors import InputError
 from rankfill.norms.bracket import Bracket
 from rankfill.norms.inputs import as_matrix, unit_scaled
 
@@ -118,5 +119,5 @@ def _checked(matrix: ArrayLike, tol: float, max_iterations: int) -> tuple[Array,
 
 def _settled(name: str, bracket: Bracket, tol: float) -> float:
     if bracket.gap > tol:
-        warn_unconverged(name, bracket.gap, tol, "Raise max_iterations or tol.")
+        Stop.ITERATION_LIMIT.warn(name, "Raise max_iterations or tol.", bracket.gap, tol)
     return bracket.middle

@@ -8,7 +8,7 @@ import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
 from rankfill.common.certificate import Certificate
-from rankfill.common.records import require, stored
+from rankfill.common.settings import require
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows
 from rankfill.engine.layout import Axis, Layout, locate_pairs
@@ -62,7 +62,6 @@ def _weigh(shard: Shard, left: Floats, right: Floats, offset: float, link: str, 
     return replace(shard, weights=1 / _probabilities(scores, offset, link, box))
 
 
-@stored("factored-propensity")
 @dataclass(frozen=True, eq=False, repr=False)
 class FactoredPropensity(Propensity):
     """θ = link(offset + Z), where Z is left · rightᵀ clipped to ±box. Each table's last line is for unseen ids."""
@@ -91,8 +90,13 @@ class FactoredPropensity(Propensity):
         self.rows.check(len(self.left) - 1)
         self.columns.check(len(self.right) - 1)
 
-    def fold(self, layout: Layout) -> Self:
-        """The propensities of new rows, from their own masks. The layout's columns are this model's slots."""
+    def turned(self) -> Self:
+        return replace(self, rows=self.columns, columns=self.rows, left=self.right, right=self.left)
+
+    def fold(self, layout: Layout, side: int = 0) -> Self:
+        """The propensities of new rows or new columns, from their own masks. The other side is this model's slots."""
+        if side:
+            return self.turned().fold(layout.turned()).turned()
         copies = self.columns.copies
         right = self.right[: len(copies)].astype(np.float64)
         left = fold_factors(layout.mask, self.offset, right, copies, self.link, self.penalty)

@@ -12,7 +12,6 @@ from scipy.special import logit
 
 from rankfill import limits
 from rankfill.common.arrays import Floats
-from rankfill.common.records import stored
 from rankfill.engine import lbfgs, tables, threads
 from rankfill.engine.kernels.vectors import LANES
 from rankfill.propensity.likelihood import Likelihood
@@ -22,7 +21,6 @@ _MOST_ROUNDS = 60
 _SPARE = 3
 
 
-@stored("mechanism-factors")
 @dataclass(frozen=True, eq=False)
 class Factors:
     """Balanced factors, strongest first. `multiplier` belongs to the constraint ΣZ = 0."""
@@ -139,7 +137,7 @@ def descend(
         # Under the constraint the logits use Z less its mean, which an augmented Lagrangian then drives to zero.
         mean, totals = mean_of_z() if zero_sum else (0.0, [])
         loss, offset_slope, *slopes = likelihood(offset - mean, *sides)
-        pull = (factors.multiplier + stiffness * mean - offset_slope) / cell_count
+        sum_slope = (factors.multiplier + stiffness * mean - offset_slope) / cell_count
         gradient = np.empty_like(vector)
         gradient[0] = offset_slope * offset_unit if intercept else 0
         gradients = views(gradient)
@@ -149,7 +147,7 @@ def descend(
             weighted = sides[side][rows] * copies[side][rows, None]
             slope = slopes[side][rows] + penalty * weighted
             if zero_sum:
-                slope += np.outer(copies[side][rows], pull * totals[1 - side])
+                slope += np.outer(copies[side][rows], sum_slope * totals[1 - side])
             np.multiply(slope, units[side][rows], out=gradients[side][rows])
             return float(np.vdot(weighted, sides[side][rows]))
 

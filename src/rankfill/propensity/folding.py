@@ -21,9 +21,9 @@ def _newton(signs: Floats, weights: Floats, offset: float, right: Floats, link: 
     left, active = np.zeros((len(signs), right.shape[1])), np.arange(len(signs))
     for _ in range(_MOST_STEPS):
         margins = signs[active] * (offset + left[active] @ right.T)
-        pull = link.pull(margins)
-        descent = (weights[active] * signs[active] * pull) @ right - penalty * left[active]
-        curvature = weights[active] * link.curvature(margins, pull)
+        slopes = link.negative_gradient(margins)
+        descent = (weights[active] * signs[active] * slopes) @ right - penalty * left[active]
+        curvature = weights[active] * link.curvature(margins, slopes)
         hessians = (right.T * curvature[:, None, :]) @ right + penalty * np.eye(right.shape[1])
         steps = np.linalg.solve(hessians, descent[:, :, None])[:, :, 0]
         gains = np.sum(steps * descent, axis=1)
@@ -50,7 +50,7 @@ def _fold_shard(
         signs[cells], weights[cells] = 1, part.weights
         if link == "log":  # row by column: the row's own rate, beside a constant
             rates = np.maximum(part.pattern.row_sums(part.weights), 0.5) / copies.sum()
-            left[rows] = np.column_stack([np.log(rates) - offset, np.ones(len(rates))])
+            left[rows] = np.where(np.all(right == 1, axis=0), (np.log(rates) - offset)[:, None], 1)
         else:
             left[rows] = _newton(signs, weights, offset, right, LINKS[link], penalty)
 

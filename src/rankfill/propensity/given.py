@@ -6,19 +6,11 @@ from typing import Any
 import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
-from rankfill.data import Labels, Observations
+from rankfill.data.observations import Observations
 from rankfill.engine.cells import Cells, local_cells
 from rankfill.engine.layout import Layout
 from rankfill.errors import InputError
 from rankfill.propensity.base import Propensity, PropensityModel
-
-
-def _match(theirs: Labels, ours: Labels, name: str, side: str) -> Integers:
-    if not (theirs.positional or ours.positional):
-        return theirs.search(ours.values)
-    if len(theirs) != len(ours):
-        raise InputError(f"The {name} have {len(theirs):,} {side}s, but the data has {len(ours):,}. Give one a cell.")
-    return np.arange(len(ours))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +28,12 @@ class CellTable:
         if layout.data is None:
             raise InputError(f"A cluster cannot take {name} cell by cell. Use a propensity model instead.")
         try:
-            table = Observations.of(given)
+            table = Observations.of(given, order=False)
+            rows = table.row_labels.match(layout.rows.labels, "row", by_label=table.is_long)
+            columns = table.column_labels.match(layout.columns.labels, "column", by_label=table.is_long)
         except InputError as error:
-            raise InputError(f"The {name} must be a matrix like the data. {error}") from None
-        rows = _match(table.row_labels, layout.rows.labels, name, "row")
-        return cls(name, table, layout.data, rows, _match(table.column_labels, layout.columns.labels, name, "column"))
+            raise InputError(f"The {name} must be a matrix like the data, with one for each cell. {error}") from None
+        return cls(name, table, layout.data, rows, columns)
 
     def at(self, rows: Integers, columns: Integers) -> Floats:
         """NaN where the user gave no number."""

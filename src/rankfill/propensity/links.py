@@ -30,16 +30,16 @@ class Link(ABC):
         """−log f(margin)."""
 
     @abstractmethod
-    def pull(self, margin: Array) -> Array:
+    def negative_gradient(self, margin: Array) -> Array:
         """Minus the slope of the loss: positive, and falling as the margin grows."""
 
     @abstractmethod
-    def curvature(self, margin: Array, pull: Array) -> Array:
-        """The second derivative of the loss, given the pull at the same margin."""
+    def curvature(self, margin: Array, descent: Array) -> Array:
+        """The second derivative of the loss, given the descent at the same margin."""
 
     @abstractmethod
-    def entropy(self, pull: Array) -> Array:
-        """The least value of loss(margin) + pull · margin: a cell's share of a dual objective."""
+    def entropy(self, descent: Array) -> Array:
+        """The least value of loss(margin) + descent · margin: a cell's share of a dual objective."""
 
 
 class Logistic(Link):
@@ -55,16 +55,16 @@ class Logistic(Link):
         # Several times quicker than logaddexp, at an absolute error of one rounding.
         return np.asarray(np.log(1 + np.exp(-np.abs(margin))) - np.minimum(margin, 0))
 
-    def pull(self, margin: Array) -> Array:
+    def negative_gradient(self, margin: Array) -> Array:
         with np.errstate(over="ignore"):
             return np.asarray(1 / (1 + np.exp(margin)))
 
-    def curvature(self, margin: Array, pull: Array) -> Array:
-        return np.asarray(pull * (1 - pull))
+    def curvature(self, margin: Array, descent: Array) -> Array:
+        return np.asarray(descent * (1 - descent))
 
-    def entropy(self, pull: Array) -> Array:
-        tiny, rest = np.finfo(pull.dtype).tiny, 1 - pull
-        return np.asarray(-pull * np.log(pull + tiny) - rest * np.log(rest + tiny))
+    def entropy(self, descent: Array) -> Array:
+        tiny, rest = np.finfo(descent.dtype).tiny, 1 - descent
+        return np.asarray(-descent * np.log(descent + tiny) - rest * np.log(rest + tiny))
 
 
 class Probit(Link):
@@ -79,21 +79,21 @@ class Probit(Link):
     def loss(self, margin: Array) -> Array:
         return np.asarray(-special.log_ndtr(margin))
 
-    def pull(self, margin: Array) -> Array:
+    def negative_gradient(self, margin: Array) -> Array:
         with np.errstate(divide="ignore"):
             return np.asarray((2 / np.pi) ** 0.5 / special.erfcx(-margin / 2**0.5))
 
-    def curvature(self, margin: Array, pull: Array) -> Array:
-        return np.asarray(np.clip(pull * (pull + margin), 0, 1))
+    def curvature(self, margin: Array, descent: Array) -> Array:
+        return np.asarray(np.clip(descent * (descent + margin), 0, 1))
 
-    def entropy(self, pull: Array) -> Array:
-        # Newton's method on log pull(margin), which is concave, from the asymptotes of the two tails.
-        target = np.maximum(pull, 1e-30)
+    def entropy(self, descent: Array) -> Array:
+        # Newton's method on log descent(margin), which is concave, from the asymptotes of the two tails.
+        target = np.maximum(descent, 1e-30)
         margin = np.sqrt(np.maximum(-2 * np.log(target) - 1, 0)) - target
         for _ in range(4):
-            reached = self.pull(margin)
+            reached = self.negative_gradient(margin)
             margin += np.log(reached / target) / (reached + margin)
-        return np.asarray(self.loss(margin) + pull * margin)
+        return np.asarray(self.loss(margin) + descent * margin)
 
 
 LINKS: dict[str, Link] = {"logistic": Logistic(), "probit": Probit()}

@@ -10,9 +10,10 @@ from rankfill import limits
 from rankfill.common.arrays import Floats
 from rankfill.common.certificate import Certificate
 from rankfill.common.settings import check_choice, check_positive
+from rankfill.common.stopping import Stop
 from rankfill.engine import tables
 from rankfill.engine.layout import Layout
-from rankfill.errors import InputError, LimitError, warn_unconverged
+from rankfill.errors import InputError, LimitError
 from rankfill.propensity import dense, factored
 from rankfill.propensity.aic import choose_by_aic
 from rankfill.propensity.base import FactoredPropensity, PropensityModel, with_typical
@@ -57,7 +58,7 @@ class LowRankPropensity(PropensityModel):
             raise InputError(f"t is the share of cells trimmed, so it must be below 1; got {self.t}.")
 
     @property
-    def _factorable(self) -> bool:
+    def factorable(self) -> bool:
         return (self.link, self.solver, self.alpha1, self.alpha2) == ("logistic", "fast", None, None)
 
     def fit(self, layout: Layout, seed: int) -> FactoredPropensity:
@@ -69,7 +70,7 @@ class LowRankPropensity(PropensityModel):
         """Problem (3.1): densely and with a certificate where the matrix is small, and otherwise in factored form."""
         if (problem := self._dense_problem(layout)) is not None:
             return self._solve_dense(layout, problem, self.penalty)
-        if not self._factorable:
+        if not self.factorable:
             raise LimitError(
                 f"The probit link, alpha1, alpha2 and the printed solver take at most {limits.DENSE_SOLVER_CELLS:,} "
                 "cells, on one machine. Leave them unset: the logistic link without bounds has no such limit."
@@ -104,7 +105,7 @@ class LowRankPropensity(PropensityModel):
             description += f" (re-estimation takes at most {limits.DENSE_SOLVER_CELLS:,} cells, on one machine)"
         return replace(fit, box=min(beta, fit.box), description=description)
 
-    def _dense_problem(self, layout: Layout) -> dense.Problem | None:
+    def _dense_problem(self, layout: Layout) -> dense.MaskProblem | None:
         height, width = layout.mask.shape
         if height * width > limits.DENSE_SOLVER_CELLS or layout.data is None:
             return None
@@ -112,7 +113,7 @@ class LowRankPropensity(PropensityModel):
         for shard in layout.mask.run(lambda shard: shard):
             cells = shard.first + shard.pattern.rows(), shard.pattern.indices
             mask[cells] = applies[cells] = shard.weights > 0
-        return dense.Problem(
+        return dense.MaskProblem(
             mask,
             self.link,
             box=np.inf if self.alpha2 is None else self.alpha2,
@@ -124,7 +125,7 @@ class LowRankPropensity(PropensityModel):
             applies=None if applies.all() else applies,
         )
 
-    def _solve_dense(self, layout: Layout, problem: dense.Problem, penalty: float | None) -> FactoredPropensity:
+    def _solve_dense(self, layout: Layout, problem: dense.MaskProblem, penalty: float | None) -> FactoredPropensity:
         curve: Curve = []
         solve = partial(dense.solve, problem, solver=self.solver, tol=self.tol)
         if penalty is None:
@@ -136,13 +137,13 @@ class LowRankPropensity(PropensityModel):
             )
         else:
             solution = solve(penalty)
-        if not solution.converged:
-            warn_unconverged("The missing mechanism's solver", solution.gap, self.tol, "Raise its tol or its penalty.")
+        reason = Stop.of(solution.converged)
+        reason.warn("The missing mechanism's solver", "Raise its tol or its penalty.", solution.gap, self.tol)
         certificate = Certificate(
             solution.objective,
             solution.gap,
             solution.gap * solution.objective,
-            solution.converged,
+            reason,
             solution.iterations,
             infeasibility=solution.infeasibility,
         )

@@ -13,7 +13,7 @@ from rankfill.propensity.simple import UniformPropensity
 _PENALTY = 0.8  # as a share of the noise's largest singular value
 _WIDTH, _STEPS = 24, [8, 8, 8]
 # With many cells and long sides, there is more to find and a better start to find it from.
-_WIDER, _FEWER_STEPS, _MANY_CELLS = 64, [10], 500_000
+_WIDER, _FEWER_STEPS, _WIDER_FROM_CELLS = 64, [10], 500_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class QuickPropensity(PropensityModel):
         likelihood = Likelihood(layout, seed)
         penalty = _PENALTY * factored.noise_edge(likelihood)
         announce(STAGE, 0)
-        if layout.cells.size >= _MANY_CELLS and min(layout.mask.shape) >= _WIDER:
+        if layout.cells.size >= _WIDER_FROM_CELLS and min(layout.mask.shape) >= _WIDER:
             factors, rounds = correspondence.start(likelihood, _WIDER, seed), _FEWER_STEPS
         else:
             width, rounds = min(_WIDTH, *layout.mask.shape), _STEPS

@@ -7,9 +7,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from rankfill.completion import Completion
-from rankfill.io import atomic, check_destination
-from rankfill.io.table import Source
+from rankfill.completion.completion import Completion
+from rankfill.io.destination import atomic, check_destination, no_wider_than
+from rankfill.io.source import Source
 from rankfill.report import missingness, page, quality
 from rankfill.report.subject import Subject
 
@@ -21,7 +21,11 @@ def write(fit: Completion, path: Source, *, data: Any = None, title: str | None 
     subject = Subject.of(fit, data)
     check_destination(path, table=False)
     text = page.render(subject, title)
-    with atomic(path) as partial:
+    with (
+        fit.working(),
+        no_wider_than(subject.placed.data.mode if subject.placed else fit.mode),
+        atomic(path) as partial,
+    ):
         partial.write_text(text, "utf-8", errors="replace")
 
 

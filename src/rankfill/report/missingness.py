@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from scipy.special import ndtr
 
-from rankfill.calibration.holdout import marked
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.engine import tables, threads
+from rankfill.engine import tables
 from rankfill.engine.layout import lay_out
 from rankfill.propensity import FactoredPropensity, LowRankPropensity, QuickPropensity, RowColumnPropensity
 from rankfill.report.style import ACCENT, FAINT, MAIN, name, panels, tick_texts
@@ -115,10 +115,10 @@ def _out_of_sample(subject: Subject) -> tuple[Floats, Booleans]:
     if min(seen.sum(), (~seen).sum()) < _FEWEST_IN_BIN:
         raise NothingToPlotError("Too few cells are missing, or too few observed, to check a mechanism by.")
     hidden = (rows, columns) if skipped is None else (np.r_[rows, skipped.rows], np.r_[columns, skipped.columns])
-    blank = marked(data, hidden[0], hidden[1])
+    blank = data.marking(hidden[0], hidden[1])
     own = getattr(subject.fit.method, "weights", None)
     kind = own if isinstance(own, LowRankPropensity | RowColumnPropensity) else QuickPropensity()
-    with threads.using(subject.fit._threads):
+    with subject.fit.working():
         return kind.fit(lay_out(data.without(blank), blank), 0).at(rows, columns), seen
 
 
@@ -149,31 +149,31 @@ def calibration(subject: Subject) -> Figure:
 
 
 def detection(subject: Subject) -> Figure:
-    model, estimate = subject.model, subject.model.estimate
-    if not model.censored:
+    model, transform = subject.model, subject.model.scorer.transform
+    if transform.detection is None:
         raise NothingToPlotError("This fit has no detection curve. Fit with rankfill.Bayes(below_limit=True).")
     # The limit may go by row or by column, so each curve is of another row and another column.
     rows, columns = (
         np.resize(lines[:: -(-len(lines) // _CURVES)], _CURVES)[:, None]
         for lines in map(np.flatnonzero, (model.row_counts, model.column_counts))
     )
-    standard, scaling = np.linspace(-4, 3, 281), estimate.scaling
-    values = scaling.restore(standard, columns)
-    across = standard if scaling.by_column else values[0]
+    standard = np.linspace(-4, 3, 281)
+    across = standard if transform.by_column else transform.centres[0] + transform.scales[0] * standard
     figure, (axes,) = panels(1)
-    if subject.matched is not None:
-        data = subject.matched.data
+    if subject.placed is not None:
+        data = subject.placed.data
         some = slice(None, None, 1 + len(data) // 200_000)
-        seen = np.log(data.values[some]) if model.log else data.values[some]
-        seen = scaling.standard(seen, model.columns.at(subject.matched.columns[data.columns[some]]))
+        seen = transform.scores(data.values[some], model.columns.at(subject.placed.columns[data.columns[some]]))
         heights = np.histogram(seen, standard[::7])[0]
         axes.stairs(
             0.5 * heights / max(heights.max(), 1), across[::7], fill=True, color="#dde3ea", label="observed values"
         )
-    curves = axes.plot(across, estimate.detected(rows, columns, values).T, color=ACCENT, linewidth=1, alpha=0.5)
+    curves = axes.plot(
+        across, ndtr(transform.detection.probits(rows, columns, standard)).T, color=ACCENT, linewidth=1, alpha=0.5
+    )
     curves[0].set_label("detection curves")
     axes.yaxis.set_major_formatter(_percent())
     axes.legend(frameon=False, fontsize=8.5, loc="upper left")
-    unit = ("natural log of the value" if model.log else "value") + ", in column deviations" * scaling.by_column
+    unit = ("natural log of the value" if transform.log else "value") + ", in column deviations" * transform.by_column
     name(axes, "Detection", unit, "chance of being detected")
     return figure

@@ -92,8 +92,10 @@ def _drawn(plot: _Plot, subject: Subject) -> dict[str, object]:
 
 
 def render(subject: Subject, title: str | None) -> str:
-    model, cells = subject.model, subject.matched
-    diagnosis = diagnose(cells.data, skip=cells.skipped, log=model.log) if cells and len(cells.data) else None
+    model, cells = subject.model, subject.placed
+    diagnosis = (
+        diagnose(cells.data, skip=cells.skipped, log=model.scorer.transform.log) if cells and len(cells.data) else None
+    )
     plots = [plot for plot in _PLOTS if model.censored or plot.draw is not missingness.detection]
     sections: dict[str, list[dict[str, object]]] = {}
     for done, plot in enumerate(plots):
@@ -105,7 +107,7 @@ def render(subject: Subject, title: str | None) -> str:
     return template.render(
         title=str(title or "Completion report"),
         summary=subject.fit.summary,
-        certificate=model.certificate,
+        certificate=model.scorer.certificate,
         diagnosis=diagnosis,
         sections=sections,
         version=__version__,

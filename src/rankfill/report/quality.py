@@ -5,10 +5,11 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
 
-from rankfill.calibration import Quantiles, error_ratios
-from rankfill.calibration.holdout import effective_size, scores_as_observed
+from rankfill.check.intervals import Quantiles, error_ratios
+from rankfill.check.sampling import effective_size
 from rankfill.common.arrays import Floats
 from rankfill.engine import tables
+from rankfill.methods.scorer import Factored
 from rankfill.report.style import ACCENT, FAINT, MAIN, name, panels
 from rankfill.report.subject import FEWEST_HELD, NothingToPlotError, Subject
 
@@ -17,8 +18,13 @@ _LEVELS = np.array([0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
 
 
 def spectrum(subject: Subject) -> Figure:
-    model, estimate = subject.model, subject.model.estimate
-    left, right = estimate.left[model.row_counts > 0], estimate.right[model.column_counts > 0]
+    model = subject.model
+    if not isinstance(model.scorer, Factored):
+        raise NothingToPlotError("The fit has no factors.")
+    left, right = (
+        side[counts > 0]
+        for side, counts in zip(model.scorer.factors(), (model.row_counts, model.column_counts), strict=False)
+    )
     if not (left.any() and right.any()):
         raise NothingToPlotError("The fit has rank 0: its predictions are offsets alone.")
     sizes = tables.balance(left.astype(np.float64), right.astype(np.float64))[2] / np.sqrt(len(left) * len(right))
@@ -31,7 +37,7 @@ def spectrum(subject: Subject) -> Figure:
 
 
 def tuning(subject: Subject) -> Figure:
-    if (curve := subject.model.tuning) is None or not len(curve.settings):
+    if (curve := subject.model.scorer.tuning) is None or not len(curve.settings):
         raise NothingToPlotError("Nothing was tuned: the method's settings were given.")
     figure, (axes,) = panels(1)
     axes.plot(
@@ -52,19 +58,21 @@ def tuning(subject: Subject) -> Figure:
 
 def _judged(subject: Subject) -> tuple[Floats, Floats, str]:
     """Values and predictions in units that the columns share: of held-out cells if a refit can be made."""
-    model = subject.model
+    model, transform = subject.model, subject.model.scorer.transform
     if subject.can_refit:
-        values, predictions, columns = subject.held.values, subject.held.predictions, subject.held.columns
+        values, predictions, columns = subject.held.values, subject.held.forecasts[0], subject.held.columns
     else:
         cells, some = subject.cells, slice(None, None, 1 + len(subject.cells.data) // _MOST_CELLS)
-        values, columns = cells.data.values[some], cells.columns[cells.data.columns[some]]
-        values = np.log(values) if model.log else values
-        predictions = scores_as_observed(model, cells.rows[cells.data.rows[some]], columns)
-    scaling, unit = model.estimate.scaling, ", log scale" * model.log
-    if not scaling.by_column:
-        return values, predictions, unit
-    lines = model.columns.at(columns)
-    return scaling.standard(values, lines), scaling.standard(predictions, lines), f"{unit}, in column deviations"
+        rows, columns = model.lines(subject.rows[cells.data.rows[some]], cells.columns[cells.data.columns[some]])
+        found = cells.data.values[some], model.scorer.as_observed().predict(rows, columns)
+        values, predictions = (transform.scores(each, columns) for each in found)
+    if not (numeric := ~np.isin(columns, np.concatenate([[], *subject.levels]))).any():
+        raise NothingToPlotError("Every column is a category.")
+    values, predictions, unit = values[numeric], predictions[numeric], ", log scale" * transform.log
+    if transform.by_column:
+        return values, predictions, f"{unit}, in column deviations"
+    centre, scale = transform.centres[0], transform.scales[0]
+    return centre + scale * values, centre + scale * predictions, unit
 
 
 def residuals(subject: Subject) -> Figure:
@@ -101,7 +109,7 @@ def coverage(subject: Subject) -> Figure:
             "Intervals for undetected cells come from the model: observed cells cannot check them."
         )
     held = subject.held
-    counted, ratios, _ = error_ratios(subject.model, held)
+    counted, ratios, _ = error_ratios(subject.model.scorer, held, subject.levels)
     if len(ratios) < FEWEST_HELD:
         raise NothingToPlotError("Too few cells vary within their columns.")
     ratios, weights, random = np.abs(ratios), held.weights[counted], np.random.default_rng(0)

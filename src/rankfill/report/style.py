@@ -5,8 +5,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
 
-from rankfill.data import Labels
-from rankfill.data.labels import identity
+from rankfill.data.labels import Labels, identity
 
 INK, MAIN, ACCENT, FAINT = "#2b3440", "#2166ac", "#d6604d", "#9aa5b1"
 WIDE, NARROW = (9.6, 3.5), (4.7, 3.5)

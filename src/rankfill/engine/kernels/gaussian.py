@@ -67,7 +67,7 @@ def solve_posteriors(
     last = packed - size  # where the line of this side's offset begins
     data, matrix = np.empty((packed, LANES), sums.dtype), np.empty((packed, LANES), sums.dtype)
     work = np.empty((6, size, LANES), sums.dtype)
-    column, diagonal, pull, slope, mean, step = work[0], work[1], work[2], work[3], work[4], work[5]
+    column, diagonal, target, slope, mean, step = work[0], work[1], work[2], work[3], work[4], work[5]
     lanes = np.empty((3, LANES), sums.dtype)
     for first in range(0, count, LANES):
         for lane in range(LANES):
@@ -77,7 +77,7 @@ def solve_posteriors(
             for place in range(packed):
                 data[place, lane] = sums[row, place]
             for index in range(size):
-                pull[index, lane] = linear[row, index] - sums[row, np.uint64(packed + index)]
+                target[index, lane] = linear[row, index] - sums[row, np.uint64(packed + index)]
                 mean[index, lane] = prior_means[row, index]
         scale, residuals = load(lanes, 0), load(lanes, 2 * LANES)
         for place in range(packed):
@@ -87,12 +87,12 @@ def solve_posteriors(
         # Solve for the step from the prior's mean: a tight prior then costs no digits.
         _apply(data, mean, slope)
         for index in range(0, size * LANES, LANES):
-            store(slope, index, scale * (load(pull, index) - load(slope, index)))
+            store(slope, index, scale * (load(target, index) - load(slope, index)))
         _apply(matrix, slope, step)
         misfit = scale * residuals
         for index in range(0, size * LANES, LANES):
             misfit += load(slope, index) * load(step, index)
-            misfit -= load(mean, index) * (scale * load(pull, index) + load(slope, index))
+            misfit -= load(mean, index) * (scale * load(target, index) + load(slope, index))
             store(mean, index, load(mean, index) - load(step, index))
         store(lanes, 0, misfit)
         for lane in range(LANES):
@@ -108,7 +108,7 @@ def solve_posteriors(
                 term = moment * load(data, place + other)
                 half += term
             place += index + LANES
-            half -= own * load(pull, index)
+            half -= own * load(target, index)
             residuals += half + half - term
         store(lanes, 2 * LANES, residuals)
 

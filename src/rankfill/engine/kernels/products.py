@@ -82,8 +82,8 @@ def weigh_residuals(values: Floats, weights: Floats, fitted: Floats) -> tuple[fl
     squares = along = 0.0
     for cell in range(len(values)):
         residual = values[cell] - fitted[cell]
-        pull = weights[cell] * residual
-        fitted[cell] = pull
-        squares += np.float64(pull * residual)
-        along += np.float64(pull * values[cell])
+        descent = weights[cell] * residual
+        fitted[cell] = descent
+        squares += np.float64(descent * residual)
+        along += np.float64(descent * values[cell])
     return squares, along

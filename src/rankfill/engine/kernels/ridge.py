@@ -7,7 +7,7 @@ from rankfill.engine.kernels.vectors import LANES, kernel, load, prefetch, splat
 
 
 @kernel
-def _pull(
+def _residual_product(
     first: int, last: int, indices: Integers, values: Floats, share: float, weights: Floats, table: Floats,
     point: Floats, out: Floats, wanted: bool,
 ) -> float:  # fmt: skip
@@ -69,7 +69,7 @@ def _blend(out: Floats, keep: float, other: Floats, amount: float) -> None:
 
 @kernel
 def _along_cap(
-    lengths: tuple[float, float, float], slopes: tuple[float, float], bends: tuple[float, float, float], cap: float,
+    lengths: tuple[float, float, float], slopes: tuple[float, float], forms: tuple[float, float, float], cap: float,
     pressed: bool, relaxation: float,
 ) -> tuple[float, float]:  # fmt: skip
     """Amounts of a point p on the cap and of a move m that lower the objective and stay within the cap.
@@ -83,7 +83,7 @@ def _along_cap(
         shrink = np.sqrt(cap / (lengths[0] + reach * (2 * lengths[1] + reach * lengths[2])))
         shrink = shrink if pressed else min(shrink, 1.0)
         back, on = shrink - 1, shrink * reach
-        change = back * (back * bends[0] / 2 + on * bends[1] - slopes[0]) + on * (on * bends[2] / 2 - slopes[1])
+        change = back * (back * forms[0] / 2 + on * forms[1] - slopes[0]) + on * (on * forms[2] / 2 - slopes[1])
         if not trial:
             relaxed = shrink, on, change
         elif change < best:
@@ -92,8 +92,8 @@ def _along_cap(
             break
     if relaxed[2] < 0.3 * best:
         return relaxed[0], relaxed[1]
-    if slopes[0] < 0 < bends[0] and -(slopes[0] ** 2) / (2 * bends[0]) < best:  # straight inwards does better
-        return max(1 + slopes[0] / bends[0], 0.0), 0.0
+    if slopes[0] < 0 < forms[0] and -(slopes[0] ** 2) / (2 * forms[0]) < best:  # straight inwards does better
+        return max(1 + slopes[0] / forms[0], 0.0), 0.0
     return keep, amount
 
 
@@ -108,7 +108,7 @@ def improve_rows(
     along it, with its multiplier added to the ridge; a row inside stops where it meets the cap.
     """
     work = np.zeros((7, table.shape[1]), table.dtype)
-    residual, scaled, direction, bent, move, inverse, normal = (
+    residual, scaled, direction, product, move, inverse, normal = (
         work[0], work[1], work[2], work[3], work[4], work[5], work[6]
     )  # fmt: skip
     for row in range(len(starts) - 1):
@@ -116,7 +116,7 @@ def improve_rows(
         if first == last:
             _blend(point, 0.0, point, 0.0)
             continue
-        _pull(first, last, indices, values, 1.0, weights, table, point, residual, steps > 0)
+        _residual_product(first, last, indices, values, 1.0, weights, table, point, residual, steps > 0)
         _blend(residual, 1.0, point, -ridge)
         length, outward = _dot(point, point), _dot(residual, point)
         pressed = length >= cap * (1 - 1e-5) and outward > 0
@@ -142,13 +142,15 @@ def improve_rows(
                 break
             floor = max(floor, current * (1e-10 if work.itemsize == 4 else 1e-24))
             _blend(direction, current / previous if step else 0.0, scaled, 1.0)
-            curvature = _pull(first, last, indices, values, 0.0, weights, table, direction, bent, step + 1 < steps)
-            _blend(bent, 1.0, direction, -ridge)
-            curvature -= _dot(direction, bent)
+            curvature = _residual_product(
+                first, last, indices, values, 0.0, weights, table, direction, product, step + 1 < steps
+            )
+            _blend(product, 1.0, direction, -ridge)
+            curvature -= _dot(direction, product)
             if not curvature > 0:
                 break
             _blend(move, 1.0, direction, current / curvature)
-            _blend(residual, 1.0, bent, current / curvature)
+            _blend(residual, 1.0, product, current / curvature)
             previous, gain = current, gain + current * current / curvature
         reach, along, size = relaxation, _dot(point, move), _dot(move, move)
         if length < cap * (1 - 1e-5):
@@ -156,8 +158,8 @@ def improve_rows(
                 reach = min(reach, (np.sqrt(along * along + size * (cap - length)) - along) / size)
             _blend(point, 1.0, move, reach)
             continue
-        _pull(first, last, indices, values, 0.0, weights, table, point, bent, steps > 0)
-        _blend(bent, -1.0, point, np.float64(ridges[row]))
-        bends = _dot(bent, point), _dot(bent, move), gain - (ridge - ridges[row]) * size
-        keep, reach = _along_cap((length, along, size), (outward, gain), bends, cap, pressed, relaxation)
+        _residual_product(first, last, indices, values, 0.0, weights, table, point, product, steps > 0)
+        _blend(product, -1.0, point, np.float64(ridges[row]))
+        forms = _dot(product, point), _dot(product, move), gain - (ridge - ridges[row]) * size
+        keep, reach = _along_cap((length, along, size), (outward, gain), forms, cap, pressed, relaxation)
         _blend(point, keep, move, reach)

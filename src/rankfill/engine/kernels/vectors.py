@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import caching, cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
@@ -19,11 +19,27 @@ LANES = 16
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _Cache(caching.FunctionCache):
+    """A cache only saves time, so one that is cut off or cannot be written must not stop a fit."""
+
+    def load_overload(self, *arguments):
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # unpickling a damaged file can raise anything
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *arguments):
+        with contextlib.suppress(Exception):
+            super().save_overload(*arguments)
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, without the interpreter lock, keeping NaN tests intact."""
     compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
     with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in each process
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
 

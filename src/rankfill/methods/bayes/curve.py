@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 
 from rankfill.common.arrays import Floats
-from rankfill.data import Labels
+from rankfill.data.labels import Labels
 from rankfill.engine.layout import Axis
 from rankfill.errors import InputError
+from rankfill.kinds.censoring import HARD_SLOPE, Detection, hazard
+from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Problem
-from rankfill.methods.bayes.detection import HARD_SLOPE, Detection, hazard
 from rankfill.methods.bayes.sites import Sites, settling
-from rankfill.methods.scaling import Scaling
 
 _STEEPEST = 100.0
 _HELD_STEPS = 25
-_MANY_CELLS = 50
+_CELLS_FOR_FREE_TERMS = 50
 
 
 @dataclass(frozen=True, eq=False)
 class KnownLimits:
-    """A limit for each column's slot or, if `by_row`, each row's, on the scale that is fitted."""
+    """A limit for each column's slot or, if `by_row`, each row's, in the data's units."""
 
     limits: Floats
     by_row: bool
@@ -30,10 +30,9 @@ class KnownLimits:
     def of(cls, given: Any, problem: Problem) -> "KnownLimits":
         layout = problem.layout
         limits, by_row = _matched(given, layout.rows.labels, layout.columns.labels)
-        if not np.isfinite(limits).all() or (problem.log and limits.min() <= 0):
-            raise InputError(f"Every detection limit must be a finite number{' above zero' * problem.log}.")
-        limits, data = np.log(limits) if problem.log else limits, layout.data
-        assert data is not None
+        if not np.isfinite(limits).all() or (problem.transform.log and limits.min() <= 0):
+            raise InputError(f"Every detection limit must be a finite number{' above zero' * problem.transform.log}.")
+        data = problem.data
         # A few values just below a limit are usual. Many mean that it is in other units.
         below = data.values < limits[data.rows if by_row else data.columns]
         if below.mean() > 0.25:
@@ -44,13 +43,13 @@ class KnownLimits:
         axis: Axis = layout.rows if by_row else layout.columns
         return cls(np.bincount(axis.slots, limits) / axis.copies, by_row)
 
-    def curve(self, scaling: Scaling, height: int, width: int) -> Detection:
+    def curve(self, transform: Transform, height: int, width: int) -> Detection:
         """Lines past the slots get the median limit."""
         limits = np.full(height if self.by_row else width, np.median(self.limits))
         limits[: len(self.limits)] = self.limits
         if self.by_row:
-            return Detection(-HARD_SLOPE * scaling.standard(limits, slice(1)), np.zeros(width), HARD_SLOPE)
-        return Detection(np.zeros(height), -HARD_SLOPE * scaling.standard(limits, slice(None)), HARD_SLOPE)
+            return Detection(-HARD_SLOPE * transform.scores(limits, slice(1)), np.zeros(width), HARD_SLOPE)
+        return Detection(np.zeros(height), -HARD_SLOPE * transform.scores(limits, slice(None)), HARD_SLOPE)
 
 
 def _matched(given: Any, rows: Labels, columns: Labels) -> tuple[Floats, bool]:
@@ -92,7 +91,7 @@ class CurveLearner:
         linear = curve.rows[lines[0]] + curve.columns[lines[1]] + curve.slope * np.r_[seen, means]
         z = np.maximum(signs * linear, -30)
         ratio = hazard(z)
-        weights, pulls = signs**2 * np.maximum(ratio * (z + ratio), 1e-6), signs * ratio
+        weights, gradients = signs**2 * np.maximum(ratio * (z + ratio), 1e-6), signs * ratio
         along = np.r_[seen, means] - linear * signs**2 * curve.slope * np.r_[np.zeros(len(seen)), variances]
         stiffness = [np.bincount(lines[side], weights, len(terms[side])) + 1 / self.variances[side] for side in (0, 1)]
 
@@ -107,10 +106,10 @@ class CurveLearner:
 
         # The level and the slope move jointly, with the terms profiled out.
         shared, nothing = np.stack([np.ones(len(along)), along]), [np.zeros_like(each) for each in terms]
-        moves, explained = additive(pulls, terms)
+        moves, explained = additive(gradients, terms)
         responses, absorbed = zip(*(additive(weights * each, nothing) for each in shared), strict=True)
         hessian = (shared * weights) @ (shared - absorbed).T + 1e-2 * np.eye(2)
-        step = np.linalg.solve(hessian, shared @ (pulls - weights * explained) - 1e-2 * np.array([0, curve.slope]))
+        step = np.linalg.solve(hessian, shared @ (gradients - weights * explained) - 1e-2 * np.array([0, curve.slope]))
         length = 1 / max(1.0, abs(step[1]) / (0.3 * (1 + abs(curve.slope))))
         length *= settling(self.steps)
         self.steps += 1
@@ -119,7 +118,7 @@ class CurveLearner:
             terms[side] = terms[side] + np.clip(length * move, -2, 2)
             informed = float(np.sum(1 - 1 / (self.variances[side] * stiffness[side])))
             # Where lines have few cells, free terms would explain their gaps before the slope had its turn.
-            if self.steps > _HELD_STEPS or len(along) > _MANY_CELLS * len(terms[side]):
+            if self.steps > _HELD_STEPS or len(along) > _CELLS_FOR_FREE_TERMS * len(terms[side]):
                 self.variances[side] = float(np.clip(terms[side] @ terms[side] / max(informed, 1e-9), 1e-4, 1e4))
         self.level += length * step[0]
         slope = float(np.clip(curve.slope + length * step[1], -_STEEPEST, _STEEPEST))

@@ -18,7 +18,11 @@ from rankfill.methods.bayes.noise import SMALLEST_VARIANCE
 from rankfill.methods.bayes.posterior import MISFIT, WEIGHT, Side
 
 # Steps between draws. With many cells a line, the two sides are nearly independent and a few steps do.
-_STEPS, _FEW_STEPS, _MANY_CELLS = 15, 3, 200_000
+_STEPS, _FEW_STEPS, _QUICK_MIXING_CELLS = 15, 3, 200_000
+
+
+# One rare value can make a row look far noisier than it is. Its draws get no more than this inverse of the variance.
+LEAST_WEIGHT = 0.25
 
 
 def _scattered(covariances: Floats, normals: Floats) -> Floats:
@@ -54,7 +58,7 @@ def _given(
     """One side's conditional means, a draw of the departures from them, and the misfits."""
     prior_means = np.ascontiguousarray(lines.prior_means, np.float64)
     out = np.empty_like(prior_means), np.empty_like(prior_means), np.empty(len(prior_means))
-    precision = np.linalg.inv(lines.prior_covariance)[posterior.triangle(prior_means.shape[1])]
+    precision = np.linalg.inv(lines.prior.covariance)[posterior.triangle(prior_means.shape[1])]
     side, normals = posterior.side_of(other, None, other_precisions, np.float64), random.normal(size=prior_means.shape)
     cells.run(_condition, side, Rows(scales), precision, Rows(prior_means), Rows(normals), *map(Updated, out))
     return out
@@ -89,7 +93,10 @@ def draws(
 ) -> Iterator[tuple[Floats, Floats]]:
     """Noiseless matrices, each with its cells' noise variances. Without cells, they come from the variational fit."""
     row_lines, column_lines = row_side[1], column_side[1]
-    weights, precisions = row_lines.precisions.astype(np.float64), column_lines.precisions.astype(np.float64)
+    weights, precisions = (
+        np.maximum(row_lines.precisions, LEAST_WEIGHT, dtype=np.float64),
+        column_lines.precisions.astype(np.float64),
+    )
     for number in range(count):
         if cells is None or not number:
             rows, columns = (
@@ -97,16 +104,19 @@ def draws(
                 for means, lines in (row_side, column_side)
             )
         if cells is not None:
-            for _ in range(_FEW_STEPS if cells.size > _MANY_CELLS else _STEPS):
+            for _ in range(_FEW_STEPS if cells.size > _QUICK_MIXING_CELLS else _STEPS):
                 means, departures, misfits = _given(cells, row_lines, np.ones(len(rows)), columns, precisions, random)
-                weights = random.chisquare(row_lines.freedom + cells.counts[0]) / (row_lines.freedom + misfits)
+                weights = random.chisquare(row_lines.prior.freedom + cells.counts[0]) / (
+                    row_lines.prior.freedom + misfits
+                )
+                weights = np.maximum(weights, LEAST_WEIGHT)
                 rows = means + departures / np.sqrt(weights)[:, None]
                 means, departures, _ = _given(cells.transposed, column_lines, precisions, rows, weights, random)
                 columns = means + departures
                 left, right = (tables.padded(side, np.float64) for side in _as_factors(rows, columns))
-                squares = np.full(len(columns), column_lines.freedom * column_lines.variance)
+                squares = np.full(len(columns), column_lines.prior.freedom * column_lines.prior.variance)
                 cells.run(_add_squares, Rows(left), right, Rows(weights), Total(squares))
-                precisions = random.chisquare(column_lines.freedom + cells.counts[1]) / squares
+                precisions = random.chisquare(column_lines.prior.freedom + cells.counts[1]) / squares
         left, right = _as_factors(
             _apart(rows, row_side, wanted[0], random), _apart(columns, column_side, wanted[1], random)
         )

@@ -5,34 +5,55 @@ from dataclasses import dataclass
 import numpy as np
 
 from rankfill.common.arrays import Array, Floats
-from rankfill.common.records import require, stored
+from rankfill.common.settings import require
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows, Updated
 from rankfill.engine.shard import Shard
 from rankfill.methods.bayes import posterior
-from rankfill.methods.bayes.posterior import WEIGHT, Side, triangle
+from rankfill.methods.bayes.posterior import RESIDUALS, WEIGHT, Side, triangle
+from rankfill.methods.bayes.prior import Design
 
 # Past this many numbers, rows keep only the diagonals of their covariances.
 _COVARIANCE_NUMBERS = 1 << 25
+_NOISE_STEPS = 5
 
 
-@stored("bayes-lines")
+@dataclass(frozen=True, eq=False)
+class LinePrior:
+    """What the lines of one side share: (factors, offset) ~ N(coefficientsᵀ · f, covariance), with f from the design,
+    and a gamma distribution for their noise precisions. An empty line also has the `scatter` that a mask would explain."""
+
+    design: Design
+    coefficients: Floats
+    covariance: Floats
+    freedom: float
+    variance: float
+    scatter: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Lines:
-    """For each line: the covariance of its (factors, offset), packed or as a diagonal; its noise precision; and its
-    prior mean. The rest is the prior that all share: a covariance, and a gamma distribution for the precisions."""
+    """For each row, or each column: the covariance of its (factors, offset), packed or as a diagonal; its noise
+    precision; and its prior mean."""
 
     covariances: Floats
     precisions: Floats
     prior_means: Floats
-    prior_covariance: Floats
-    freedom: float
-    variance: float
+    prior: LinePrior
 
-    def check(self, count: int, size: int) -> None:
+    def check(self, count: int, size: int, mechanism_width: int, feature_width: int) -> None:
+        prior, design = self.prior, self.prior.design
         require(self.covariances.shape in ((count, size), (count, size * (size + 1) // 2)))
         require(self.precisions.shape == (count,) and self.prior_means.shape == (count, size))
-        require(self.prior_covariance.shape == (size, size) and self.precisions.min() > 0 and 2 < self.freedom < np.inf)
+        require(design.empty.shape == (np.sum(design.order < 2 * len(design.low)),))
+        require(
+            prior.covariance.shape == prior.scatter.shape == (size, size)
+            and np.linalg.eigvalsh(prior.covariance).min() > 0
+        )
+        require(self.precisions.min() > 0 and 2 < prior.freedom < np.inf and prior.variance > 0)
+        require(len(design.low) <= mechanism_width and design.centres.shape == design.scales.shape)
+        require(prior.coefficients.shape == (1 + len(design.order), size))
+        design.apply(np.zeros((1, len(design.low))), np.zeros((1, feature_width)), np.ones(1, bool))
 
 
 def diagonal_places(size: int) -> Array:
@@ -93,11 +114,11 @@ def _update(
 
 
 def rows_given(
-    cells: Cells, counts: Array, columns: Side, covariance: Floats, prior_means: Floats, freedom: float
+    cells: Cells, counts: Array, columns: Side, prior: LinePrior, prior_means: Floats
 ) -> tuple[Floats, Lines]:
     """The rows' means and the rest of their posteriors. Lines of `prior_means` past the cells' keep their prior."""
     dtype, height, (count, size) = columns.means.dtype, cells.shape[0], prior_means.shape
-    prior_means = np.ascontiguousarray(prior_means, dtype)
+    prior_means, covariance, freedom = np.ascontiguousarray(prior_means, dtype), prior.covariance, prior.freedom
     alone = covariance[triangle(size)] * freedom / (freedom - 2)
     if count * len(alone) > _COVARIANCE_NUMBERS:
         alone = alone[diagonal_places(size)]
@@ -107,16 +128,33 @@ def rows_given(
     precision = np.linalg.inv(covariance)[triangle(size)].astype(dtype)
     written = (Updated(each[:height]) for each in (means, covariances, precisions))
     cells.run(_update, columns, Rows(counts.astype(float)), freedom, precision, Rows(prior_means[:height]), *written)
-    return means, Lines(covariances, precisions, prior_means, covariance, freedom, 1.0)
+    scatter = prior.scatter[triangle(size)]
+    covariances[np.pad(counts, (0, count - height)) == 0] += (
+        scatter if len(alone) == len(scatter) else scatter[diagonal_places(size)]
+    )
+    return means, Lines(covariances, precisions, prior_means, prior)
 
 
-def kept_columns(
-    side: Side, covariance: Floats, prior_means: Floats, freedom: float, variance: float
-) -> tuple[Floats, Lines]:
+def kept_columns(side: Side, counts: Array, prior: LinePrior, prior_means: Floats) -> tuple[Floats, Lines]:
     """The same for the columns, from their moments."""
     dtype, width, (count, size) = side.means.dtype, len(side.means), prior_means.shape
     found = posterior.covariances_of(side.means, side.moments, np.ones(width, dtype), size - 1)
     means = np.vstack([side.means.take(posterior.unknowns(size - 1), axis=1), prior_means[width:]], dtype=dtype)
-    covariances = np.vstack([found, np.tile(covariance[triangle(size)], (count - width, 1))], dtype=dtype)
-    precisions = np.concatenate([side.precisions, np.full(count - width, 1 / variance)], dtype=dtype)
-    return means, Lines(covariances, precisions, prior_means.astype(dtype), covariance, freedom, variance)
+    covariances = np.vstack([found, np.tile(prior.covariance[triangle(size)], (count - width, 1))], dtype=dtype)
+    covariances[np.pad(counts, (0, count - width)) == 0] += prior.scatter[triangle(size)]
+    precisions = np.concatenate([side.precisions, np.full(count - width, 1 / prior.variance)], dtype=dtype)
+    return means, Lines(covariances, precisions, prior_means.astype(dtype), prior)
+
+
+def columns_given(cells: Cells, rows: Side, prior: LinePrior, prior_means: Floats) -> tuple[Floats, Lines]:
+    """As `rows_given`, for cells that are transposed. A column's noise does not scale its prior, so it is iterated."""
+    width, size, counts = cells.shape[0], prior_means.shape[1], cells.counts[0].astype(float)
+    sums = posterior.new_sums(width, size - 1, np.float64)
+    cells.run(lambda shard, *parts: posterior.gather(shard, rows, parts), *map(Updated, sums))
+    precision, precisions = np.linalg.inv(prior.covariance)[triangle(size)], np.full(width, 1 / prior.variance)
+    means, facts = tables.zeros(width, size + 1, np.float64), np.empty((width, 3))
+    for _ in range(_NOISE_STEPS):
+        moments = sums[0].copy()
+        posterior.solve((moments, *sums[1:]), precisions, counts, 0.0, precision, prior_means[:width], means, facts)
+        precisions = (prior.freedom + counts) / (prior.freedom * prior.variance + facts[:, RESIDUALS])
+    return kept_columns(Side(means, moments, precisions), counts, prior, prior_means)

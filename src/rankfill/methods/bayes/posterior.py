@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rankfill.common.arrays import Floats, Integers
-from rankfill.common.records import stored
 from rankfill.engine import tables, threads
 from rankfill.engine.kernels.gaussian import solve_posteriors
 from rankfill.engine.shard import Shard
@@ -42,7 +41,6 @@ def unknown_places(rank: int) -> Integers:
     return places(rank + 2).take(unknowns(rank), axis=0).take(unknowns(rank), axis=1)
 
 
-@stored("bayes-side")
 @dataclass(frozen=True, eq=False)
 class Side:
     """What one side shows the other. A row's moments already carry its precision; a column's do not."""

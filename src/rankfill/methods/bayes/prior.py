@@ -12,7 +12,6 @@ import numpy as np
 import scipy.linalg
 
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.common.records import stored
 from rankfill.engine import tables, threads
 
 _SMALLEST_VARIANCE = 1e-14
@@ -24,13 +23,13 @@ def _side_by_side(mechanism: Floats, features: Floats) -> Floats:
     return np.hstack([mechanism, mechanism / np.maximum(lengths, 1e-6), features], dtype=np.float64)
 
 
-@stored("bayes-design")
 @dataclass(frozen=True, eq=False)
 class Design:
     """Turns the mechanism's factors and the user's features into f: a constant, then groups of unit variance.
 
     The mechanism's factors are held to the range they had in lines with cells, so that a line unlike any seen is
-    given the nearest known prior and not an extrapolated one.
+    given the nearest known prior and not an extrapolated one. A line with no cell at all has no mask to go by, and takes
+    `empty` for that part of f.
     """
 
     low: Floats
@@ -39,6 +38,7 @@ class Design:
     scales: Floats
     order: Integers
     edges: tuple[int, ...]
+    empty: Floats
 
     @classmethod
     def learn(cls, mechanism: Floats, features: Floats, groups: Integers, occupied: Booleans) -> Self:
@@ -56,9 +56,17 @@ class Design:
         order = np.concatenate([np.zeros(0, np.intp), *members])
         scales = np.concatenate([[], *(np.full(len(each), variances[each].sum() ** -0.5) for each in members)])
         edges = np.cumsum([1, *map(len, members)]).tolist()
-        return cls(known.min(axis=0), known.max(axis=0), centres[order], scales, order, tuple(edges))
+        return cls(
+            known.min(axis=0),
+            known.max(axis=0),
+            centres[order],
+            scales,
+            order,
+            tuple(edges),
+            np.zeros(np.sum(order < 2 * mechanism.shape[1])),
+        )
 
-    def apply(self, mechanism: Floats, features: Floats) -> Floats:
+    def apply(self, mechanism: Floats, features: Floats, occupied: Booleans) -> Floats:
         out = np.empty((len(mechanism), 1 + len(self.order)))
 
         def block(lines: slice) -> None:
@@ -66,10 +74,10 @@ class Design:
             out[lines, 0], out[lines, 1:] = 1, (raw.take(self.order, axis=1) - self.centres) * self.scales
 
         threads.each(block, tables.slices(*out.shape))
+        out[~occupied, 1 : 1 + len(self.empty)] = self.empty
         return out
 
 
-@stored("bayes-prior")
 @dataclass(frozen=True, eq=False)
 class Prior:
     coefficients: Floats  # B; its first row, for the constant, is zero but for the offset

@@ -1,67 +1,31 @@
 """The outer loop: sweep until the evidence bound settles, narrowing and widening the factors on the way."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
-from rankfill.common.arrays import Floats
 from rankfill.common.progress import announce
-from rankfill.common.records import stored
+from rankfill.common.stopping import Stop
 from rankfill.engine import tables
-from rankfill.engine.cells import Cells
 from rankfill.methods.bayes import width
-from rankfill.methods.bayes.noise import Counts
 from rankfill.methods.bayes.posterior import Side
-from rankfill.methods.bayes.prior import Design
-from rankfill.methods.bayes.sweep import Data, State, sweep
-from rankfill.methods.scaling import Scaling
+from rankfill.methods.bayes.sweep import Inputs, State, sweep
 
 # Sweeps before the priors are learned. Factors form sooner with many cells.
-HELD_SWEEPS, FEWER_HELD_SWEEPS, MANY_CELLS = 8, 4, 500_000
+_HELD_SWEEPS, _FEWER_HELD_SWEEPS, _QUICK_FORMING_CELLS = 8, 4, 500_000
 # Single precision serves while the noise is above this share of the variance, and pays from this many cells.
 _SINGLE_NOISE = 5e-3
 _SINGLE_CELLS = 50_000
+# Under this share of the variance, the noise is lost in rounding: a sweep that fails there had nothing left to gain.
+_EXACT_NOISE = 1e-6
 # While the bound climbs faster than this a cell, the noise is still falling and weak dimensions may yet appear.
 _CALM_GAIN = 5e-3
 # Doubling the width takes several times as long as all before it, so it must promise this many times the tolerance.
 _WIDENING_GAIN = 5
+_LEAST_TOTAL_GAIN = 0.01
 
 
-@dataclass(frozen=True, eq=False)
-class Source:
-    """The data in either precision, each made when first needed. `features` runs on past the slots, to extra ids."""
-
-    cells: Cells
-    scaling: Scaling
-    designs: tuple[Design, Design]
-    features: tuple[Floats, Floats]
-
-    def _in(self, dtype: type) -> Data:
-        rows, columns = self.cells.counts
-        of_rows, of_columns = self.features[0][: len(rows)], self.features[1][: len(columns)]
-        cells = self.scaling.standardise(self.cells, dtype)
-        cells.counts = rows, columns
-        return Data(
-            cells,
-            (Counts.of(rows), Counts.of(columns)),
-            self.designs,
-            (of_rows.astype(dtype), of_columns.astype(dtype)),
-        )
-
-    @cached_property
-    def single(self) -> Data:
-        return self._in(np.float32)
-
-    @cached_property
-    def double(self) -> Data:
-        return self._in(np.float64)
-
-    def data_for(self, state: State) -> Data:
-        return self.single if state.columns.means.dtype == np.float32 else self.double
-
-
-@stored("bayes-search")
 @dataclass(frozen=True, eq=False)
 class Search:
     """`age` counts the sweeps since the last widening, and `rival` is the fit that the widening must beat."""
@@ -74,21 +38,16 @@ class Search:
     gain: float = np.inf
     bounds: tuple[float, ...] = ()
     may_narrow: bool = True
-    converged: bool = False
-    finished: bool = False
+    stop: Stop | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.stop is not None
 
 
 def default_tolerance(size: int) -> float:
     """With more cells, the last of the bound's gain changes the predictions less and costs more."""
     return float(np.clip(1e-9 * size, 1e-4, 1e-3))
-
-
-def begin(source: Source, most_rank: int, seed: int) -> Search:
-    """Start about as wide as the cells could support: far too wide a start spreads the signal thin and loses it."""
-    cells = source.cells
-    rank = min(int(np.clip(cells.size / sum(cells.shape), 10, 30)), most_rank)
-    data = source.single if cells.size >= _SINGLE_CELLS else source.double
-    return Search(width.widened(data, None, rank, seed), rank)
 
 
 def in_double(state: State) -> State:
@@ -98,64 +57,103 @@ def in_double(state: State) -> State:
     return replace(state, columns=columns, row_means=state.row_means.astype(float))
 
 
-def held_sweep(data: Data, state: State) -> State:
+def held_sweep(data: Inputs, state: State) -> State:
     """While the factors form, the priors stand and the noise may only fall. Otherwise weak dimensions die early."""
     state = sweep(data, state, learn_priors=False)
     precisions = np.maximum(state.columns.precisions, 1 / width.FIRST_NOISE)
     return replace(state, columns=replace(state.columns, precisions=precisions), bound=-np.inf)
 
 
-def advance(source: Source, search: Search, most_rank: int, tol: float, max_sweeps: int, seed: int) -> Search:
-    """One sweep, and whatever follows from its bound."""
-    state, size = search.state, source.cells.size
-    single = state.columns.means.dtype == np.float32
-    if single and state.columns.precisions.max() > 1 / _SINGLE_NOISE:
-        state, single = in_double(state), False
-    data = source.data_for(state)
-    announce("completion", search.sweeps)
-    search = replace(search, state=state, age=search.age + 1, sweeps=search.sweeps + 1)
-    start, held = state, search.age <= (FEWER_HELD_SWEEPS if size >= MANY_CELLS else HELD_SWEEPS)
-    if search.may_narrow and search.gain < _CALM_GAIN and state.rank:
-        used = width.dimensions_in_use(data, state)
-        if state.rank - used >= max(1, state.rank // 10):
-            start = width.narrowed(state, used)
-    try:
-        reached = held_sweep(data, start) if held else sweep(data, start)
-    except (FloatingPointError, np.linalg.LinAlgError):
-        if single:
+@dataclass(frozen=True, eq=False)
+class Searcher:
+    """`inputs` gives the data in a precision."""
+
+    inputs: Callable[[type], Inputs]
+    size: int
+    most_rank: int
+    tol: float
+    max_sweeps: int
+    seed: int
+
+    @property
+    def held_sweeps(self) -> int:
+        return _FEWER_HELD_SWEEPS if self.size >= _QUICK_FORMING_CELLS else _HELD_SWEEPS
+
+    def start(self, warm: Callable[[Inputs], State] | None) -> Search:
+        """Start about as wide as the cells could support: far too wide a start spreads the signal thin and loses it."""
+        data = self.inputs(np.float32 if self.size >= _SINGLE_CELLS else np.float64)
+        rank = min(int(np.clip(self.size / sum(data.cells.shape), 10, 30)), self.most_rank)
+        if warm is None:
+            return Search(width.widened(data, None, rank, self.seed), rank)
+        return Search(state := warm(data), max(rank, state.rank), age=self.held_sweeps)
+
+    def step(self, search: Search) -> Search:
+        """One sweep, and whatever follows from its bound."""
+        announce("completion", search.sweeps)
+        state = search.state
+        if state.dtype is np.float32 and state.columns.precisions.max() > 1 / _SINGLE_NOISE:
+            state = in_double(state)
+        search = replace(search, state=state, age=search.age + 1, sweeps=search.sweeps + 1)
+        data, held = self.inputs(state.dtype), search.age <= self.held_sweeps
+        start = self._narrowed(search, data)
+        try:
+            reached = held_sweep(data, start) if held else sweep(data, start)
+            if not (held or np.isfinite(reached.bound)):
+                raise FloatingPointError("the bound is not finite")
+        except (FloatingPointError, np.linalg.LinAlgError):
+            return self._after_failure(search, narrowing=start is not state)
+        search = replace(search, state=reached) if held else self._judged(search, start, reached)
+        if not held and start is state and search.gain < max(self.tol, _LEAST_TOTAL_GAIN / self.size):
+            return self._widened(search, data) or _stopped(search, Stop.CONVERGED)
+        return _stopped(search, Stop.ITERATION_LIMIT) if search.sweeps >= self.max_sweeps else search
+
+    def _narrowed(self, search: Search, data: Inputs) -> State:
+        state = search.state
+        if search.may_narrow and search.gain < _CALM_GAIN and state.rank:
+            used = width.dimensions_in_use(data, state)
+            if state.rank - used >= max(1, state.rank // 10):
+                return width.narrowed(state, used)
+        return state
+
+    def _after_failure(self, search: Search, narrowing: bool) -> Search:
+        state = search.state
+        if state.dtype is np.float32:
             return replace(search, state=in_double(state))
-        reached = replace(state, bound=-np.inf)  # the limit of double precision: nothing more can be gained
+        if narrowing:
+            return replace(search, may_narrow=False)
+        exact = state.columns.precisions.max() > 1 / _EXACT_NOISE
+        return _stopped(search, Stop.EXACT_FIT if exact else Stop.NUMERICAL_FAILURE)
 
-    exhausted = search.sweeps >= max_sweeps
-    if held:
-        return _stop(search, reached, False) if exhausted else replace(search, state=reached)
-    gain = (reached.bound - state.bound) / size if np.isfinite(reached.bound) else -np.inf
-    if gain >= 0:
-        best = search.bounds[-1] if search.bounds else -np.inf
-        search = replace(search, state=reached, bounds=search.bounds + (reached.bound,) * (reached.bound >= best))
-    elif start is not state:
-        search = replace(search, may_narrow=False)
-    if start is state:
-        search = replace(search, gain=gain)
-    if start is not state or gain >= max(tol, 0.01 / size):
-        return _stop(search, search.state, False) if exhausted else search
+    def _judged(self, search: Search, start: State, reached: State) -> Search:
+        """Keep the sweep if the bound rose. A narrowing that lowered it is not tried again."""
+        gain, narrowing = (reached.bound - search.state.bound) / self.size, start is not search.state
+        if gain >= 0:
+            best = search.bounds[-1] if search.bounds else -np.inf
+            search = replace(search, state=reached, bounds=search.bounds + (reached.bound,) * (reached.bound >= best))
+        return replace(search, may_narrow=gain >= 0) if narrowing else replace(search, gain=gain)
 
-    state = search.state
-    beaten = search.rival is not None and search.rival.bound >= state.bound
-    rank = min(most_rank, 2 * search.widest)
-    if beaten or exhausted or rank == search.widest or width.dimensions_in_use(data, state) < search.widest:
-        return _stop(search, state, True)
-    if width.most_gain(state, search.widest) < _WIDENING_GAIN * tol:
-        return _stop(search, state, True)
-    return Search(width.widened(data, state, rank, seed), rank, state, sweeps=search.sweeps, bounds=search.bounds)
+    def _widened(self, search: Search, data: Inputs) -> Search | None:
+        """A search at twice the width, where every dimension is in use and more promise to pay."""
+        state, rank = search.state, min(self.most_rank, 2 * search.widest)
+        if _is_beaten(search) or search.sweeps >= self.max_sweeps or rank <= search.widest or not state.rank:
+            return None
+        if width.dimensions_in_use(data, state) < search.widest:
+            return None
+        if width.most_gain(state, search.widest) < _WIDENING_GAIN * self.tol:
+            return None
+        wider = width.widened(data, state, rank, self.seed)
+        return Search(wider, rank, state, sweeps=search.sweeps, bounds=search.bounds)
 
-
-def _stop(search: Search, state: State, converged: bool) -> Search:
-    if search.rival is not None and search.rival.bound >= state.bound:
-        state, converged = search.rival, True
-    return replace(search, state=state, rival=None, converged=converged, finished=True)
+    def tidied(self, state: State) -> State:
+        """The finished state in its principal dimensions, without those that have collapsed."""
+        return width.narrowed(state, width.dimensions_in_use(self.inputs(state.dtype), state)) if state.rank else state
 
 
-def tidied(source: Source, state: State) -> State:
-    """The finished state in its principal dimensions, without those that have collapsed."""
-    return width.narrowed(state, width.dimensions_in_use(source.data_for(state), state)) if state.rank else state
+def _is_beaten(search: Search) -> bool:
+    return search.rival is not None and search.rival.bound >= search.state.bound
+
+
+def _stopped(search: Search, stop: Stop) -> Search:
+    if search.rival is not None and _is_beaten(search):
+        return replace(search, state=search.rival, rival=None, stop=Stop.CONVERGED)
+    return replace(search, rival=None, stop=stop)

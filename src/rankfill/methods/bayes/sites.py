@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from rankfill import limits
-from rankfill.common.arrays import Floats, Integers
-from rankfill.engine.cells import Cells, Local
+from rankfill.common.arrays import Floats
+from rankfill.engine.cells import Cells, Local, gathered
 from rankfill.engine.shard import Pattern, Shard, starts_of
 from rankfill.errors import LimitError
-from rankfill.methods.bayes.detection import Detection
+from rankfill.kinds.censoring import Detection
 
 
 def settling(steps: int) -> float:
@@ -27,16 +27,6 @@ def check_size(shape: tuple[int, int]) -> None:
             f"With detection limits every missing cell is visited, so the matrix may have at most "
             f"{limits.BELOW_LIMIT_CELLS:,} cells; this one has {shape[0] * shape[1]:,}. Take it in parts."
         )
-
-
-def gathered(cells: Cells) -> tuple[Integers, Integers, Floats]:
-    shards = cells.run(lambda shard: shard)
-    rows = np.concatenate([shard.first + shard.pattern.rows() for shard in shards])
-    return (
-        rows,
-        np.concatenate([each.pattern.indices for each in shards]),
-        np.concatenate([each.values for each in shards]),
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +68,9 @@ class Sites:
         self, curve: Detection, means: Floats, uncertainty: Floats, noise: Floats
     ) -> tuple[Cells, Floats, Floats]:
         """All cells that apply, and the effective counts of the rows and columns. Arguments go by missing cell."""
-        pull, curvature, squared_noise = curve.sites(*self.missing, means, uncertainty, noise)
+        gradient, curvature, squared_noise = curve.sites(*self.missing, means, uncertainty, noise)
         weights = np.maximum(curvature * noise, 1e-12)
-        weighted = weights * means - pull * noise
+        weighted = weights * means - gradient * noise
         # Chosen so that the cell's expected squared residual, over its weight, moves the noise as EM would.
         squares = squared_noise - noise * (1 - weights) + 2 * weighted * means - weights * (means**2 + uncertainty)
         terms = np.stack([weights, weighted, squares])

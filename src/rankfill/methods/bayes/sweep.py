@@ -1,12 +1,12 @@
 """One sweep of variational EM: the rows, their prior, the columns, their prior, and the noise."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rankfill.common.arrays import Floats
-from rankfill.common.records import stored
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows, Total, Updated
 from rankfill.methods.bayes import noise, posterior
@@ -16,20 +16,23 @@ from rankfill.methods.bayes.prior import Design, Prior, update_prior
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
-    """Standardised cells and, for rows and then columns, their counts and their features f."""
+class Inputs:
+    """Scores in one precision and, for rows and then columns, their counts, designs and features f.
+
+    `lines` holds f in full, for the slots and then the extra ids.
+    """
 
     cells: Cells
     counts: tuple[Counts, Counts]
     designs: tuple[Design, Design]
-    features: tuple[Floats, Floats]
+    lines: tuple[Floats, Floats]
+    dtype: type[np.floating[Any]]
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.features[0].dtype
+    @cached_property
+    def features(self) -> list[Floats]:
+        return [side[:count].astype(self.dtype) for side, count in zip(self.lines, self.cells.shape, strict=True)]
 
 
-@stored("bayes-state")
 @dataclass(frozen=True, eq=False)
 class State:
     """All that the next sweep needs, and the rows' means from the last one."""
@@ -44,6 +47,10 @@ class State:
     bound: float = -np.inf
 
     @property
+    def dtype(self) -> type[np.floating[Any]]:
+        return self.columns.means.dtype.type
+
+    @property
     def rank(self) -> int:
         return len(self.row_prior.covariance) - 1
 
@@ -54,7 +61,7 @@ def prior_arguments(prior: Prior, features: Floats) -> tuple[Floats, Floats]:
     return precision.astype(features.dtype), tables.times(features, prior.coefficients)
 
 
-def row_arguments(data: Data, state: State) -> tuple[tuple[Any, ...], Floats, Floats]:
+def row_arguments(data: Inputs, state: State) -> tuple[tuple[Any, ...], Floats, Floats]:
     """The arguments of `update_rows` after the shard, and the means and facts that it will write."""
     height = data.cells.shape[0]
     means, facts = tables.zeros(height, state.rank + 2, data.dtype), np.zeros((height, 3), data.dtype)
@@ -63,7 +70,7 @@ def row_arguments(data: Data, state: State) -> tuple[tuple[Any, ...], Floats, Fl
     return (*shared, Rows(prior_means), Updated(means), Updated(facts)), means, facts
 
 
-def sweep(data: Data, state: State, learn_priors: bool = True) -> State:
+def sweep(data: Inputs, state: State, learn_priors: bool = True) -> State:
     """Each step maximises the evidence bound in its own block, so the bound does not fall."""
     rank, width = state.rank, data.cells.shape[1]
     own, own_places = posterior.unknowns(rank), posterior.unknown_places(rank)

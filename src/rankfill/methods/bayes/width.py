@@ -9,7 +9,7 @@ from rankfill.engine import tables, threads
 from rankfill.methods.bayes import noise, posterior
 from rankfill.methods.bayes.posterior import Side
 from rankfill.methods.bayes.prior import Prior
-from rankfill.methods.bayes.sweep import Data, State
+from rankfill.methods.bayes.sweep import Inputs, State
 
 # The start, as shares of the standardised values' variance.
 FIRST_NOISE = 0.4
@@ -20,7 +20,7 @@ DEAD = 1e-4
 _NEGLIGIBLE = 1e-9
 
 
-def widened(data: Data, state: State | None, rank: int, seed: int) -> State:
+def widened(data: Inputs, state: State | None, rank: int, seed: int) -> State:
     """A fresh start at this width, with the dimensions that `state` has learned beside new random ones."""
     height, width = data.cells.shape
     kept = state.rank if state else 0
@@ -60,7 +60,7 @@ def signals(state: State) -> tuple[Floats, Floats, Floats]:
     return values**2, roots[1] @ turn_columns.T / np.sqrt(values), roots[0] @ turn_rows / np.sqrt(values)
 
 
-def dimensions_in_use(data: Data, state: State) -> int:
+def dimensions_in_use(data: Inputs, state: State) -> int:
     """A dimension is in use while it explains a visible share of the noise; with more cells, less is visible."""
     share = min(DEAD, 100 * DEAD * sum(data.cells.shape) / data.cells.size)
     return int(np.sum(signals(state)[0] > max(share / state.columns.precisions.mean(), _NEGLIGIBLE)))

@@ -8,11 +8,11 @@ import numpy as np
 from rankfill import limits
 from rankfill.common.settings import check_choice, check_count, check_positive
 from rankfill.engine.shard import Shard
-from rankfill.errors import warn_unconverged
-from rankfill.methods.base import Fitted, Method, Problem, Tuning
+from rankfill.methods.base import Method, Problem
 from rankfill.methods.convex.preparation import Prepared, prepare
-from rankfill.methods.convex.solver import State
+from rankfill.methods.convex.solver import Iterate
 from rankfill.methods.convex.weights import check_weights
+from rankfill.methods.scorer import LowRankScorer, Scorer, Tuning
 from rankfill.propensity import PropensityModel
 
 # Single precision serves down to this tolerance.
@@ -50,7 +50,17 @@ class ConvexMethod(Method):
 
     def prepare(self, problem: Problem) -> Prepared:
         dtype = np.float32 if self.tol >= _SINGLE_TOLERANCE else np.float64
-        return prepare(problem, self.weights, self.center, self.column_scales, dtype)
+        return prepare(problem, weights=self.weights, center=self.center, column_scales=self.column_scales, dtype=dtype)
+
+    @staticmethod
+    def start(problem: Problem, prepared: Prepared) -> Iterate:
+        """Nothing, or the factors of the fit to go on from."""
+        start = Iterate.zero(prepared.cells.shape, prepared.dtype)
+        if not isinstance(problem.start, LowRankScorer):
+            return start
+        sides = zip(problem.start.factors(), prepared.cells.shape, strict=False)
+        left, right = (side[:count].astype(prepared.dtype) for side, count in sides)
+        return replace(start, left=left, right=right)
 
     @staticmethod
     def in_double(prepared: Prepared) -> Prepared:
@@ -58,16 +68,21 @@ class ConvexMethod(Method):
             return prepared
         return replace(prepared, centred=prepared.centred.derive(_in_double), dtype=np.float64)
 
-    def fitted(self, prepared: Prepared, state: State, name: str, tuning: Tuning | None, **rule: float) -> Fitted:
+    def fitted(self, prepared: Prepared, state: Iterate, name: str, tuning: Tuning | None, **rule: float) -> Scorer:
         assert state.certificate is not None
         certificate = prepared.in_units(state.certificate)
-        if not certificate.converged:
-            remedy = "Raise max_iterations, or tol."
-            if state.rank >= limits.FACTOR_WIDTH:
-                remedy = f"The rank is at its limit of {limits.FACTOR_WIDTH}: use a larger penalty or a smaller radius."
-            warn_unconverged("The solver", certificate.gap, self.tol, remedy)
+        remedy = "Raise max_iterations, or tol."
+        if state.rank >= limits.FACTOR_WIDTH:
+            remedy = f"The rank is at its limit of {limits.FACTOR_WIDTH}: use a larger penalty or a smaller radius."
+        certificate.reason.warn("The solver", remedy, certificate.gap, self.tol)
         weighted = "" if self.weights is None else "weighted, "
-        description = f"{name}, rank {state.rank}, {weighted}{prepared.description}"
-        estimate = prepared.estimate(state.left, state.right, **rule)
-        settled = replace(self, column_scales=prepared.scaling.by_column)
-        return Fitted(estimate, prepared.propensity, settled, description, certificate.converged, certificate, tuning)
+        return prepared.scorer(
+            state.left,
+            state.right,
+            rule=rule,
+            description=f"{name}, rank {state.rank}, {weighted}{prepared.description}",
+            stop=certificate.reason,
+            certificate=certificate,
+            tuning=tuning,
+            method=replace(self, column_scales=prepared.transform.by_column),
+        )

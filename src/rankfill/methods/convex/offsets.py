@@ -20,10 +20,11 @@ class Offsets:
     columns: Floats
     mean: float = 0.0
     stiffness: float = np.inf
+    column_stiffness: float = 1e-9
 
     @classmethod
     def none(cls, shape: tuple[int, int]) -> "Offsets":
-        return cls(np.zeros(shape[0]), np.zeros(shape[1]))
+        return cls(np.zeros(shape[0]), np.zeros(shape[1]), column_stiffness=np.inf)
 
     def taken_from(self, cells: Cells) -> Cells:
         centred = cells.derive(_subtract, Rows(self.rows), self.mean + self.columns)
@@ -50,7 +51,7 @@ def _weigh(shard: Shard, other: Floats, out: Floats) -> None:
     out[:] = sums[:, 0]
 
 
-class _Side:
+class _Sums:
     """The sums over each row that stay the same from round to round."""
 
     def __init__(self, cells: Cells) -> None:
@@ -68,13 +69,13 @@ class _Side:
 
 
 def row_offsets(cells: Cells, columns: Floats, stiffness: float) -> Floats:
-    side = _Side(cells)
+    side = _Sums(cells)
     return side.means(columns) * side.counts / (side.counts + stiffness)
 
 
 def fit_offsets(cells: Cells) -> Offsets:
     """Alternate between the sides, learning the offsets' variances and the noise's by EM. Values are standard."""
-    sides = _Side(cells.transposed), _Side(cells)
+    sides = _Sums(cells.transposed), _Sums(cells)
     offsets, variances = [np.zeros(count) for count in cells.shape[::-1]], [0.3, 0.3]
     total, mean, noise, stiffness = sides[0].weights.sum(), 0.0, 0.7, 1.0
     for _ in range(_ROUNDS):
@@ -89,4 +90,8 @@ def fit_offsets(cells: Cells) -> Offsets:
         squares = sides[1].squares + columns @ (sides[0].weights * columns - 2 * sides[0].totals)
         squares += sides[1].weights @ (rows * (rows - 2 * means) + doubts)
         noise = max(float(squares / total), 1e-9)
-    return Offsets(offsets[1], offsets[0], mean, stiffness)
+    return Offsets(offsets[1], offsets[0], mean, stiffness, max(noise / variances[0], 1e-9))
+
+
+def column_means(cells: Cells) -> Floats:
+    return _Sums(cells.transposed).means(np.zeros(cells.shape[0]))

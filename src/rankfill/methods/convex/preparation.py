@@ -10,11 +10,11 @@ from rankfill.common.arrays import Floats
 from rankfill.common.certificate import Certificate
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError
+from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Problem, Reference
 from rankfill.methods.convex import weights as weighting
-from rankfill.methods.convex.estimate import ConvexEstimate, RowRule
 from rankfill.methods.convex.offsets import Offsets, fit_offsets
-from rankfill.methods.scaling import Scaling, fit_scaling, uncentred_scaling
+from rankfill.methods.convex.scorer import ConvexScorer, RowRule
 from rankfill.propensity import Propensity, PropensityModel
 
 _LARGEST_TILT = 1.5
@@ -27,16 +27,17 @@ class Prepared:
     cells: Cells
     centred: Cells
     offsets: Offsets
-    scaling: Scaling
+    transform: Transform
     propensity: Propensity
     rule: RowRule
     center: bool
-    dtype: type
+    dtype: type[np.floating[Any]]
+    lines: tuple[int, int]
 
     @property
     def unit(self) -> float:
         """Penalties, radii and objectives are in the data's unit, or in standard units if each column has its own."""
-        return 1.0 if self.scaling.by_column else float(self.scaling.scales[0]) or 1.0
+        return 1.0 if self.transform.by_column else float(self.transform.scales[0]) or 1.0
 
     @property
     def rates(self) -> tuple[Floats, Floats]:
@@ -48,49 +49,67 @@ class Prepared:
             certificate, objective=square * certificate.objective, absolute_gap=square * certificate.absolute_gap
         )
 
-    def estimate(self, left: Floats, right: Floats, **rule: Any) -> ConvexEstimate:
-        """With a last line of zeros on each side, for ids never seen."""
-        left, right = (np.pad(side, ((0, 1), (0, 0))) for side in (left, right))
-        rows, columns = np.append(self.offsets.rows, 0), self.offsets.mean + np.append(self.offsets.columns, 0)
-        return ConvexEstimate(left, right, rows, columns, self.scaling, replace(self.rule, **rule))
+    def scorer(self, *factors: Floats, rule: dict[str, Any] | None = None, **account: Any) -> ConvexScorer:
+        """From the left and right factors, if any. `rule` says how a new row gets its own; `account` is Scorer's."""
+        extra = [lines - count for lines, count in zip(self.lines, self.cells.shape, strict=True)]
+        sides = factors or [np.zeros((count, 0)) for count in self.cells.shape]
+        left, right = (np.pad(side, ((0, more), (0, 0))) for side, more in zip(sides, extra, strict=True))
+        offsets = self.offsets
+        return ConvexScorer(
+            transform=self.transform,
+            propensity=self.propensity,
+            left=left,
+            right=right,
+            row_offsets=np.pad(offsets.rows, (0, extra[0])),
+            column_offsets=offsets.mean + np.pad(offsets.columns, (0, extra[1])),
+            rule=replace(
+                self.rule, stiffness=offsets.stiffness, column_stiffness=offsets.column_stiffness, **(rule or {})
+            ),
+            **account,
+        )
 
     @property
     def description(self) -> str:
         parts = ["centred" if self.center else "uncentred"]
-        if self.scaling.by_column:
+        if self.transform.by_column:
             parts.append("a scale for each column")
         if self.rule.tilt:
             parts.append(f"weights tilted by {self.rule.tilt:.3g} a deviation to match the reference")
         return ", ".join(parts)
 
 
-def prepare(problem: Problem, weights: Any, center: bool, column_scales: bool | None, dtype: type) -> Prepared:
+def prepare(
+    problem: Problem,
+    *,
+    weights: Any = None,
+    center: bool = True,
+    column_scales: bool | None = None,
+    offsets: bool = True,
+    dtype: type[np.floating[Any]] = np.float64,
+) -> Prepared:
     if column_scales and not center:
         raise InputError("column_scales=True needs center=True. Leave one of them out.")
     cells, propensity = weighting.weigh(problem, weights)
-    if center:
-        scaling = fit_scaling(cells, False if column_scales is None and problem.shared_scale else column_scales)
-    else:
-        scaling = uncentred_scaling(cells)
+    cells.counts = problem.layout.cells.counts
+    transform = problem.transform.standardised(cells, column_scales) if center else problem.transform.uncentred(cells)
     mean = weighting.mean_weight(cells)
-    cells = scaling.standardise(weighting.divided(cells, mean), dtype)
-    tilt = 0.0 if problem.reference is None else _tilt(cells, scaling, problem.reference)
+    cells = transform.apply(weighting.divided(cells, mean), dtype)
+    tilt = _tilt(cells, transform, problem.reference) if problem.reference is not None else 0.0
     if tilt:
         cells = weighting.tilted(cells, tilt)
         cells = weighting.divided(cells, again := weighting.mean_weight(cells))
         mean *= again
     cells.counts = problem.layout.cells.counts
-    offsets = fit_offsets(cells) if center else Offsets.none(cells.shape)
-    centred = offsets.taken_from(cells) if center else cells
-    rule = RowRule(offsets.stiffness, mean if isinstance(weights, PropensityModel) else 0.0, tilt)
-    return Prepared(cells, centred, offsets, scaling, propensity, rule, center, dtype)
+    taken = fit_offsets(cells) if center and offsets else Offsets.none(cells.shape)
+    centred = taken.taken_from(cells) if center and offsets else cells
+    rule = RowRule(np.inf, np.inf, mean if isinstance(weights, PropensityModel) else 0.0, tilt)
+    return Prepared(cells, centred, taken, transform, propensity, rule, center, dtype, problem.lines)
 
 
-def _tilt(cells: Cells, scaling: Scaling, reference: Reference) -> float:
+def _tilt(cells: Cells, transform: Transform, reference: Reference) -> float:
     """The tilt of the propensities at which weighted offsets are right on average at the reference cells."""
-    fresh = ~reference.observed
-    rows, columns = reference.rows[fresh], reference.columns[fresh]
-    values = scaling.standard(reference.values[fresh], columns)
+    rows, columns = reference.rows, reference.columns
+    values = transform.scores(reference.values, columns)
 
     def excess(tilt: float) -> float:
         offsets = fit_offsets(weighting.tilted(cells, tilt))

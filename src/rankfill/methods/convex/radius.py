@@ -6,18 +6,19 @@ import numpy as np
 
 from rankfill.common.arrays import Floats
 from rankfill.common.certificate import Certificate
+from rankfill.common.stopping import Stop
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells
 from rankfill.methods.convex import spectrum
 from rankfill.methods.convex.regulariser import Regulariser
 from rankfill.methods.convex.residuals import Residuals
-from rankfill.methods.convex.solver import LEAST_SCALE, Goal, State, half_squares, solve
+from rankfill.methods.convex.solver import LEAST_SCALE, NORM_ERROR, Goal, Iterate, half_squares, solve
 
 _MOST_SOLVES = 80
 
 
 def _certify(
-    cells: Cells, state: State, rates: tuple[Floats, Floats], radius: float, scale: float, goal: Goal
+    cells: Cells, state: Iterate, rates: tuple[Floats, Floats], radius: float, scale: float, goal: Goal
 ) -> Certificate:
     """gap = radius · ‖G‖op − ⟨G, A⟩, or the loss itself where that is less."""
     if cells.shape[1] > cells.shape[0]:
@@ -29,18 +30,18 @@ def _certify(
     else:
         probes = np.random.default_rng(goal.seed).standard_normal((cells.shape[1], 16))
         subspace = spectrum.Subspace(operator, state.right / operator.column_scales[:, None], probes, 3)
-        subspace.refine(0.05 * goal.tol)
+        subspace.refine(NORM_ERROR * goal.tol)
         norm = subspace.norm
     gap = float(np.clip(radius * norm - residuals.along + 2 * residuals.loss, 0, residuals.loss))
     relative = gap / (max(residuals.loss, scale) or 1)
-    return Certificate(residuals.loss, relative, gap, relative <= goal.tol, state.sweeps, not exact)
+    return Certificate(residuals.loss, relative, gap, Stop.of(relative <= goal.tol), state.sweeps, not exact)
 
 
 def solve_within(
     cells: Cells, radius: float, rates: tuple[Floats, Floats], largest: float, goal: Goal
-) -> tuple[float, State]:
+) -> tuple[float, Iterate]:
     """The penalty, and a certified answer within the radius. At the `largest` penalty the answer is zero."""
-    state, scale, sweeps = State.zero(cells.shape, np.float64), LEAST_SCALE * half_squares(cells), 0
+    state, scale, sweeps = Iterate.zero(cells.shape, np.float64), LEAST_SCALE * half_squares(cells), 0
     largest = max(largest, 1e-12)
     tried, ridge, tol = [(largest, 0.0)], largest / 2, max(0.01, goal.tol / 4)
     for _ in range(_MOST_SOLVES):

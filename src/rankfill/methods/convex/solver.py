@@ -1,5 +1,6 @@
 """Minimise ½ Σ w (y − u·v)² + a regulariser, over factors that widen and narrow until the duality gap closes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from rankfill import limits
 from rankfill.common.arrays import Array, Floats
 from rankfill.common.certificate import Certificate
 from rankfill.common.progress import announce
-from rankfill.common.records import stored
+from rankfill.common.stopping import Stop
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells, Rows, Updated
 from rankfill.engine.checkpoint import Checkpoint
@@ -27,17 +28,18 @@ _FEW_CELLS = 10_000
 # a shallow search finds a few a round, and each round costs several sweeps.
 _SEARCH, _DEEP_SEARCH, _CROWDED_RANK, _MOST_PROBES = (16, 3), (32, 9), 96, 64
 _ALWAYS_EXACT_COLUMNS = 128
-# A dimension is weak while the loss bends less than this share of what the regulariser does.
+# A dimension is weak while the loss's curvature along it is under this share of the regulariser's.
 _WEAK = 0.3
 # A cold start lowers the ridge by this factor a round, so that dimensions arrive in order and few are spurious.
 _DESCENT = 0.4
 # Where the loss can reach zero, the gap is measured against no less than this share of ½ Σ w y².
 LEAST_SCALE = 0.01
+# Shares of the tolerance: the gain at which sweeps have stalled, and the error allowed in an operator norm.
+_STALLED, NORM_ERROR = 0.01, 0.05
 
 
-@stored("convex-state")
 @dataclass(frozen=True, eq=False)
-class State:
+class Iterate:
     """`probes` are the last round's leading unused directions, `added` is how many it used, and `boost` is the ridge's
     multiple on a cold start."""
 
@@ -52,14 +54,14 @@ class State:
     finished: bool = False
 
     @classmethod
-    def zero(cls, shape: tuple[int, int], dtype: DTypeLike) -> "State":
+    def zero(cls, shape: tuple[int, int], dtype: DTypeLike) -> "Iterate":
         return cls(np.zeros((shape[0], 0), dtype), np.zeros((shape[1], 0), dtype), np.zeros((min(shape), 0), dtype))
 
     @property
     def rank(self) -> int:
         return int(self.left.shape[1])
 
-    def transposed(self) -> "State":
+    def transposed(self) -> "Iterate":
         return replace(self, left=self.right, right=self.left)
 
 
@@ -99,12 +101,14 @@ def spread_of(table: Floats, counts: Array) -> Floats:
     return np.asarray(np.maximum(squares, 1e-12 * squares.max() + 1e-30), table.dtype)
 
 
-def _sweep(cells: Cells, regulariser: Regulariser, boost: float, sides: tuple[Floats, Floats], count: int) -> None:
-    """Improve the rows, then the columns, in place, `count` times."""
+def alternate(
+    cells: Cells, sides: Sequence[Floats], regulariser: Regulariser, *, sweeps: int, boost: float = 1.0
+) -> None:
+    """Improve the rows' padded factors and then the columns', in place, with the ridge times `boost`."""
     steps = _CAPPED_STEPS if regulariser.capped else _STEPS
     ridges = [Rows(boost * regulariser.ridge * rates) for rates in regulariser.rates]
     spreads: dict[int, Floats] = {}
-    for done in range(count):
+    for done in range(sweeps):
         for at, side in enumerate((cells, cells.transposed)):
             if done % 4 == 0:
                 spreads[at] = spread_of(sides[1 - at], cells.counts[1 - at])
@@ -130,7 +134,7 @@ class _Solver:
         self.widest = min(limits.FACTOR_WIDTH, sum(cells.shape) if regulariser.capped else cells.shape[1])
         self.least_scale = LEAST_SCALE * half_squares(cells) if regulariser.capped else 0.0
 
-    def round(self, state: State) -> State:
+    def round(self, state: Iterate) -> Iterate:
         """A few sweeps, a certificate and, unless that holds, a better width."""
         state = self._swept(state)
         left, right, goal, previous = state.left, state.right, self.goal, state.certificate
@@ -138,7 +142,7 @@ class _Solver:
         objective = residuals.loss + self.regulariser.value(left, right)
         scale = max(objective, self.least_scale)
         if not scale > 0:
-            return replace(state, certificate=Certificate(0.0, 0.0, 0.0, True, state.sweeps), finished=True)
+            return replace(state, certificate=Certificate(0.0, 0.0, 0.0, Stop.CONVERGED, state.sweeps), finished=True)
         # A stubborn gap comes from rows with hardly any multiplier, and a higher floor under those narrows it.
         stubborn = previous.gap if previous and state.rounds > 5 else 0.0
         multipliers = self.regulariser.multipliers(residuals, left, right, 0.4 * max(goal.tol, stubborn) * scale)
@@ -146,7 +150,9 @@ class _Solver:
 
         def certify(found: spectrum.Exact | spectrum.Subspace) -> Certificate:
             gap = max(objective - self.regulariser.lower_bound(residuals, multipliers, found.norm), 0.0)
-            return Certificate(objective, gap / scale, gap, gap <= goal.tol * scale, state.sweeps, not found.exact)
+            return Certificate(
+                objective, gap / scale, gap, Stop.of(gap <= goal.tol * scale), state.sweeps, not found.exact
+            )
 
         exhausted = max(state.sweeps, state.rounds) >= goal.max_iterations
         span = right / operator.column_scales[:, None]
@@ -160,7 +166,7 @@ class _Solver:
             found = spectrum.Subspace(operator, span, self._probes(state, count), steps)
         certificate = certify(found)
         if isinstance(found, spectrum.Subspace) and (certificate.converged or exhausted) and not goal.rough:
-            found.refine(0.05 * goal.tol)
+            found.refine(NORM_ERROR * goal.tol)
             if (exhausted or certify(found).converged) and spectrum.can_be_exact(self.cells.shape):
                 found = spectrum.Exact(operator, span, count)
             certificate = certify(found)
@@ -170,14 +176,14 @@ class _Solver:
         values, directions = found.directions
         # With no width left to add, stop once the sweeps have done what they can.
         cramped = state.rank >= limits.FACTOR_WIDTH and values.max(initial=0) > 1 + 3 * goal.tol
-        if cramped and previous is not None and previous.objective - objective < 0.01 * goal.tol * scale:
-            return replace(state, finished=True)
+        if cramped and previous is not None and previous.objective - objective < _STALLED * goal.tol * scale:
+            return replace(state, certificate=replace(certificate, reason=Stop.RANK_LIMIT), finished=True)
         if state.boost > 1:
             top = 0.0 if self.regulariser.capped else found.norm
             state = replace(state, boost=max(1.0, _DESCENT * min(state.boost, top)))
         return self._resized(state, operator, values, directions)
 
-    def _swept(self, state: State) -> State:
+    def _swept(self, state: Iterate) -> Iterate:
         left, right = state.left, state.right
         # Checks are worth less as the width settles. On a small matrix, one costs as much as several sweeps.
         count = (1 if state.boost > 1 else min(2 + state.rounds // 4, 10)) if state.rank else 0
@@ -185,13 +191,14 @@ class _Solver:
         count = min(count, self.goal.max_iterations - state.sweeps)
         for first in range(0, count, _SWEEPS_BETWEEN_BALANCES):
             rank, sides = left.shape[1], (tables.padded(left, left.dtype), tables.padded(right, left.dtype))
-            _sweep(self.cells, self.regulariser, state.boost, sides, min(_SWEEPS_BETWEEN_BALANCES, count - first))
+            sweeps = min(_SWEEPS_BETWEEN_BALANCES, count - first)
+            alternate(self.cells, sides, self.regulariser, sweeps=sweeps, boost=state.boost)
             left, right = self.regulariser.principal(sides[0][:, :rank], sides[1][:, :rank])
         if not self.goal.rough:
             announce("completion", state.sweeps + count)
         return replace(state, left=left, right=right, sweeps=state.sweeps + count)
 
-    def _probes(self, state: State, count: int) -> Floats:
+    def _probes(self, state: Iterate, count: int) -> Floats:
         """Last round's directions, and always a few random ones, so that no direction can stay hidden."""
         random = np.random.default_rng([self.goal.seed, state.rounds])
         probes = random.standard_normal((len(state.right), count)).astype(state.right.dtype)
@@ -199,7 +206,7 @@ class _Solver:
         probes[:, :kept] = state.probes[:, :kept]
         return probes
 
-    def _resized(self, state: State, operator: spectrum.Operator, values: Floats, directions: Floats) -> State:
+    def _resized(self, state: Iterate, operator: spectrum.Operator, values: Floats, directions: Floats) -> Iterate:
         """A Newton step on the size of each weak dimension, old or new. Sweeps alone move those very slowly."""
         left, right, scales = state.left, state.right, (operator.row_scales, operator.column_scales)
         rank = state.rank
@@ -211,9 +218,9 @@ class _Solver:
         costs = tables.column_dots(left, left, scales[0] ** -2) + tables.column_dots(right, right, scales[1] ** -2)
         costs *= state.boost / 2
         gains = np.r_[tables.column_dots(left[:, :rank], operator.residuals.times(state.right)), values[:new]]
-        bends = np.maximum(curvatures(self.cells, left, right), 1e-30)
-        steps = (gains - costs) / bends
-        sizes = np.r_[np.where(bends < _WEAK * costs, np.minimum(1 + steps, 10), 1)[:rank], steps[rank:]]
+        curvature = np.maximum(curvatures(self.cells, left, right), 1e-30)
+        steps = (gains - costs) / curvature
+        sizes = np.r_[np.where(curvature < _WEAK * costs, np.minimum(1 + steps, 10), 1)[:rank], steps[rank:]]
         keep = sizes > 0
         roots = np.diag(np.sqrt(np.maximum(sizes, 0)))[:, keep]
         left, right = (self.regulariser.held(tables.times(side, roots)) for side in (left, right))
@@ -221,8 +228,8 @@ class _Solver:
 
 
 def solve(
-    cells: Cells, regulariser: Regulariser, start: State, goal: Goal, checkpoint: Checkpoint | None = None
-) -> State:
+    cells: Cells, regulariser: Regulariser, start: Iterate, goal: Goal, checkpoint: Checkpoint | None = None
+) -> Iterate:
     """The finished state, with its certificate."""
     if cells.shape[1] > cells.shape[0]:
         return solve(cells.turned(), regulariser.transposed(), start.transposed(), goal, checkpoint).transposed()

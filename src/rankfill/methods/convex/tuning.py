@@ -10,12 +10,12 @@ from rankfill.common.progress import announce
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells
 from rankfill.engine.shard import Shard
-from rankfill.methods.base import Tuning
 from rankfill.methods.convex.offsets import fit_offsets
 from rankfill.methods.convex.preparation import Prepared
 from rankfill.methods.convex.residuals import squared_error
-from rankfill.methods.convex.solver import State
+from rankfill.methods.convex.solver import Iterate
 from rankfill.methods.convex.weights import mean_weight
+from rankfill.methods.scorer import Tuning
 
 FOLDS = 5
 # From this many cells, one fold's score is steady enough, and the other four are not run.
@@ -64,7 +64,7 @@ def cross_validate(
     name: str,
     first: float,
     step: float,
-    solve: Callable[[Cells, float, State], State],
+    solve: Callable[[Cells, float, Iterate], Iterate],
     seed: int,
     most_rank: float = np.inf,
 ) -> Tuning:
@@ -76,8 +76,8 @@ def cross_validate(
     folds = make_folds(prepared, seed)
     scores: dict[int, float] = {}
 
-    def visit(place: int, starts: list[State]) -> list[State]:
-        def run(at: int) -> tuple[State, float]:
+    def visit(place: int, starts: list[Iterate]) -> list[Iterate]:
+        def run(at: int) -> tuple[Iterate, float]:
             state = solve(folds[at].train, first * step**place, starts[at])
             return state, folds[at].error(state.left, state.right)
 
@@ -90,7 +90,7 @@ def cross_validate(
     def best() -> int:
         return min(sorted(scores), key=scores.__getitem__)
 
-    states = zeros = [State.zero(fold.train.shape, prepared.dtype) for fold in folds]
+    states = zeros = [Iterate.zero(fold.train.shape, prepared.dtype) for fold in folds]
     rank, furthest = 1, np.inf
     for place in range(_MOST_STEPS):
         states = visit(place, states)

@@ -5,26 +5,26 @@ from typing import Literal
 import numpy as np
 
 from rankfill.errors import InputError
-from rankfill.propensity.dense.cells import Cells
 from rankfill.propensity.dense.fast import solve_fast
+from rankfill.propensity.dense.mask import Mask
 from rankfill.propensity.dense.printed import solve_printed
-from rankfill.propensity.dense.problem import Problem, Solution
+from rankfill.propensity.dense.problem import MaskProblem, Solution
 
-__all__ = ["Problem", "Solution", "largest_penalty", "solve"]
+__all__ = ["MaskProblem", "Solution", "largest_penalty", "solve"]
 
 SOLVERS = {"fast": solve_fast, "printed": solve_printed}
 SINGLE_PRECISION_ERROR = 1e-6
 
 
-def largest_penalty(problem: Problem) -> float:
+def largest_penalty(problem: MaskProblem) -> float:
     """The penalty from which Z = 0 is optimal. Under ΣZ = 0 it is an upper bound, and usually a close one."""
-    cells = Cells(problem, np.float64)
+    cells = Mask(problem, np.float64)
     # The margin keeps single-precision rounding from letting a first direction in.
     return cells.operator_norm(cells.null_iterate().multiplier) * (1 + 1e-5)
 
 
 def solve(
-    problem: Problem,
+    problem: MaskProblem,
     penalty: float,
     *,
     solver: Literal["fast", "printed"] = "fast",
@@ -46,8 +46,8 @@ def solve(
         )
     if start is not None and (len(start.left), len(start.right)) != problem.mask.shape:
         raise InputError("The starting solution belongs to a mask of another shape. Leave `start` out.")
-    cells = Cells(problem, np.float32)
+    cells = Mask(problem, np.float32)
     # Rounding errs by so much a cell, and the objective per cell is about the share of the rarer outcome.
     if solver == "printed" or tol * min(cells.observed_share, 1 - cells.observed_share) < SINGLE_PRECISION_ERROR:
-        cells = Cells(problem, np.float64)
+        cells = Mask(problem, np.float64)
     return SOLVERS[solver](cells, float(penalty), tol, max_iterations, start)

@@ -3,23 +3,23 @@
 import numpy as np
 
 from rankfill.common.arrays import Array
-from rankfill.propensity.dense.cells import Cells
-from rankfill.propensity.dense.problem import Iterate, Solution
+from rankfill.propensity.dense.mask import Mask
+from rankfill.propensity.dense.problem import Point, Solution
 
 
-def split_forces(cells: Cells, iterate: Iterate) -> tuple[Array, Array, Array]:
+def split_forces(cells: Mask, iterate: Point) -> tuple[Array, Array, Array]:
     """Write the multipliers as observed − missing − box: what the likelihood can supply from inside the box, on its
     two kinds of cell, and the rest."""
     box, offset, force = cells.problem.box, iterate.offset, iterate.multiplier + iterate.sum_multiplier
     (missing_low, observed_low), (missing_high, observed_high) = (
-        cells.link.pull(np.array([-offset, offset]) + edge).astype(cells.dtype) for edge in (box, -box)
+        cells.link.negative_gradient(np.array([-offset, offset]) + edge).astype(cells.dtype) for edge in (box, -box)
     )
     observed = np.clip(force, observed_low, observed_high) * (cells.signs > 0)
     missing = np.clip(-force, missing_low, missing_high) * (cells.signs < 0)
     return observed, missing, observed - missing - force if box < np.inf else np.zeros_like(force)
 
 
-def fitted_rank(cells: Cells, iterate: Iterate, deviations: Array) -> int:
+def fitted_rank(cells: Mask, iterate: Point, deviations: Array) -> int:
     """The rank of Z, less the directions that are there only to flatten it against the box.
 
     Those are many and small, and are not free parameters. A direction counts if a Newton step on its singular value,
@@ -28,7 +28,7 @@ def fitted_rank(cells: Cells, iterate: Iterate, deviations: Array) -> int:
     if cells.problem.box == np.inf:
         return len(iterate.singular_values)
     margins = cells.signs * (iterate.offset + cells.clip(deviations))
-    curvature = cells.applicable(cells.link.curvature(margins, cells.link.pull(margins)))
+    curvature = cells.applicable(cells.link.curvature(margins, cells.link.negative_gradient(margins)))
 
     def along_each(forces: Array, power: int) -> Array:
         left, right = (
@@ -40,7 +40,7 @@ def fitted_rank(cells: Cells, iterate: Iterate, deviations: Array) -> int:
     return int(np.count_nonzero(along_each(curvature, 2) + along_each(split_forces(cells, iterate)[2], 1) > 0))
 
 
-def lower_bound(cells: Cells, iterate: Iterate, penalty: float) -> float:
+def lower_bound(cells: Mask, iterate: Point, penalty: float) -> float:
     """A value that no feasible point's objective is below.
 
     Take residuals R, box forces B and a number ν (zero without ΣZ = 0) with ‖R − B − νJ‖op ≤ penalty. Then
@@ -72,12 +72,12 @@ def lower_bound(cells: Cells, iterate: Iterate, penalty: float) -> float:
     return cells.total(link.entropy(scale * (observed + missing))) - scale * (box_cost + offset_cost)
 
 
-def infeasibility(cells: Cells, deviations: Array) -> float:
+def infeasibility(cells: Mask, deviations: Array) -> float:
     outside = float(max(deviations.max(), -deviations.min())) - cells.problem.box
     return max(outside, abs(cells.total(deviations)) / cells.count if cells.problem.zero_sum else 0.0)
 
 
-def certify(cells: Cells, iterate: Iterate, penalty: float, tol: float, iterations: int) -> Solution:
+def certify(cells: Mask, iterate: Point, penalty: float, tol: float, iterations: int) -> Solution:
     deviations = iterate.left @ iterate.right.T
     loss = cells.loss(iterate.offset + cells.clip(deviations))
     objective = loss + penalty * float(iterate.singular_values.sum())

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import linalg
 
 from rankfill.common.arrays import Array
-from rankfill.propensity.dense.cells import Cells
 from rankfill.propensity.dense.certificate import certify, infeasibility
-from rankfill.propensity.dense.problem import Iterate, Solution
+from rankfill.propensity.dense.mask import Mask
+from rankfill.propensity.dense.problem import Point, Solution
 
 RELAXATION = 1.6
 SPARE_DIRECTIONS = 12
@@ -16,7 +16,7 @@ LONGEST_STEP = 2.0
 class Thresholder:
     """Soft-thresholds a slowly changing matrix, with one step of subspace iteration a call."""
 
-    def __init__(self, cells: Cells, right: Array) -> None:
+    def __init__(self, cells: Mask, right: Array) -> None:
         self.cells = cells
         self.random = np.random.default_rng(0)
         self.basis = self._resized(np.asarray(right * cells.column_scale, cells.dtype), right.shape[1])
@@ -45,12 +45,12 @@ class Thresholder:
 
 
 def likelihood_step(
-    cells: Cells, boxed: Array, offset: float, sum_multiplier: float, anchor: Array, coupling: float
+    cells: Mask, boxed: Array, offset: float, sum_multiplier: float, anchor: Array, coupling: float
 ) -> tuple[Array, float, float]:
     """One Newton step on −ℓ(μJ + X) + coupling/2 · ‖X − anchor‖² under the constraints. Returns X, μ and ν."""
     margins = boxed + offset
     margins *= cells.signs
-    residuals = cells.link.pull(margins)
+    residuals = cells.link.negative_gradient(margins)
     curvature = cells.applicable(cells.link.curvature(margins, residuals))
     residuals *= cells.signs
     stiffness = curvature + coupling
@@ -75,7 +75,7 @@ def likelihood_step(
     return moved, offset, sum_multiplier
 
 
-def solve_fast(cells: Cells, penalty: float, tol: float, max_iterations: int, start: Solution | None) -> Solution:
+def solve_fast(cells: Mask, penalty: float, tol: float, max_iterations: int, start: Solution | None) -> Solution:
     """Minimise −ℓ(μJ + X) + penalty · ‖Z‖* subject to X = Z, with the box and the zero sum imposed on X."""
     first = start or cells.null_iterate()
     offset = cells.clip_offset(first.offset)
@@ -106,7 +106,7 @@ def solve_fast(cells: Cells, penalty: float, tol: float, max_iterations: int, st
         promising = estimate <= check_below or 0 < check_by <= iteration
         outside = promising and infeasibility(cells, deviations) > tol**0.5
         if iteration == max_iterations or (promising and not outside):
-            iterate = Iterate(offset, left, right, values, coupling * dual, sum_multiplier)
+            iterate = Point(offset, left, right, values, coupling * dual, sum_multiplier)
             solution = certify(cells, iterate, penalty, tol, iteration)
             if solution.converged:
                 break

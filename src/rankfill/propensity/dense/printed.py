@@ -10,9 +10,9 @@ import numpy as np
 from scipy import linalg
 
 from rankfill.common.arrays import Array
-from rankfill.propensity.dense.cells import Cells
 from rankfill.propensity.dense.certificate import certify
-from rankfill.propensity.dense.problem import Iterate, Solution
+from rankfill.propensity.dense.mask import Mask
+from rankfill.propensity.dense.problem import Point, Solution
 
 COUPLING = 1.0
 BACKTRACKING = 1.5
@@ -36,7 +36,7 @@ class Forces(NamedTuple):
     sum: float = 0.0
 
 
-def soft_threshold(cells: Cells, matrix: Array, threshold: float) -> Shrunk:
+def soft_threshold(cells: Mask, matrix: Array, threshold: float) -> Shrunk:
     """The supplement's SVT."""
     left, values, right = linalg.svd(cells.scaled(matrix), full_matrices=False, check_finite=False)
     kept = values > threshold
@@ -47,7 +47,7 @@ def soft_threshold(cells: Cells, matrix: Array, threshold: float) -> Shrunk:
 
 
 def algorithm_1(
-    cells: Cells, target: Array, threshold: float, accuracy: float, forces: Forces
+    cells: Mask, target: Array, threshold: float, accuracy: float, forces: Forces
 ) -> tuple[Shrunk, Array, Forces]:
     """Minimise ½‖Z − target‖² + threshold · ‖Z‖* under ΣZ = 0 and the box. Returns Z and the multipliers."""
     u = COUPLING
@@ -73,7 +73,7 @@ def algorithm_1(
 
 
 def algorithm_2(
-    cells: Cells, target: Array, threshold: float, accuracy: float, forces: Forces
+    cells: Mask, target: Array, threshold: float, accuracy: float, forces: Forces
 ) -> tuple[Shrunk, Array, Forces]:
     """Minimise ½‖Z − target‖² + threshold · ‖Z‖* under the box, equation (S1.1). Returns as `algorithm_1` does."""
     u = COUPLING
@@ -97,7 +97,7 @@ def _within(accuracy: float, *differences: Array) -> bool:
     return all(np.abs(difference).max() <= accuracy for difference in differences)
 
 
-def solve_printed(cells: Cells, penalty: float, tol: float, max_iterations: int, start: Solution | None) -> Solution:
+def solve_printed(cells: Mask, penalty: float, tol: float, max_iterations: int, start: Solution | None) -> Solution:
     """Minimise −ℓ(μJ + Z) + penalty · ‖Z‖* by FISTA with backtracking (Beck and Teboulle 2009)."""
     proximal_step = algorithm_1 if cells.problem.zero_sum else algorithm_2
     first = start or cells.null_iterate()
@@ -121,9 +121,7 @@ def solve_printed(cells: Cells, penalty: float, tol: float, max_iterations: int,
                 break
             lipschitz *= BACKTRACKING
 
-        iterate = Iterate(
-            new_offset, z.left, z.right, z.singular_values, lipschitz * multiplier, lipschitz * forces.sum
-        )
+        iterate = Point(new_offset, z.left, z.right, z.singular_values, lipschitz * multiplier, lipschitz * forces.sum)
         solution = certify(cells, iterate, penalty, tol, iteration)
         if solution.converged:
             break

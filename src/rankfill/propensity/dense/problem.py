@@ -11,13 +11,13 @@ from rankfill.propensity.links import LINKS
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class MaskProblem:
     """Fit P(observed) = link(μ + Z) to a mask, with ‖Z‖∞ ≤ box.
 
     Equation (3.1) leaves `offset` None, so that μ is free within ±`offset_bound`, and sets `zero_sum`, ΣZ = 0.
     Equation (3.4) fixes `offset` at the μ from (3.1). The 1-bit form fixes it at 0.
 
-    `row_copies` and `column_copies` say how many identical rows or columns each one stands for. Cells where `applies`
+    `row_copies` and `column_copies` say how many identical rows or columns each one stands for. Mask where `applies`
     is False are left out of the likelihood, though not out of the constraints.
     """
 
@@ -53,7 +53,7 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Iterate:
+class Point:
     """A solver's current answer: μ, Z = left @ right.T, and the multipliers that can vouch for it."""
 
     offset: float
@@ -65,7 +65,7 @@ class Iterate:
 
 
 @dataclass(frozen=True, eq=False)
-class Solution(Iterate):
+class Solution(Point):
     """A finished fit. The factors are balanced, and ordered by singular value.
 
     `loss` is minus the log-likelihood with Z clipped to the box, and `objective` adds penalty · ‖Z‖*. `gap` is the

@@ -1,0 +1,1 @@
+"""The default method: the candidates that suit a table, weighted by the check."""

@@ -1,0 +1,205 @@
+"""Fit each candidate without some cells that look like the gaps, weight them by their errors there, and refit."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rankfill.auto.blend import Blend, mixed
+from rankfill.auto.candidates import LOW_RANK, Shrunk, candidates
+from rankfill.check import gaps
+from rankfill.check.holdout import HeldOut, Trial, trials, weights_of
+from rankfill.check.weights import blend_weights
+from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.progress import announce
+from rankfill.common.settings import check_choice
+from rankfill.common.stopping import Stop, quietly
+from rankfill.engine import threads
+from rankfill.engine.checkpoint import Checkpoint
+from rankfill.engine.layout import empties_are_thin
+from rankfill.kinds.transform import Transform
+from rankfill.methods.base import Method, Problem
+from rankfill.methods.bayes.method import Bayes
+from rankfill.methods.reference import tilt_for
+from rankfill.methods.scorer import Drawing, Scorer
+
+# A sparse table goes straight to the low-rank model if it holds ratings, or has this many cells.
+_MANY_SPARSE_CELLS = 20_000
+_PATH_GAIN = 0.995  # the shrinkage is eased while that lowers the squared error to this share
+
+
+@dataclass(frozen=True, eq=False)
+class _Tried:
+    """A candidate, its fit in the last trial, and its (predictions, uncertainty, noise) at all held-out cells."""
+
+    method: Method
+    scorer: Scorer
+    forecasts: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Auto(Method):
+    """Minimise the squared error at held-out cells that look like the gaps, over blends of the candidates that suit the
+    table, with weights that are not negative and add up to one in each column.
+
+    `column_scales` says whether columns have units of their own.
+    """
+
+    column_scales: bool | None = None
+
+    takes_features = True
+    takes_categories = True
+    screens = True
+
+    def __post_init__(self) -> None:
+        check_choice("column_scales", self.column_scales, (True, False, None))
+
+    @property
+    def takes_reference(self) -> bool:
+        return True
+
+    def fit(self, problem: Problem) -> Scorer:
+        by_column = True if problem.categories else self.column_scales
+        made = []
+        if not _goes_straight(problem):
+            transform = problem.transform.standardised(problem.layout.cells, by_column)
+            made = trials(replace(problem, reference=None), transform) if transform.scales.any() else []
+        if not made:
+            return Bayes(column_scales=by_column).fit(problem)
+        blend = replace(_blended(problem, transform, made, candidates(problem, transform, by_column)), method=self)
+        blend.stop.warn("A candidate", "The check weighted it as it stands: see `fit.check`.")
+        if problem.reference is None:
+            return blend
+        tilt = tilt_for(blend, problem.reference)
+        description = f"{blend.description}, tilted by {tilt:.3g} a deviation to match the reference"
+        return replace(blend, transform=replace(transform, tilt=tilt), description=description)
+
+
+def _blended(problem: Problem, transform: Transform, made: list[Trial], methods: dict[str, Method]) -> Blend:
+    columns, values, alike = (
+        np.concatenate([getattr(each, name) for each in made]) for name in ("columns", "values", "alike")
+    )
+    truth, counts, tried = transform.scores(values, columns), weights_of(alike), {}
+    for done, (name, method) in enumerate(methods.items()):
+        announce("check", done, len(methods))
+        if np.isfinite((found := _tried(method, made, transform, truth, counts)).forecasts[0]).all():
+            tried[name] = found
+    forecasts, names = np.array([each.forecasts for each in tried.values()]), list(tried)
+    errors = (forecasts[:, 0] - truth) * _units(problem, transform)[columns]
+
+    specialist = names.index(LOW_RANK) if LOW_RANK in tried and any(sides := _specialised(problem)) else None
+    sides = sides if specialist is not None else [False, False]
+    bare = np.concatenate([np.logical_or(*_bare(each.problem, sides, each.rows, each.columns)) for each in made])
+    shared = ~bare | bare.all()
+    weights = blend_weights(
+        errors[:, shared], columns[shared], counts[shared], _owners(problem), transform.differ_in_unit
+    )
+    by_cell = np.where(bare, np.eye(len(names))[specialist or 0][:, None], weights[:, columns])
+
+    # Draws and deviations need a candidate with a posterior, whatever its weight.
+    merits = [(isinstance(each.scorer, Drawing), each.scorer.keeps_shape) for each in tried.values()]
+    drawer = max(range(len(names)), key=lambda at: (*merits[at], -(counts @ errors[at] ** 2)))
+    kept = [at for at in range(len(names)) if weights[at].any() or at in (drawer, specialist)]
+    parts = _refitted(problem, {names[at]: tried[names[at]] for at in kept})
+    stops = [part.stop for part, own in zip(parts, weights[kept], strict=True) if own.any() and not part.stop.converged]
+    bare_rows, bare_columns = _bare(problem, sides, *map(np.arange, problem.lines))
+    return Blend(
+        transform=transform,
+        description=_describe(problem, names, weights),
+        stop=stops[0] if stops else Stop.CONVERGED,
+        propensity=problem.mechanism,
+        tuning=next((each.tuning for each in (*parts, *(each.scorer for each in tried.values())) if each.tuning), None),
+        parts=parts,
+        names=tuple(names[at] for at in kept),
+        weights=weights[kept],
+        drawer=kept.index(drawer),
+        bare_rows=bare_rows,
+        bare_columns=bare_columns,
+        specialist=None if specialist is None else kept.index(specialist),
+        held=HeldOut.of(problem, transform, made, mixed(forecasts[kept], by_cell[kept])),
+    )
+
+
+def _specialised(problem: Problem) -> list[bool]:
+    """For each side, whether the low-rank model knows more of an empty line than the rest: by features, or the mask."""
+    layout, ordered = problem.layout, problem.order.axis if problem.order else None
+    sides = zip(
+        ("rows", "columns"), problem.covariates, layout.cells.counts, (layout.rows, layout.columns), strict=True
+    )
+    return [
+        name != ordered and (len(covariates.groups) > 0 or empties_are_thin(counts[axis.slots]))
+        for name, covariates, counts, axis in sides
+    ]
+
+
+def _bare(problem: Problem, sides: list[bool], *lines: Integers) -> list[Booleans]:
+    """Which of these rows, and which of these columns, are empty on a side that goes to the specialist."""
+    counts = zip(problem.layout.cells.counts, problem.lines, strict=True)
+    return [
+        (np.pad(each, (0, count - len(each)))[lines[at]] == 0) & sides[at] for at, (each, count) in enumerate(counts)
+    ]
+
+
+def _goes_straight(problem: Problem) -> bool:
+    """On sparse ratings the low-rank model wins alone, and a cluster's cells cannot be checked."""
+    if problem.layout.data is None:
+        return True
+    data = problem.data
+    large = len(data) >= _MANY_SPARSE_CELLS or math.prod(problem.layout.cells.shape) > 50 * _MANY_SPARSE_CELLS
+    return gaps.is_sparse(data) and (large or problem.transform.bounds.shared)
+
+
+def _tried(method: Method, made: list[Trial], transform: Transform, truth: Floats, counts: Floats) -> _Tried:
+    def run(method: Method, starts: list[Scorer | None]) -> tuple[list[Scorer | None], _Tried, float]:
+        def one(at: int) -> tuple[Scorer, Floats]:
+            with quietly():
+                scorer = method.for_check().fit(replace(made[at].problem, start=starts[at]))
+            return scorer, made[at].forecast(scorer, transform)
+
+        scorers, parts = zip(*threads.each(one, range(len(made))), strict=True)
+        forecasts = np.hstack(parts)
+        return list(scorers), _Tried(method, scorers[-1], forecasts), float(counts @ (forecasts[0] - truth) ** 2)
+
+    scorers, best, least = run(method, [None] * len(made))
+    while isinstance(best.method, Shrunk) and (weaker := best.method.weaker()):
+        scorers, found, loss = run(weaker, scorers)
+        if not loss < least:
+            break
+        best, least, gained = found, loss, loss < _PATH_GAIN * least
+        if not gained:
+            break
+    return best
+
+
+def _refitted(problem: Problem, tried: dict[str, _Tried]) -> tuple[Scorer, ...]:
+    """Only the low-rank model takes long enough to keep a checkpoint."""
+    parts = []
+    for done, (name, each) in enumerate(tried.items()):
+        announce("refit", done, len(tried))
+        warm = replace(problem, reference=None, start=each.scorer if isinstance(each.method, Shrunk) else None)
+        with quietly():
+            parts.append(each.method.fit(warm if name == LOW_RANK else replace(warm, checkpoint=Checkpoint())))
+    return tuple(parts)
+
+
+def _owners(problem: Problem) -> Integers:
+    owners, slots = np.arange(problem.lines[1]), problem.layout.columns.slots
+    for places in problem.categories.places.values():
+        owners[slots[places]] = slots[places[0]]
+    return owners
+
+
+def _units(problem: Problem, transform: Transform) -> Floats:
+    """What an error of one score counts for in each column. A category's count as errors of its probabilities."""
+    units, slots = np.ones(problem.lines[1]), problem.layout.columns.slots
+    for places in problem.categories.places.values():
+        units[slots[places]] = 2 * transform.scales[slots[places]]
+    return units
+
+
+def _describe(problem: Problem, names: list[str], weights: Floats) -> str:
+    """Each candidate's weight, on average over the gaps."""
+    layout = problem.layout
+    lacking = (layout.shape[0] - layout.cells.counts[1]) * layout.columns.copies + 1e-9
+    shares = weights[:, : len(lacking)] @ lacking / lacking.sum()
+    return "auto: " + " + ".join(f"{shares[at]:.0%} {names[at]}" for at in np.argsort(-shares) if shares[at] >= 0.005)

@@ -1,0 +1,153 @@
+"""Fits without some of the cells, and what they then predict for those cells."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from rankfill.check import gaps
+from rankfill.check.sampling import Unobserved, marking, stand_ins
+from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.stopping import quietly
+from rankfill.engine.repeats import originals
+from rankfill.kinds.transform import Transform
+from rankfill.methods.base import Method, Problem
+from rankfill.methods.scorer import Posterior, Scorer
+from rankfill.methods.simple import ColumnMeans
+
+_FOLDS, _ENOUGH_SCATTERED, _MOST_SCATTERED = 5, 10_000, 200_000
+_BORROWING_SHARE = 0.25
+# Draws of look-alikes are repeated until they hold this many cells, in this many rows.
+_ENOUGH_CELLS, _ENOUGH_ROWS, _MOST_DRAWS, _MOST_TINY_DRAWS, _TINY = 1_500, 150, 4, 10, 60
+_SCATTERED_WEIGHT = 0.02  # of a scattered cell, beside a look-alike's 1
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A problem without the cells that are `held`. Those that look like the gaps are marked `alike`."""
+
+    problem: Problem
+    rows: Integers
+    columns: Integers
+    values: Floats
+    alike: Booleans
+    positions: tuple[Integers, Integers]
+
+    @classmethod
+    def of(cls, problem: Problem, held: Booleans, alike: Booleans) -> Self:
+        data, layout = problem.data, problem.layout
+        positions = data.rows[held], data.columns[held]
+        lines = layout.rows.slots[positions[0]], layout.columns.slots[positions[1]]
+        without = problem.without(held)
+        # A line that has borrowed a pattern is not the kind of line that the pattern tells of, so it keeps its own mask.
+        without = without if gaps.is_sparse(data) else replace(without, mechanisms=[problem.mechanism])
+        return cls(without, *lines, data.values[held], alike[held], positions)
+
+    def forecast(self, scorer: Scorer, transform: Transform) -> Floats:
+        return restated(scorer.as_observed(), transform, self.rows, self.columns, True)
+
+
+def restated(scorer: Scorer, transform: Transform, rows: Integers, columns: Integers, variances: bool) -> Floats:
+    """A scorer's predictions as scores of another transform, then their uncertainty and noise, or NaN for those."""
+    values = scorer.predict(rows, columns)
+    out = np.full((3 if variances else 1, *values.shape), np.nan)
+    out[0] = transform.scores(values, columns)
+    if variances and isinstance(scorer, Posterior):
+        ours, theirs = np.broadcast_arrays(transform.slopes(values, columns), scorer.transform.slopes(values, columns))
+        ratios = np.divide(theirs, ours, out=np.ones(ours.shape), where=(ours > 0) & (theirs > 0))
+        out[1:] = np.array(scorer.variances(rows, columns)) * ratios**2
+    return out
+
+
+def trials(problem: Problem, transform: Transform) -> list[Trial]:
+    """Sparse data loses a fifth of its cells, and other data cells like its gaps. Small data has several trials."""
+    data, random = problem.data, np.random.default_rng([problem.seed, _FOLDS])
+    if len(data) < 2:
+        return []
+    if gaps.is_sparse(data):
+        size = min(-(-len(data) // _FOLDS), _MOST_SCATTERED)
+        order = random.choice(len(data), min(len(data), size * -(-_ENOUGH_SCATTERED // size)), replace=False)
+        folds = (marking(len(data), order[first : first + size]) for first in range(0, len(order), size))
+        return [Trial.of(problem, held, held) for held in folds]
+
+    found: list[Trial] = []
+    look_alikes, cells, rows = look_alikes_of(problem, transform), 0, 0
+    for draw in range(_MOST_TINY_DRAWS):
+        if (cells >= _ENOUGH_CELLS and rows >= _ENOUGH_ROWS) or (draw >= _MOST_DRAWS and cells >= _TINY):
+            break
+        held, alike = look_alikes.draw(_BORROWING_SHARE, random, not transform.differ_in_unit)
+        if held.any() and not held.all():
+            found.append(Trial.of(problem, held, alike))
+            counted = held & (data.columns < len(problem.categories.sizes))
+            cells += int(counted.sum())
+            rows += max(len(np.unique(side[counted])) for side in (data.rows, data.columns))
+    return found
+
+
+def look_alikes_of(problem: Problem, transform: Transform) -> gaps.LookAlikes:
+    layout = problem.layout
+    positions = np.unique(layout.rows.slots, return_index=True)[1]
+    copies = positions[originals(layout.cells, transform.levels())][layout.rows.slots]
+    own = layout.cells.counts[0][layout.rows.slots] == 0  # empty rows share a line, but each is a gap to be filled
+    return gaps.LookAlikes(
+        problem.data, layout.skipped, problem.categories.owners, np.where(own, np.arange(len(own)), copies)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Observed cells by line, as seen by fits that had neither their values nor their places in the mask.
+
+    All are scores of one transform. `forecasts` has the predictions, their uncertainty and their noise, and `simple`
+    the column means'. `weights` lean towards the gaps. The counts are those of lines in the fits, on the data's scale.
+    """
+
+    rows: Integers
+    columns: Integers
+    values: Floats
+    forecasts: Floats
+    simple: Floats
+    weights: Floats
+    propensities: Floats
+    counts: tuple[Floats, Floats]
+
+    @classmethod
+    def of(cls, problem: Problem, transform: Transform, made: list[Trial], forecasts: Floats) -> Self:
+        rows, columns, values, alike = (
+            np.concatenate([getattr(trial, name) for trial in made]) for name in ("rows", "columns", "values", "alike")
+        )
+        simple = np.concatenate([trial.forecast(ColumnMeans().fit(trial.problem), transform)[0] for trial in made])
+        propensities = np.concatenate([trial.problem.mechanism.at(*trial.positions) for trial in made])
+        counts = [
+            np.concatenate(
+                [trial.problem.layout.cells.counts[side][(trial.rows, trial.columns)[side]] for trial in made]
+            )
+            for side in (0, 1)
+        ]
+        weights, kept = weights_of(alike), 1.0
+        if gaps.is_sparse(problem.data):
+            random = np.random.default_rng([problem.seed, _FOLDS, 1])
+            unobserved = Unobserved.sample(problem.data, problem.layout.skipped, random)
+            sampled = np.concatenate(
+                [trial.problem.mechanism.at(unobserved.rows, unobserved.columns) for trial in made]
+            )
+            weights = stand_ins(propensities, sampled, unobserved.total) if unobserved.total else weights
+            # That more cells shrink the errors is not taken on trust.
+            kept = len(made[0].problem.data) / len(problem.data)
+        scores = transform.scores(values, columns)
+        return cls(
+            rows, columns, scores, forecasts, simple, weights, propensities, (counts[0] / kept, counts[1] / kept)
+        )
+
+
+def weights_of(alike: Booleans) -> Floats:
+    return np.where(alike, 1, _SCATTERED_WEIGHT)
+
+
+def hold_out(problem: Problem, method: Method, transform: Transform) -> HeldOut | None:
+    """Refit the method, with its settings as tuned. None where no cell can be held out."""
+    if not (made := trials(problem, transform)):
+        return None
+    with quietly():
+        forecasts = [trial.forecast(method.fit(replace(trial.problem, reference=None)), transform) for trial in made]
+    return HeldOut.of(problem, transform, made, np.hstack(forecasts))

@@ -1,0 +1,341 @@
+"""The one result of every method."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtr
+
+from rankfill.check.holdout import HeldOut
+from rankfill.common.arrays import Array, Booleans, Floats
+from rankfill.common.certificate import Certificate
+from rankfill.common.settings import check_choice, check_count
+from rankfill.completion import answers, matching, ranking
+from rankfill.completion.answers import Placed
+from rankfill.completion.summary import check_frame, describe, summarise
+from rankfill.data.labels import as_ids, identity, label_series
+from rankfill.data.rebuilding import in_library_of
+from rankfill.data.roles import unused_name
+from rankfill.data.schema import Schema
+from rankfill.engine import threads
+from rankfill.engine.layout import Axis, locate_pairs
+from rankfill.errors import InputError
+from rankfill.io.completed import Fill, write_completed
+from rankfill.io.destination import no_wider_than
+from rankfill.io.source import Source
+from rankfill.methods.base import Method
+from rankfill.methods.scorer import Posterior, Tuning
+from rankfill.model import fitting, folding
+from rankfill.model.fitting import Options
+from rankfill.model.model import Model
+from rankfill.propensity import FactoredPropensity, Propensity
+from rankfill.storage.saving import save_model
+
+
+class Completion:
+    """A fitted matrix. Cells are given by label, or by position where the data had no labels.
+
+    `model` answers by position, and `placed` holds the cells, which a loaded model lacks. `options` are there only
+    where the fit can be made again. No file that it writes is open to more people than `mode` allows.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        placed: Placed | None = None,
+        options: Options | None = None,
+        held: HeldOut | None = None,
+        thread_count: int | None = None,
+        mode: int = 0o777,
+    ) -> None:
+        self.model, self.placed, self.options, self._held = model, placed, options, held
+        self._threads, self.mode = thread_count, mode & (placed.data.mode if placed else mode)
+
+    def __repr__(self) -> str:
+        return describe(self.model)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The facts of `repr`, as plain values."""
+        return summarise(self.model)
+
+    @property
+    def schema(self) -> Schema:
+        """Each column's kind and the axes' order, as inferred or declared."""
+        return self.model.schema
+
+    @property
+    def check(self) -> Any:
+        """A frame, by column: kind, share missing, held-out error, the column mean's error, and the blend's weights."""
+        if self.model.censored:
+            raise InputError(
+                "Observed cells cannot check the fills of undetected ones. `interval` gives the model's doubt."
+            )
+        return self._frame(check_frame(self.calibrate().model))
+
+    @property
+    def method(self) -> Method | None:
+        """The method with whatever was tuned filled in, so that a refit gives the same answer. None after `load`."""
+        return self.model.scorer.method if self.options else None
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """For the convex methods: objective, gap and converged."""
+        return self.model.scorer.certificate
+
+    @property
+    def tuning(self) -> Tuning | None:
+        """Held-out error against the setting that was tuned or, for the low-rank model, the evidence bound by sweep."""
+        return self.model.scorer.tuning
+
+    @property
+    def propensity(self) -> Propensity:
+        if self.model.scorer.propensity is None:
+            raise InputError(
+                "This model was fitted with your own propensities, which it does not keep. Use your table."
+            )
+        return self.model.scorer.propensity
+
+    @property
+    def row_factors(self) -> Any:
+        """A frame of ids, offsets and factors. In standard units, a cell is two offsets plus the factors' product."""
+        return self._frame(answers.factor_frame(self.model, 0))
+
+    @property
+    def column_factors(self) -> Any:
+        """As `row_factors`, with the centre and scale that turn standard units into the data's."""
+        return self._frame(answers.factor_frame(self.model, 1))
+
+    def detection(self, rows: Any, columns: Any, values: Any) -> Floats:
+        """The probability that these cells would be detected if they held these values. Needs detection limits."""
+        model, transform = self.model, self.model.scorer.transform
+        if (curve := transform.detection) is None:
+            raise InputError("This fit has no detection curve. Fit with rankfill.Bayes(below_limit=True).")
+        lines = model.lines(*locate_pairs(model.rows.labels, model.columns.labels, rows, columns))
+        return np.asarray(ndtr(curve.probits(*lines, transform.scores(np.asarray(values, float), lines[1]))))[()]
+
+    def predict(self, rows: Any, columns: Any) -> Array:
+        """The values of cells, or a category's likeliest level. `rows` and `columns` broadcast against each other."""
+        shape, *cells = matching.locate(self.model, rows, columns)
+        with self.working():
+            return answers.with_levels(self.model, self.model.predict(*cells), cells[1]).reshape(shape)[()]
+
+    def probabilities(self, column: Any, rows: Any = None) -> Any:
+        """A frame with the chance of each level of a category, for every row or for some."""
+        model, labels = self.model, self.model.rows.labels.head(self.model.shape[0])
+        ids = labels.values if rows is None else as_ids(rows).ravel()
+        positions = matching.locate(model, ids, column)[1]
+        if (place := int(model.columns.labels.locate(column))) not in model.categories.places:
+            raise InputError(f"The column {column!r} is no category. Declare it as one with kinds=.")
+        with self.working():
+            found = dict(
+                zip(map(identity, model.schema.values[place].levels), model.chances(positions, place).T, strict=True)
+            )
+        return self._frame(pl.DataFrame({unused_name(labels.name or "row", found): label_series(ids), **found}))
+
+    def supported(self, rows: Any, columns: Any) -> Booleans:
+        """False where the row or the column has no observed cell, so that the prediction rests on the others."""
+        return self.model.supported(*locate_pairs(self.model.rows.labels, self.model.columns.labels, rows, columns))
+
+    def deviation(self, rows: Any, columns: Any) -> Floats:
+        """The posterior deviation of the noiseless values, on the scale that was fitted."""
+        shape, *cells = matching.locate(self.model, rows, columns)
+        scorer, lines = self.model.scorer, self.model.lines(*cells)
+        if not isinstance(scorer, Posterior):
+            raise InputError("Only the default method and 'bayes' have a posterior. `interval` works for every method.")
+        with self.working():
+            deviations = np.sqrt(scorer.variances(*lines)[0]) * scorer.transform.scales[lines[1]]
+        return self.model.blanked(deviations, cells[1], True).reshape(shape)[()]
+
+    def interval(self, rows: Any, columns: Any, level: float = 0.9) -> tuple[Floats, Floats]:
+        """(low, high) for the values that would have been observed. The first call may take a second fit."""
+        shape, *cells = matching.locate(self.model, rows, columns)
+        with self.working():
+            low, high = self._ready_for(level).interval(cells[0], cells[1], level)
+        return low.reshape(shape)[()], high.reshape(shape)[()]
+
+    def calibrate(self) -> "Completion":
+        """Make any second fit that intervals need now, so that `save` and `fold_in` carry it. Returns this object."""
+        if self.model.calibration is None and not self.model.censored:
+            self.held_out()
+        return self
+
+    def held_out(self) -> HeldOut | None:
+        """The cells behind the check and the intervals. None where there are too few to hold any out."""
+        if self._held is None:
+            if self.options is None:
+                raise InputError(
+                    "This model has no calibration for intervals. Call `calibrate()` on the original fit before `save` "
+                    "or `fold_in`, or add --interval 0.9 to the `rankfill complete` that saves it."
+                )
+            if self.placed is None:
+                raise InputError(
+                    "Intervals take a second fit with the cells on one machine, so a cluster's fit has none. Fit a "
+                    "random sample of the rows without a client, call `calibrate()`, and `fold_in` the others."
+                )
+            self.model, self._held = fitting.calibrated(self.model, self.options, self.placed.data, self.placed.skipped)
+        return self._held
+
+    def filled(self, data: Any = None, *, skip: Any = None) -> Any:
+        """The whole matrix in the input's type and labels, with observed cells untouched and skipped ones empty."""
+        model, placed = self._on(data, skip, "filled")
+        with self.working():
+            return placed.data.rebuild(answers.filled(model, placed))
+
+    def sample(self, count: int, data: Any = None, *, skip: Any = None, seed: int = 0) -> list[Any]:
+        """Multiple imputations, each like `filled()`, with the uncertainty of the fit and the noise of the values."""
+        check_count("count", count)
+        check_count("seed", seed, 0)
+        model, placed = self._on(data, skip, "sample")
+        if data is not None and (isinstance(model.scorer, folding.Patched) or model.shape != self.model.shape):
+            return self.fold_in(data, skip=skip).sample(count, seed=seed)
+        with self.working():
+            return list(map(placed.data.rebuild, answers.draws(model, placed, count, seed)))
+
+    def top(self, count: int = 10, data: Any = None, *, rows: Any = None, skip: Any = None) -> Any:
+        """A long frame of each row's best `count` columns among those it has no value in: row, column, rank, value."""
+        check_count("count", count)
+        model, placed = self._on(data, skip, "top")
+        chosen = ranking.chosen_rows(placed.data, rows, count)
+        with self.working():
+            return in_library_of(placed.data, pl.concat(ranking.top_batches(model, placed, count, chosen)))
+
+    def top_batches(self, count: int = 10) -> Iterator[pl.DataFrame]:
+        """`top` for every row, as polars frames of bounded size."""
+        check_count("count", count)
+        model, placed = self._on(None, None, "top")
+        return self._worked(ranking.top_batches(model, placed, count, np.arange(placed.data.shape[0])))
+
+    def prediction_batches(self, rows: Any, columns: Any, level: float | None = None) -> Iterator[pl.DataFrame]:
+        """A line for each pair of ids, in order, as polars frames of bounded size: value, any interval, supported."""
+        ids = [each if isinstance(each, pl.Series) else label_series(as_ids(each)) for each in (rows, columns)]
+        cells = matching.locate(self.model, rows, columns)[1:]
+        return self._worked(answers.predictions(self._ready_for(level), (ids[0], ids[1]), *cells, level))
+
+    def write(self, path: Source, *, level: float | None = None, mark: bool = False, draws: int | None = None) -> None:
+        """Write the completed table, a block at a time, in the format that its name says.
+
+        `level` adds the ends of intervals, and `mark` a column for each of a wide table's that says which cells were
+        filled. `draws` writes that many imputations in place of the fills, numbered, in one table.
+        """
+        model, placed = self._ready_for(level), self._on(None, None, "write")[1]
+        fills: Fill | Iterator[Fill] = answers.fill_of(model, placed, level)
+        if draws is not None:
+            check_count("draws", draws)
+            seed = self.options.seed if self.options else 0
+            fills = (_looking_up(draw) for draw in answers.draws(model, placed, draws, seed))
+        with self.working():
+            write_completed(placed.data, fills, path, mark)
+
+    def given(self, data: Any, *, row_features: Any = None, skip: Any = None) -> "Completion":
+        """This fit on a table. Rows whose cells it was fitted on keep their fit, and the others are folded in."""
+        model = self.model
+        data, skipped, columns = matching.on_columns(model, data, skip)
+        rows = matching.rows_in(model, data)
+        with self.working():
+            changed = folding.changed_rows(model, data, skipped, rows, columns)
+            if not changed.any():
+                axis = Axis(data.row_labels, model.rows.at(rows))
+                model = replace(model, rows=axis, shape=(len(rows), model.shape[1]))
+            else:
+                whole = changed.all() or model.scorer.couples_rows
+                notes = folding.unusual(model, data, columns)
+                new = data if whole else data.select(changed[data.rows])
+                folded = folding.fold_rows(model, new, skipped, columns, row_features)
+                model = folded if whole else folding.patched(model, folded, rows, changed)
+                example = data.row_labels.show(changed.argmax())
+                said = (
+                    f"Folded in the rows whose cells the model was not fitted on: {changed.sum():,}, such as {example}."
+                )
+                model = replace(model, notes=(*notes, said))
+        found = Completion(model, Placed(data, skipped, columns), None, None, self._threads, self.mode)
+        found.folded_in = int(changed.sum())
+        return found
+
+    folded_in = 0
+    """How many rows `given` folded in."""
+
+    def fold_in(
+        self,
+        new_rows: Any,
+        *,
+        side: str = "rows",
+        row_features: Any = None,
+        column_features: Any = None,
+        skip: Any = None,
+    ) -> "Completion":
+        """The completion of other rows, from their own cells, without refitting. Columns are matched by label.
+
+        With `side="columns"` it is that of other columns, on the fitted rows.
+        """
+        check_choice("side", side, ("rows", "columns"))
+        if (column_features if side == "rows" else row_features) is not None:
+            raise InputError("Give the features of the side that is folded in, and leave out the other's.")
+        if side == "rows":
+            data, skipped, columns = matching.on_columns(self.model, new_rows, skip)
+        else:
+            data, skipped, rows = matching.on_rows(self.model, new_rows, skip)
+        if not data.shape[side == "columns"]:
+            raise InputError(f"There are no {side} to fold in.")
+        with self.working():
+            if side == "rows":
+                data = replace(data, notes=data.notes + folding.unusual(self.model, data, columns))
+                model = folding.fold_rows(self.model, data, skipped, columns, row_features)
+            else:
+                model, columns = (
+                    folding.fold_columns(self.model, data, skipped, rows, column_features),
+                    np.arange(data.shape[1]),
+                )
+        return Completion(model, Placed(data, skipped, columns), None, None, self._threads, self.mode)
+
+    def without_cells(self, *, rows: bool = True) -> "Completion":
+        """What a model file would hold. With `rows=False`, that is nothing about any one row."""
+        with self.working():
+            model = self.model if rows else folding.without_rows(self.model)
+        if not isinstance(model.scorer.propensity, FactoredPropensity):  # the user's own table holds their cells
+            model = replace(model, scorer=replace(model.scorer, propensity=None, method=None))
+        return Completion(model, thread_count=self._threads, mode=self.mode)
+
+    def save(self, path: Source, *, rows: bool = True) -> None:
+        """Write one file, without the observed cells. docs/model-file.md says what it reveals, with and without rows."""
+        with self.working():
+            save_model(path, self.without_cells(rows=rows).model)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """On this fit's threads, and with its limit on the permissions of files."""
+        with threads.using(self._threads), no_wider_than(self.mode):
+            yield
+
+    def _worked(self, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        while True:
+            with self.working():
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield batch
+
+    def _ready_for(self, level: float | None) -> Model:
+        if level is not None and not (isinstance(level, Real) and 0 < level < 1):
+            raise InputError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
+        return self.model if level is None else self.calibrate().model
+
+    def _on(self, data: Any, skip: Any, name: str) -> tuple[Model, Placed]:
+        if data is None and self.placed is None:
+            raise InputError(f"This model holds none of the observed cells, so `{name}` needs them: pass data=.")
+        if data is None and skip is not None:
+            raise InputError("skip= goes with data=. For the data that was fitted, give it to `complete`.")
+        fit = self if data is None else self.given(data, skip=skip)
+        assert fit.placed is not None
+        return fit.model, fit.placed
+
+    def _frame(self, frame: pl.DataFrame) -> Any:
+        return in_library_of(self.placed.data if self.placed else None, frame)
+
+
+def _looking_up(dense: Floats) -> Fill:
+    return lambda rows, columns: {"value": dense[rows, columns]}

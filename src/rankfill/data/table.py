@@ -1,0 +1,142 @@
+"""A file's or a frame's cells as a grid, before anything is known of what they mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from rankfill.common.arrays import Booleans
+from rankfill.errors import InputError
+
+ColumnKey = str | int
+
+
+def option(name: str, value: str = "") -> str:
+    """An option as a message names it, for the command line and for Python."""
+    return f"--{name}{' ' if value else ''}{value} ({name}= in Python)"
+
+
+class Stack(Sequence[pl.Series]):
+    """Columns of one type, kept end to end, so that a very wide table costs no call for each column."""
+
+    def __init__(self, cells: pl.Series, width: int) -> None:
+        self.cells, self.width, self.height = cells, width, len(cells) // max(width, 1)
+
+    def __len__(self) -> int:
+        return self.width
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice):
+            first, last, _ = place.indices(self.width)
+            return Stack(self.cells.slice(first * self.height, (last - first) * self.height), last - first)
+        return self.cells.slice(range(self.width)[place] * self.height, self.height)
+
+    def take(self, places: Any, rows: Any) -> pl.Series:
+        return self.cells.gather((np.asarray(places, np.int64)[:, None] * self.height + rows).ravel())
+
+
+@dataclass(eq=False)
+class Table:
+    """Text is trimmed, and null where empty. `lines` has each row's number in its source, counted in `unit`s."""
+
+    columns: Sequence[pl.Series]
+    lines: pl.Series
+    header: list[str] | None = None
+    unit: str = "line"
+    separator: str | None = None
+    notes: list[str] = field(default_factory=list)
+    indexed: bool = False
+    """Whether the file itself says that the first column labels the rows."""
+    levels: dict[int, Sequence[Any]] = field(default_factory=dict)
+    """The columns that the source calls categorical, with any levels that it lists."""
+    subheader: list[list[str]] = field(default_factory=list)
+    """Further header rows, such as units."""
+    native: Any = None
+    """The frame or array that the columns were taken from, which a completed table is a copy of."""
+    given: pl.DataFrame | None = None
+    """The columns with their own types and padding, where the source had any."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @classmethod
+    def numbered(cls, columns: Sequence[pl.Series], header: list[str] | None, **more: Any) -> "Table":
+        height = len(columns[0]) if columns else 0
+        return cls(columns, pl.int_range(1, height + 1, dtype=pl.UInt32, eager=True), header, "row", **more)
+
+    @property
+    def dtypes(self) -> list[pl.DataType]:
+        if isinstance(self.columns, Stack):
+            return [self.columns.cells.dtype] * len(self.columns)
+        return [column.dtype for column in self.columns]
+
+    def stacked(self, places: Sequence[int]) -> pl.Series:
+        """Columns of one type, end to end."""
+        if not isinstance(self.columns, Stack):
+            return pl.concat([self.columns[place] for place in places])
+        if list(places) == list(range(places[0], places[-1] + 1)):
+            return pl.Series(self.columns[places[0] : places[-1] + 1].cells)
+        return self.columns.take(places, np.arange(len(self)))
+
+    def title(self, place: int) -> str:
+        """A column as a message names it."""
+        return repr(self.header[place]) if self.header and self.header[place] else str(place + 1)
+
+    def where(self, row: int, place: int) -> str:
+        return f"{self.unit.capitalize()} {self.lines[int(row)]}, column {self.title(place)}"
+
+    def keep(self, rows: Booleans | slice) -> None:
+        if isinstance(self.columns, Stack):
+            width = len(self.columns)
+            self.columns = Stack(self.columns.take(np.arange(width), np.arange(len(self))[rows]), width)
+        else:
+            self.columns = [_kept(column, rows) for column in self.columns]
+        self.lines = _kept(self.lines, rows)
+        self.given = None if self.given is None else self.given[np.arange(len(self.given))[rows]]
+
+    def blank_rows(self) -> Booleans:
+        blank = np.full(len(self), len(self.columns) > 0)
+        for column in self.columns:
+            blank &= column.has_nulls() and column.is_null().to_numpy()
+            if not blank.any():
+                break
+        return blank
+
+    def drop_blank_rows(self) -> None:
+        if (blank := self.blank_rows()).any():
+            self.keep(~blank)
+
+
+def _kept(series: pl.Series, rows: Booleans | slice) -> pl.Series:
+    return series[rows] if isinstance(rows, slice) else series.filter(pl.Series(rows))
+
+
+def find_column(key: ColumnKey, header: list[str] | None, width: int, role: str) -> int:
+    """The place of the column that the user gave by name, or by its number from 1."""
+    for spell in (str, str.casefold):
+        names = [spell(name) for name in header or ()]
+        if names.count(spell(str(key))) == 1:
+            return names.index(spell(str(key)))
+    if str(key).isdecimal() and 1 <= int(key) <= width:
+        return int(key) - 1
+    choices = f"one of {', '.join(map(repr, header[:20]))}, or " if header else ""
+    raise InputError(f"There is no single column {key!r}. Give {option(role)} {choices}a number from 1 to {width}.")
+
+
+def id_column(table: Table, place: int) -> pl.Series:
+    ids = table.columns[place]
+    if ids.dtype.is_nested() or ids.dtype == pl.Binary:
+        raise InputError(f"Column {table.title(place)} holds {ids.dtype}, which cannot be ids.")
+    if ids.has_nulls():
+        raise InputError(f"{table.where(ids.is_null().arg_true()[0], place)} has no id. Give it one, or remove it.")
+    return ids
+
+
+def refuse_totals(table: Table, place: int) -> None:
+    """A last id such as Total, which no other line has."""
+    ids = table.columns[place]
+    named = len(ids) and str(ids[-1]).lower().rstrip(":") in ("total", "totals", "grand total", "sum")
+    if named and (ids == ids[-1]).sum() == 1:
+        raise InputError(f"{table.where(-1, place)} starts a row of totals, which is not data. Remove or rename it.")

@@ -1,0 +1,149 @@
+"""The fitted posterior: predictions, their variances, and new rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from rankfill.common.arrays import Array, Floats, Integers
+from rankfill.common.settings import require
+from rankfill.engine import tables, threads
+from rankfill.engine.cells import Cells
+from rankfill.engine.layout import Layout
+from rankfill.errors import InputError
+from rankfill.kinds.censoring import HARD_SLOPE
+from rankfill.kinds.noise import with_noise
+from rankfill.methods.bayes import gibbs, lines, posterior
+from rankfill.methods.bayes.lines import LinePrior, Lines
+from rankfill.methods.bayes.prior import Prior
+from rankfill.methods.bayes.sites import Sites
+from rankfill.methods.bayes.sweep import Inputs, State
+from rankfill.methods.scorer import LowRankScorer
+from rankfill.propensity import FactoredPropensity
+
+_FOLDING_STEPS = 20
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BayesScorer(LowRankScorer):
+    """`rows` and `columns` hold all but the means. A cell's noise precision is its row's times its column's.
+
+    `folded` says that one side was fitted to other cells than the other was.
+    """
+
+    rows: Lines
+    columns: Lines
+    folded: bool = False
+
+    @classmethod
+    def of(cls, data: Inputs, state: State, variations: tuple[Floats, Floats], **account: Any) -> Self:
+        """The state's columns, and the rows given them, so that folding in a training row gives its own fit."""
+        learned = state.row_prior, state.column_prior
+        noises = (state.row_freedom, 1.0), (state.column_freedom, state.variance)
+        priors = []
+        for design, own, noise, variation in zip(data.designs, learned, noises, variations, strict=True):
+            by_mask = own.coefficients[1 : 1 + len(variation)]
+            priors.append(LinePrior(design, own.coefficients, own.covariance, *noise, by_mask.T @ variation @ by_mask))
+        means = [features @ prior.coefficients for features, prior in zip(data.lines, priors, strict=True)]
+        left, rows = lines.rows_given(data.cells, data.counts[0].each, state.columns, priors[0], means[0])
+        right, columns = lines.kept_columns(state.columns, data.counts[1].each, priors[1], means[1])
+        factors: dict[str, Any] = {"left": left[:, :-1], "right": right[:, :-1]}
+        return cls(
+            **factors, row_offsets=left[:, -1], column_offsets=right[:, -1], rows=rows, columns=columns, **account
+        )
+
+    def as_state(self, data: Inputs) -> State:
+        """A warm start on the same lines. The designs may differ, so the priors' means are regressed on them anew."""
+        priors, size = [], self.rank + 1
+        for side, own in enumerate((self.rows, self.columns)):
+            features = data.features[side].astype(np.float64)
+            gram = tables.gram(features, features) + np.eye(features.shape[1])
+            coefficients = np.linalg.solve(gram, tables.gram(features, own.prior_means[: len(features)].astype(float)))
+            coefficients[0, :-1] = 0
+            groups = len(data.designs[side].edges) - 1
+            priors.append(Prior(coefficients, own.prior.covariance, np.tile(own.prior.covariance, (groups, 1, 1))))
+        height, width = data.cells.shape
+        own = self.columns
+        columns = posterior.side_of(self.means(1)[:width], own.covariances[:width], own.precisions[:width], data.dtype)
+        noise = self.rows.prior.freedom, own.prior.freedom, own.prior.variance
+        return State(columns, priors[0], priors[1], np.zeros((height, size), data.dtype), *noise)
+
+    def means(self, side: int) -> Floats:
+        return np.column_stack([self.right, self.column_offsets] if side else [self.left, self.row_offsets])
+
+    def variances(self, rows: Integers, columns: Integers) -> tuple[Floats, Floats]:
+        noise = 1 / (self.rows.precisions[rows].astype(np.float64) * self.columns.precisions[columns])
+
+        def parts(ours: Integers, theirs: Integers) -> tuple[Floats, Floats, Floats, Floats]:
+            return self.left[ours], self.right[theirs], self.rows.covariances[ours], self.columns.covariances[theirs]
+
+        if rows.ndim > 1:
+            return lines.grid_variances(*parts(rows[:, 0], columns)), noise
+        out = np.empty(len(rows))
+
+        def block(pairs: slice) -> None:
+            out[pairs] = lines.pair_variances(*parts(rows[pairs], columns[pairs]))
+
+        threads.each(block, tables.slices(len(rows), self.columns.covariances.shape[1]))
+        return out, noise
+
+    def moments_at(self, sites: Sites) -> tuple[Floats, Floats, Floats]:
+        """The means, uncertainties and noise variances of the missing cells' scores."""
+        grid = np.arange(sites.shape[0])[:, None], np.arange(sites.shape[1])
+        uncertainty, noise = self.variances(*grid)
+        return self.scores(*grid)[sites.missing], uncertainty[sites.missing], noise[sites.missing]
+
+    def draws(
+        self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
+    ) -> Iterator[Floats]:
+        transform = self.transform
+        # The chain conditions on these cells alone, which would undo what undetected ones say, or the fitted rows'.
+        given = None if transform.detection or self.folded else transform.apply(cells, np.float64)
+        shift = transform.tilt * np.add(*self.variances(rows[:, None], columns)) if transform.tilt else 0
+        sides = (self.means(0), self.rows), (self.means(1), self.columns)
+        for scores, noise in gibbs.draws(given, *sides, (rows, columns), count, random):
+            if transform.detection is None:
+                scores = with_noise(scores - shift, noise, transform.ends(columns), random)
+            else:
+                scores = transform.detection.missed(rows[:, None], columns, scores, np.zeros(1), noise).draw(random)
+            yield transform.unclipped(scores, columns)
+
+    def fold(self, layout: Layout, features: Floats, side: int) -> "BayesScorer":
+        detection = self.transform.detection
+        if detection is not None and (side or (detection.slope >= HARD_SLOPE and detection.rows.any())):
+            raise InputError("The new lines have no detection limits of their own. Fit again with them.")
+        ready = replace(self.prepared_to_fold(layout, side), folded=True)
+        own, other = (self.columns, self.rows) if side else (self.rows, self.columns)
+        cells, propensity = ready.transform.apply(layout.cells, np.float64), ready.propensity
+        mechanism: Floats = np.zeros((len(features), 0))
+        if isinstance(propensity, FactoredPropensity):
+            mechanism = (propensity.right if side else propensity.left)[:, : len(own.prior.design.low)]
+        occupied = np.append(cells.counts[side] > 0, False)
+        prior_means = own.prior.design.apply(mechanism, features, occupied) @ own.prior.coefficients
+        covariances = lines.packed(other.covariances, self.rank + 1)
+        fixed = posterior.side_of(self.means(1 - side), covariances, other.precisions, np.float64)
+        if side:
+            means, columns = lines.columns_given(cells.turned(), fixed, own.prior, prior_means)
+            return replace(ready.with_side(1, means[:, :-1], means[:, -1]), columns=columns)
+
+        def given(cells: Cells, counts: Array) -> BayesScorer:
+            means, rows = lines.rows_given(cells, counts, fixed, own.prior, prior_means)
+            return replace(ready.with_side(0, means[:, :-1], means[:, -1]), rows=rows)
+
+        folded = given(cells, cells.counts[0])
+        if detection is None or propensity is None:
+            return folded
+        curve = replace(detection, rows=np.zeros(len(prior_means)))
+        sites = Sites(cells, layout.mask, len(propensity.columns.copies))
+        for _ in range(_FOLDING_STEPS):
+            folded = given(*sites.cells(curve, *folded.moments_at(sites))[:2])
+        return replace(folded, transform=replace(self.transform, detection=curve))
+
+    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().check(height, width, features)
+        size = self.rank + 1
+        mechanism_width = self.propensity.left.shape[1] if isinstance(self.propensity, FactoredPropensity) else 0
+        self.rows.check(height, size, mechanism_width, features[0])
+        self.columns.check(width, size, mechanism_width, features[1])
+        require(self.columns.covariances.shape[1] == size * (size + 1) // 2)

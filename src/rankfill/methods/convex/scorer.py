@@ -1,0 +1,79 @@
+"""A fit by a convex method, and the rule that gives a new row its factor."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from rankfill.common.arrays import Floats
+from rankfill.common.settings import require
+from rankfill.engine import tables
+from rankfill.engine.cells import Cells, Rows, Updated
+from rankfill.engine.layout import Layout
+from rankfill.methods.convex import weights as weighting
+from rankfill.methods.convex.offsets import Offsets, row_offsets
+from rankfill.methods.convex.residuals import Residuals
+from rankfill.methods.convex.solver import improve, spread_of
+from rankfill.methods.scorer import LowRankScorer
+
+
+@dataclass(frozen=True, eq=False)
+class RowRule:
+    """The problem that each training row solved, which a new row or column solves in its turn.
+
+    Its offset is shrunk by `stiffness`. Its weights are inverse propensities over `mean_weight` (equal, if that is
+    zero), tilted. Its factor has a ridge of `ridge` + `ridge_by_cell` × its count, under `cap`; or, for the spectral
+    methods, it is the row's projection times `gains`, rescaled if its count lies outside the training rows' `counts`.
+    """
+
+    stiffness: float
+    column_stiffness: float
+    mean_weight: float
+    tilt: float
+    ridge: float = 0.0
+    ridge_by_cell: float = 0.0
+    cap: float = np.inf
+    gains: Floats | None = None
+    counts: tuple[int, int] = (1, 1)
+
+    def factors(self, cells: Cells, right: Floats) -> Floats:
+        rank, table = right.shape[1], tables.padded(right, np.float64)
+        left = tables.zeros(cells.shape[0], rank, np.float64)
+        if self.gains is not None:
+            counts = np.maximum(cells.counts[0], 1)[:, None]
+            gains: Floats = self.gains * np.clip(counts, *self.counts) / counts
+            return Residuals(cells, left, table).times(right) * gains
+        ridges = self.ridge + self.ridge_by_cell * cells.counts[0].astype(float)
+        # An even preconditioner makes conjugate gradients find the shortest factor where many fit.
+        spread = np.full(table.shape[1], spread_of(table, np.ones(len(table))).mean())
+        for _ in range(30 if np.isfinite(self.cap) else 2):
+            cells.run(improve, Updated(left), table, Rows(ridges), spread, self.cap, rank + 1, 1.0)
+        return left[:, :rank]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConvexScorer(LowRankScorer):
+    rule: RowRule
+
+    def fold(self, layout: Layout, features: Floats, side: int) -> Self:
+        folded, rule = self.prepared_to_fold(layout, side), self.rule
+        if folded.propensity is not None and rule.mean_weight:
+            cells = weighting.tilted(folded.transform.apply(folded.propensity.weigh(layout), np.float64), rule.tilt)
+            cells = weighting.divided(cells, rule.mean_weight)
+        else:
+            cells = folded.transform.apply(layout.cells, np.float64)
+        other, taken, level = self.right, self.column_offsets, 0.0
+        if side:  # the columns' offsets hold the table's level, and their counts have no known range
+            cells, other, level = cells.turned(), self.left, float(self.column_offsets[-1])
+            taken, by_cell = self.row_offsets + level, rule.ridge_by_cell * len(self.right) / len(self.left)
+            rule = replace(rule, counts=(1, len(other)), ridge_by_cell=by_cell, stiffness=rule.column_stiffness)
+        offsets = row_offsets(cells, taken, rule.stiffness)
+        factors = rule.factors(Offsets(offsets, taken).taken_from(cells), other)
+        return folded.with_side(side, np.pad(factors, ((0, 1), (0, 0))), level + np.append(offsets, 0))
+
+    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().check(height, width, features)
+        rule = self.rule
+        require(min(rule.stiffness, rule.column_stiffness, rule.cap) > 0)
+        require(min(rule.mean_weight, rule.ridge, rule.ridge_by_cell) >= 0 and abs(rule.tilt) < 10)
+        require(rule.gains is None or rule.gains.shape == (self.rank,))

@@ -1,0 +1,113 @@
+"""A fitted model, addressed by position. It holds none of the user's cells, and is what a model file stores."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from rankfill.check.intervals import Calibration
+from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.settings import require
+from rankfill.data.coding import FeatureCoding
+from rankfill.data.schema import Schema
+from rankfill.engine.layout import Axis
+from rankfill.kinds.category import Categories, chances
+from rankfill.methods.scorer import Posterior, Scorer
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The axes run on past `shape`: to the further scores of categories, and to ids known only from their features.
+    Position −1 is an id never seen. As for a scorer, `rows` may be a column (n, 1), to ask for a grid.
+
+    Counts and `digests` of observed cells go by line. The `blank` columns have no value in a unit of their own, and are
+    left empty.
+    """
+
+    rows: Axis
+    columns: Axis
+    shape: tuple[int, int]
+    schema: Schema
+    scorer: Scorer
+    row_counts: Integers
+    column_counts: Integers
+    digests: Integers | None
+    row_coding: FeatureCoding | None
+    column_coding: FeatureCoding | None
+    blank: Integers = field(default_factory=lambda: np.zeros(0, int))
+    notes: tuple[str, ...] = ()
+    calibration: Calibration | None = None
+
+    @cached_property
+    def categories(self) -> Categories:
+        return Categories.of(self.schema, self.shape[1])
+
+    @property
+    def censored(self) -> bool:
+        """Whether predictions are for cells known to have gone undetected. Held-out cells cannot calibrate those."""
+        return self.scorer.transform.detection is not None
+
+    def lines(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
+        return self.rows.at(rows), self.columns.at(columns)
+
+    def predict(self, rows: Integers, columns: Integers) -> Floats:
+        """Values within the bounds; for a category, the place of its likeliest level."""
+        values = self.scorer.predict(*self.lines(rows, columns))
+        for column in self.categories.places:
+            if (asked := columns == column).any():
+                likeliest = self.chances(rows[asked] if rows.ndim == 1 else rows[:, 0], column).argmax(axis=1)
+                values[..., asked] = likeliest if rows.ndim == 1 else likeliest[:, None]
+        return self.blanked(values, columns, False)
+
+    def chances(self, rows: Integers, column: int) -> Floats:
+        scores = self.scorer.predict(*self.lines(rows[:, None], self.categories.places[column]))
+        return chances(scores, self.categories.sizes[column])
+
+    def blanked(self, values: Floats, columns: Integers, categories: bool) -> Floats:
+        """With NaN in the blank columns and, if asked, in the categories."""
+        if len(empty := np.r_[self.blank, list(self.categories.places) * categories]):
+            values[..., np.isin(columns, empty)] = np.nan
+        return values
+
+    def interval(self, rows: Integers, columns: Integers, level: float) -> tuple[Floats, Floats]:
+        lines, scorer = self.lines(rows, columns), self.scorer
+        if not len(rows):
+            return np.zeros(0), np.zeros(0)
+        if self.calibration is not None:
+            low, high = self.calibration.ends(scorer, *lines, self.counts(rows, columns), level)
+        else:
+            assert scorer.transform.detection is not None
+            assert isinstance(scorer, Posterior)
+            missed = scorer.transform.detection.missed(*lines, scorer.scores(*lines), *scorer.variances(*lines))
+            low, high = scorer.transform.values(missed.quantiles(((1 - level) / 2, (1 + level) / 2)), lines[1])
+        return self.blanked(low, columns, True), self.blanked(high, columns, True)
+
+    def counts(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
+        return self.row_counts[self.rows.at(rows)], self.column_counts[self.columns.at(columns)]
+
+    def supported(self, rows: Integers, columns: Integers) -> Booleans:
+        """Whether both the row and the column have an observed cell."""
+        in_rows, in_columns = self.counts(rows, columns)
+        return (in_rows > 0) & (in_columns > 0)
+
+    def check(self) -> None:
+        """For a model from a file. The kernels test no bounds."""
+        (height,), (width,) = self.row_counts.shape, self.column_counts.shape
+        codings = self.row_coding, self.column_coding
+        self.scorer.check(height, width, (codings[0].width if codings[0] else 0, codings[1].width if codings[1] else 0))
+        self.rows.check(height)
+        self.columns.check(width)
+        require(0 < self.shape[0] <= len(self.rows.labels) and 0 < self.shape[1] <= len(self.columns.labels))
+        require(min(self.row_counts.min(), self.column_counts.min()) >= 0)
+        require(self.digests is None or self.digests.shape == (height,))
+        require(len(self.categories.sizes) == self.shape[1] and len(self.categories.owners) <= len(self.columns.labels))
+        require(self.blank.ndim == 1 and (self.calibration is None or not self.censored))
+        if self.scorer.propensity is not None:
+            require(not self.column_counts[len(self.scorer.propensity.columns.copies) :].any())
+        corner = np.array([0, -1])
+        require(np.isfinite(self.scorer.predict(corner, corner)).all())
+        if self.calibration is not None:
+            self.calibration.check(width)
+            require(
+                np.isfinite(self.calibration.ends(self.scorer, corner, corner, (corner + 1, corner + 1), 0.9)).all()
+            )

@@ -1,0 +1,160 @@
+"""Between today's classes and the records of the newest format version. The schema alone says what a file holds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from rankfill import limits
+from rankfill.auto.blend import Blend
+from rankfill.check.intervals import Calibration, Quantiles
+from rankfill.check.spread import Spread
+from rankfill.common.certificate import Certificate
+from rankfill.common.settings import require
+from rankfill.common.stopping import Stop
+from rankfill.data.coding import CategoryCoding, FeatureCoding, NumberCoding
+from rankfill.data.labels import Labels, identity
+from rankfill.data.schema import KINDS, Column, Order, Schema
+from rankfill.engine.layout import Axis
+from rankfill.errors import InputError
+from rankfill.io.archive import VERSION
+from rankfill.kinds.bounds import Bounds
+from rankfill.kinds.censoring import Detection
+from rankfill.kinds.transform import Transform
+from rankfill.methods.bayes.lines import LinePrior, Lines
+from rankfill.methods.bayes.prior import Design
+from rankfill.methods.bayes.scorer import BayesScorer
+from rankfill.methods.convex.scorer import ConvexScorer, RowRule
+from rankfill.methods.scorer import Tuning
+from rankfill.model.model import Model
+from rankfill.propensity import FactoredPropensity, Propensity
+from rankfill.storage.records import Record, schema_of
+
+_REASONS = {
+    "converged": Stop.CONVERGED,
+    "exact fit": Stop.EXACT_FIT,
+    "iteration limit": Stop.ITERATION_LIMIT,
+    "rank limit": Stop.RANK_LIMIT,
+    "numerical failure": Stop.NUMERICAL_FAILURE,
+}
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A record's fields are the class's attributes, under any other names in `renamed`; or `write` and `read` say."""
+
+    kind: type
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    write: Callable[[Any], dict[str, Any]] | None = None
+    read: Callable[..., Any] | None = None
+
+
+def _write_labels(labels: Labels) -> dict[str, Any]:
+    objects = labels.values.dtype == object
+    return {
+        "name": labels.name,
+        "indexed": labels.indexed,
+        "count": len(labels) if labels.positional and not objects else None,
+        "integers": None if labels.positional or objects else labels.values,
+        "values": [key if type(key) in (int, str) else identity(key) for key in labels.values] if objects else None,
+    }
+
+
+def _read_labels(name: str | None, indexed: bool, count: int | None, integers: Any, values: Any) -> Labels:
+    require([count, integers, values].count(None) == 2 if integers is None else count is values is None)
+    require(0 <= (count or 0) <= limits.SIDE_LENGTH)
+    labels = Labels.of(values if integers is None else integers) if count is None else Labels.range(count)
+    return replace(labels, name=name, indexed=indexed)
+
+
+def _write_schema(schema: Schema) -> dict[str, Any]:
+    distinct = {id(column): column for column in schema.columns.values()}
+    places = {key: at for at, key in enumerate(distinct)}
+    found = np.array([places[id(column)] for column in schema.columns.values()], np.int32)
+    return {
+        "layout": schema.layout,
+        "names": list(schema.columns),
+        "places": found,
+        "columns": list(distinct.values()),
+        "order": schema.order,
+    }
+
+
+def _read_schema(layout: str, names: Any, places: Any, columns: Any, order: Order | None) -> Schema:
+    require(all(column.kind in KINDS for column in columns) and (order is None or order.axis in ("rows", "columns")))
+    return Schema(layout, {name: columns[at] for name, at in zip(names, places.tolist(), strict=True)}, order)
+
+
+def _read_number(**fields: Any) -> NumberCoding:
+    require(fields["scale"] > 0 and 0 <= fields["missing_share"] <= 1)
+    return NumberCoding(**fields)
+
+
+def _read_category(**fields: Any) -> CategoryCoding:
+    require(len(fields["shares"]) == len(fields["levels"]) + bool(fields["pooled"]))
+    return CategoryCoding(**fields)
+
+
+BINDINGS = {
+    "model": Binding(Model),
+    "axis": Binding(Axis),
+    "labels": Binding(Labels, write=_write_labels, read=_read_labels),
+    "schema": Binding(Schema, write=_write_schema, read=_read_schema),
+    "column": Binding(Column),
+    "order": Binding(Order),
+    "feature-coding": Binding(FeatureCoding),
+    "number-coding": Binding(NumberCoding, read=_read_number),
+    "category-coding": Binding(CategoryCoding, read=_read_category),
+    "transform": Binding(Transform),
+    "bounds": Binding(Bounds),
+    "detection": Binding(Detection),
+    "stop": Binding(
+        Stop,
+        write=lambda stop: {"reason": next(name for name, each in _REASONS.items() if each is stop)},
+        read=lambda reason: _REASONS[reason],
+    ),
+    "blend": Binding(Blend),
+    "bayes": Binding(BayesScorer),
+    "bayes-lines": Binding(Lines),
+    "bayes-prior": Binding(LinePrior),
+    "bayes-design": Binding(Design),
+    "convex": Binding(ConvexScorer),
+    "row-rule": Binding(RowRule),
+    "factored-propensity": Binding(FactoredPropensity),
+    "certificate": Binding(Certificate),
+    "tuning": Binding(Tuning),
+    "calibration": Binding(Calibration),
+    "quantiles": Binding(Quantiles),
+    "spread": Binding(Spread),
+}
+
+
+def to_record(value: Any) -> Any:
+    name = next((name for name, binding in BINDINGS.items() if type(value) is binding.kind), None)
+    if name is not None:
+        binding = BINDINGS[name]
+        if binding.write is not None:
+            fields = binding.write(value)
+        else:
+            fields = {key: getattr(value, binding.renamed.get(key, key)) for key in schema_of(VERSION)[name]}
+        return Record(name, {key: to_record(part) for key, part in fields.items()})
+    if isinstance(value, tuple | list):
+        return tuple(item if type(item) in (str, int) else to_record(item) for item in value)
+    if isinstance(value, Propensity):  # the user's own table could give the mask away
+        return None
+    if hasattr(value, "transform"):
+        raise InputError(f"A model file cannot hold a {type(value).__name__}. Save the fit that it came from.")
+    if value is None or isinstance(value, np.ndarray | np.generic | str | int | float):
+        return value.item() if isinstance(value, np.generic) else value
+    return identity(value)
+
+
+def from_record(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(from_record, value))
+    if not isinstance(value, Record):
+        return value
+    binding = BINDINGS[value.name]
+    fields = {binding.renamed.get(key, key): from_record(part) for key, part in value.fields.items()}
+    return (binding.read or binding.kind)(**fields)
