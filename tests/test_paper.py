@@ -62,7 +62,7 @@ def likelihood_fit(penalty, offset=None, box=None):
     mu, z = cp.Variable(), cp.Variable(SMALL.shape)
     constraints = [cp.sum(z) == 0 if offset is None else mu == offset, *([cp.abs(z) <= box] if box else [])]
     loss = cp.sum(cp.logistic(cp.multiply(np.where(np.isnan(SMALL), 1, -1), mu + z)))
-    cp.MaskProblem(cp.Minimize(loss + penalty * cp.normNuc(z)), constraints).solve(cp.CLARABEL)
+    cp.Problem(cp.Minimize(loss + penalty * cp.normNuc(z)), constraints).solve(cp.CLARABEL)
     return float(mu.value), z.value
 
 

@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from rankfill import cluster, datasets, limits, norms, paper, report
     from rankfill.api import complete, load
     from rankfill.assess.diagnosis import diagnose
+    from rankfill.assess.effects import effect
     from rankfill.assess.evaluation import evaluate
+    from rankfill.assess.pooling import pool
     from rankfill.auto.method import Auto
     from rankfill.completion.completion import Completion
     from rankfill.data.observations import Observations
@@ -26,7 +28,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "api": ("complete", "load"),
     "assess.diagnosis": ("diagnose",),
+    "assess.effects": ("effect",),
     "assess.evaluation": ("evaluate",),
+    "assess.pooling": ("pool",),
     "auto.method": ("Auto",),
     "completion.completion": ("Completion",),
     "data.observations": ("Observations",),
@@ -64,11 +68,13 @@ __all__ = [
     "complete",
     "datasets",
     "diagnose",
+    "effect",
     "evaluate",
     "limits",
     "load",
     "norms",
     "paper",
+    "pool",
     "read",
     "report",
 ]

@@ -73,7 +73,7 @@ def test_test_cells_are_matched_by_label_and_training_cells_are_not_scored():
     test = rf.Observations.from_long(frame.filter(rows >= 5).reverse(), row="row", column="column", value="all")
     found, fresh = rf.evaluate(data, test=test), frame.filter((rows >= 5) & np.isnan(dense.ravel()))
     errors = rf.complete(data).predict(fresh["row"], fresh["column"]) - fresh["all"].to_numpy()
-    assert found.scores["bayes"]["test"].rmse == pytest.approx(np.sqrt(np.mean(errors**2)))
+    assert found.scores["auto"]["test"].rmse == pytest.approx(np.sqrt(np.mean(errors**2)))
     assert "also in the data" in found.notes[0]
 
 

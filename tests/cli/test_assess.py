@@ -9,14 +9,14 @@ def test_the_demo_scores_every_method_against_the_truth(run, monkeypatch):
     monkeypatch.setattr("rankfill.cli.demo._SIDE", 100)
     monkeypatch.setattr("rankfill.cli.demo._RANK", 3)
     scores = {words[0]: float(words[1]) for words in map(str.split, run("demo").out.splitlines()[3:7])}
-    assert list(scores) == ["constant", "soft-impute", "ipw", "bayes"]
+    assert list(scores) == ["constant", "soft-impute", "ipw", "auto"]
     assert max(list(scores.values())[1:]) < 0.9 * scores["constant"]
 
 
 @pytest.mark.parametrize(
     ("options", "methods", "keywords"),
     [
-        ("--holdout 0.3 --seed 2 --log", ["bayes"], {"holdout": 0.3, "seed": 2, "log": True}),
+        ("--holdout 0.3 --seed 2 --log", ["auto"], {"holdout": 0.3, "seed": 2, "log": True}),
         ("--method bayes,spectral --split blocks", ["bayes", "spectral"], {"split": "blocks"}),
     ],
 )

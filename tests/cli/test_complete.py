@@ -25,9 +25,9 @@ def test_a_long_table_is_filled_near_the_truth(run, cells, error, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "method", "keywords"),
     [
-        ("--log --bounds 1:20 --seed 3 --threads 2", "bayes", {"log": True, "bounds": (1, 20), "seed": 3}),
-        ("--column-scales --checkpoint progress", rf.Bayes(column_scales=True), {}),
-        ("--bounds i00=0: --bounds i01=:99", "bayes", {"bounds": {"i00": (0, None), "i01": (None, 99)}}),
+        ("--log --bounds 1:20 --seed 3 --threads 2", "auto", {"log": True, "bounds": (1, 20), "seed": 3}),
+        ("--column-scales --checkpoint progress", rf.Auto(column_scales=True), {}),
+        ("--bounds i00=0: --bounds i01=:99", "auto", {"bounds": {"i00": (0, None), "i01": (None, 99)}}),
         ("--method soft-impute --penalty 2 --bounds none", rf.NuclearNorm(penalty=2), {}),
         ("--method max-norm --radius 0.2", rf.MaxNorm(radius=0.2), {}),
         ("--below-limit", rf.Bayes(below_limit=True), {}),
@@ -110,7 +110,7 @@ def test_a_table_without_gaps_needs_its_code(run):
         ("long.csv --save -", "Give it a file name"),
         ("long.csv -o - --json", "cannot both"),
         ("- --skip -", "Only one file"),
-        ("long.csv --method magic", "one of bayes, ipw"),
+        ("long.csv --method magic", "one of auto, bayes, ipw"),
         ("long.csv --penalty 1", "--method ipw or soft-impute"),
         ("long.csv --method ipw --below-limit", "--method bayes"),
         ("long.csv --method ipw --penalty nan", "above zero"),

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from rankfill import limits
-from rankfill.data.coding import FeatureCoding
+from rankfill.data.coding import CategoryCoding, FeatureCoding
 from rankfill.data.features import Features
 from rankfill.data.labels import Labels
-from rankfill.errors import InputError, LimitError, ModelFileError
+from rankfill.errors import InputError, LimitError
 from rankfill.storage.bindings import from_record, to_record
 
 USERS = Labels.of(["a", "b", "c", "d"], "user")
@@ -67,5 +67,6 @@ def test_the_width_is_bounded():
 
 
 def test_a_damaged_coding_is_refused():
-    with pytest.raises(ModelFileError):
-        FeatureCoding.from_json({"parts": [{"name": "a", "levels": ["x"], "pooled": [], "shares": []}], "notes": []})
+    record = to_record(CategoryCoding("a", ("x",), (), ()))
+    with pytest.raises(ValueError, match="do not fit"):
+        from_record(record)

@@ -67,7 +67,7 @@ def test_the_input_is_not_aliased():
         ([1, 2], "two dimensions"),
         (np.eye(2) * 1j, "real numbers"),
         ("ratings.csv", "rankfill.read"),
-        (pd.DataFrame({"a": [1, "oops", 3]}, index=list("xyz")), "'a' has 'oops' in row 'y'"),
+        (pd.DataFrame({"a": [1, "oops", 3]}, index=list("xyz")), "Row 'y', column 'a' has 'oops'"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "more than once"),
         (sparse.coo_array(([4, 5], ([0, 0], [0, 0]))), "two values"),
     ],

@@ -54,7 +54,7 @@ def test_a_soft_limit_is_learned_with_samples_as_rows_or_columns(turn):
 def test_cells_hidden_at_random_give_a_flat_curve_and_cost_little():
     whole = censored()[1]
     data = np.where(np.random.default_rng(1).random(whole.shape) < 0.2, np.nan, whole)
-    assert abs(rf.complete(data, BELOW).model.scorer.detection.slope) < 0.1
+    assert abs(rf.complete(data, BELOW).model.scorer.transform.detection.slope) < 0.1
     assert error(data, whole, BELOW) < 1.03 * error(data, whole, "bayes")
 
 

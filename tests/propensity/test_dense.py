@@ -52,7 +52,7 @@ def reference(problem):
 
     def minimise(losses):
         loss = cp.sum(losses if problem.applies is None else losses[problem.applies])
-        cp.MaskProblem(cp.Minimize(loss + PENALTY * cp.normNuc(deviations)), constraints).solve(cp.CLARABEL)
+        cp.Problem(cp.Minimize(loss + PENALTY * cp.normNuc(deviations)), constraints).solve(cp.CLARABEL)
 
     if problem.link == "logistic":
         minimise(cp.logistic(-margins))
@@ -168,7 +168,7 @@ def test_degenerate_masks_converge(mask, link, settings):
 def test_links_are_consistent_far_into_the_tails(link):
     margins = np.array([-30, -5, -0.3, 0, 1, 5, 30.0])
     pull = link.negative_gradient(margins)
-    slope, bend = ((each(margins - 1e-5) - each(margins + 1e-5)) / 2e-5 for each in (link.loss, link.pull))
+    slope, bend = ((each(margins - 1e-5) - each(margins + 1e-5)) / 2e-5 for each in (link.loss, link.negative_gradient))
     np.testing.assert_allclose(pull, slope, atol=1e-7)
     np.testing.assert_allclose(link.curvature(margins, pull), bend, atol=1e-7)
     np.testing.assert_allclose(link.inverse(link.probability(margins[:-1])), margins[:-1], atol=1e-8)

@@ -14,6 +14,7 @@ from rankfill.engine import tables
 from rankfill.engine.cells import Cells
 from rankfill.engine.layout import Layout
 from rankfill.errors import InputError
+from rankfill.methods.base import Method, Problem
 from rankfill.methods.scorer import Drawing, Folding, Posterior, Scorer
 from rankfill.propensity import FactoredPropensity
 
@@ -36,6 +37,7 @@ class Blend(Scorer):
 
     Bare lines have no cell, and go to the `specialist` alone, if a part knows more of them than the others do.
     Draws come from the part at `drawer`. `held` is what the check found, until it has been made into a calibration.
+    `methods` made the parts, and are not saved.
     """
 
     parts: tuple[Scorer, ...]
@@ -46,6 +48,7 @@ class Blend(Scorer):
     bare_columns: Booleans
     specialist: int | None
     held: HeldOut | None = None
+    methods: tuple[Method, ...] = ()
 
     def weights_at(self, rows: Integers, columns: Integers) -> Floats:
         """For each part, its weight in these cells."""
@@ -60,9 +63,27 @@ class Blend(Scorer):
         for part, weights in zip(self.parts, self.weights_at(rows, columns), strict=True):
             if weights.any():
                 values = part.unclipped(rows, columns)
-                held = self.transform.bounds.clip(values, columns)
-                total += weights * self.transform.scores(held + _TIE_BREAK * (values - held), columns)
+                held = part.transform.bounds.clip(values, columns)
+                past = np.arcsinh((values - held) / (np.abs(held) + 1)) * (np.abs(held) + 1)
+                total += weights * self.transform.scores(held + _TIE_BREAK * past, columns)
         return total
+
+    def unclipped(self, rows: Integers, columns: Integers) -> Floats:
+        """The parts give means already, so a curved scale needs no second correction."""
+        if self.transform.tilt:
+            return super().unclipped(rows, columns)
+        return self.transform.unclipped(self.scores(rows, columns), columns)
+
+    def refitted(self, problem: Problem) -> Self:
+        """On other cells of the same lines, at the same weights. It serves for predictions alone."""
+        used = zip(self.parts, self.methods, self.weights.any(axis=1), strict=True)
+        problem = replace(problem, transform=replace(problem.transform, powers=self.transform.powers))
+        parts = (method.again(problem, part) if weighted else part for part, method, weighted in used)
+        return replace(self, parts=tuple(parts), specialist=None)
+
+    def continues(self, columns: Integers) -> Booleans:
+        own = np.array([part.continues(columns) for part in self.parts])
+        return np.asarray(np.sum(own * self.weights[:, columns], axis=0) > 0.99)
 
     def variances(self, rows: Integers, columns: Integers) -> tuple[Floats, Floats]:
         forecasts = np.array([restated(part, self.transform, rows, columns, True) for part in self.parts])
@@ -81,7 +102,8 @@ class Blend(Scorer):
             means = [ours.scores(each.predict(rows[:, None], columns), columns) for each in (self, drawer)]
             move = means[0] - means[1]
         for draw in drawer.draws(cells, rows, columns, count, random):
-            yield ours.unclipped(ours.scores(draw, columns) + move, columns) if np.any(move) else draw
+            moved = ours.unclipped(ours.scores(draw, columns) + move, columns) if np.any(move) else draw
+            yield np.minimum(moved, np.where(ours.powers == 1, np.inf, ours.bounds.high)[columns])
 
     @cached_property
     def _factors(self) -> tuple[Floats, Floats, Floats, Floats]:
@@ -128,6 +150,7 @@ class Blend(Scorer):
             propensity=shared[0] if shared else own and own.fold(layout, side),
             parts=parts,
             names=tuple(self.names[at] for at in able),
+            methods=(),
             weights=weights / weights.sum(axis=0),
             drawer=able.index(self.drawer) if self.drawer in able else drawers[0],
             bare_rows=self.bare_rows if side else bare & self.bare_rows[-1],

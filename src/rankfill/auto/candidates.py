@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
+from rankfill.check.gaps import is_series
 from rankfill.kinds.skew import straightened
 from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Method, Problem
@@ -11,12 +14,20 @@ from rankfill.methods.convex import solver
 from rankfill.methods.convex.method import ConvexMethod
 from rankfill.methods.convex.preparation import prepare
 from rankfill.methods.convex.regulariser import Regulariser
+from rankfill.methods.mixture.method import Mixture
+from rankfill.methods.ordered import grid
+from rankfill.methods.ordered.panel import MOST_PERIODS, Panel
+from rankfill.methods.ordered.series import Series
 from rankfill.methods.scorer import Scorer
 from rankfill.methods.simple import Additive, ColumnMeans
 
-LOW_RANK, SHRUNK, MEAN = "low rank", "shrunk low rank", "column mean"
+LOW_RANK, MIXTURE, SHRUNK, MEAN = "low rank", "mixture", "shrunk low rank", "column mean"
 _FIRST_SHARE, _SHARE_STEP, _LEAST_SHARE = 0.55, 0.5, 1e-3
 _ROUGH_TOLERANCE, _ROUGH_SWEEPS = 0.02, 60
+_PANELS = {"panel": 3.0, "panel, own covariance": 0.3, "panel, stationary": 1e6}  # and the strength of each one's kernel
+_FEWEST_PERIODS = 3
+_WIDE = np.log(20)
+_MANY = 500  # a panel with fewer units gains nothing from a mixture
 
 
 @dataclass(frozen=True)
@@ -51,15 +62,53 @@ class Curved(Method):
     def for_check(self) -> Method:
         return replace(self, method=self.method.for_check())
 
+    def again(self, problem: Problem, earlier: Scorer) -> Scorer:
+        return self.method.again(replace(problem, transform=self.transform), earlier)
+
     def fit(self, problem: Problem) -> Scorer:
         return self.method.fit(replace(problem, transform=self.transform))
 
 
-def candidates(problem: Problem, transform: Transform, column_scales: bool | None) -> dict[str, Method]:
-    """`transform` has the table's own centres and scales."""
-    by_column = transform.by_column
-    found: dict[str, Method] = {LOW_RANK: Bayes(column_scales=by_column)}
-    if (curved := straightened(problem.transform, problem.layout.dense, not transform.differ_in_unit)) is not None:
-        own_scales = True if transform.differ_in_unit else column_scales
-        found[f"{LOW_RANK}, curved"] = Curved(Bayes(column_scales=own_scales), curved)
-    return found | {SHRUNK: Shrunk(by_column), "offsets": Additive(by_column), MEAN: ColumnMeans(by_column)}
+def by_ratio(problem: Problem) -> Problem:
+    """A panel whose lines differ in size many times over, as countries do, is fitted and judged on logarithms.
+
+    Otherwise the largest lines would choose the weights, and their errors would swamp the smallest.
+    """
+    order, transform = problem.order, problem.transform
+    if order is None or transform.log or _is_long(problem) or (order.axis == "rows" and order.groups is None):
+        return problem
+    stack = grid.stacked(order, problem.layout.dense)
+    levels = np.nansum(stack, axis=2) / np.maximum(np.sum(~np.isnan(stack), axis=2), 1)
+    wide = np.array([(own > 0).any() and np.ptp(np.quantile(np.log(own[own > 0]), [0.05, 0.95])) > _WIDE for own in levels])
+    wide &= ~np.any(stack <= 0, axis=(1, 2))
+    wide = np.pad(wide, (0, len(transform.powers) - len(wide)), "edge" if order.axis == "columns" else "constant")
+    wide &= np.isinf(transform.bounds.high) & (transform.bounds.low >= 0)
+    return replace(problem, transform=replace(transform, powers=np.where(wide, 0, transform.powers)))
+
+
+def _is_long(problem: Problem) -> bool:
+    order = problem.order
+    return order is not None and (is_series(order, problem.layout.shape) or order.periods.max() >= MOST_PERIODS)
+
+
+def _in_time(problem: Problem, by_column: bool) -> dict[str, Method]:
+    order = problem.order
+    if order is None or order.periods.max() < _FEWEST_PERIODS - 1 or (order.axis == "columns" and problem.categories):
+        return {}
+    if _is_long(problem):
+        return {"series": Series(by_column)}
+    return {name: Panel(by_column, strength) for name, strength in _PANELS.items()}
+
+
+def candidates(problem: Problem, transform: Transform, low_rank: Bayes, rows: int) -> dict[str, Method]:
+    """`transform` has the table's own centres and scales, and `rows` counts those that will be filled."""
+    by_column, one_unit = transform.by_column, not transform.differ_in_unit
+    found: dict[str, Method] = {LOW_RANK: replace(low_rank, column_scales=by_column)}
+    in_time = _in_time(problem, by_column)
+    if (curved := straightened(problem.transform, problem.layout.dense, one_unit)) is not None:
+        found[f"{LOW_RANK}, curved"] = Curved(low_rank if one_unit else found[LOW_RANK], curved)
+        in_time |= {f"{name}, curved": Curved(method, curved) for name, method in list(in_time.items())[:1]}
+    if Mixture.suits(problem) and not (in_time and problem.order and problem.order.axis == "columns" and rows < _MANY):
+        found[MIXTURE] = Mixture(rows=rows)
+    plain = {SHRUNK: Shrunk(by_column), "offsets": Additive(by_column), MEAN: ColumnMeans(by_column)}
+    return found | in_time | plain

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rankfill.auto.blend import Blend, mixed
-from rankfill.auto.candidates import LOW_RANK, Shrunk, candidates
+from rankfill.auto.candidates import LOW_RANK, Shrunk, by_ratio, candidates
+from rankfill.auto.sample import sample_of
 from rankfill.check import gaps
 from rankfill.check.holdout import HeldOut, Trial, trials, weights_of
-from rankfill.check.weights import blend_weights
+from rankfill.methods.blending import blend_weights
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.progress import announce
 from rankfill.common.settings import check_choice
@@ -24,7 +25,8 @@ from rankfill.methods.reference import tilt_for
 from rankfill.methods.scorer import Drawing, Scorer
 
 # A sparse table goes straight to the low-rank model if it holds ratings, or has this many cells.
-_MANY_SPARSE_CELLS = 20_000
+MANY_SPARSE_CELLS = 20_000
+_SHAPE_MERIT = 1.25  # draws that keep the columns' shapes are worth this much more squared error
 _PATH_GAIN = 0.995  # the shrinkage is eased while that lowers the squared error to this share
 
 
@@ -42,10 +44,12 @@ class Auto(Method):
     """Minimise the squared error at held-out cells that look like the gaps, over blends of the candidates that suit the
     table, with weights that are not negative and add up to one in each column.
 
-    `column_scales` says whether columns have units of their own.
+    `column_scales` says whether columns have units of their own. `mechanism=False` leaves the mask out of the low-rank
+    model's prior.
     """
 
     column_scales: bool | None = None
+    mechanism: bool = True
 
     takes_features = True
     takes_categories = True
@@ -53,20 +57,24 @@ class Auto(Method):
 
     def __post_init__(self) -> None:
         check_choice("column_scales", self.column_scales, (True, False, None))
+        check_choice("mechanism", self.mechanism, (True, False))
 
     @property
     def takes_reference(self) -> bool:
         return True
 
     def fit(self, problem: Problem) -> Scorer:
-        by_column = True if problem.categories else self.column_scales
-        made = []
-        if not _goes_straight(problem):
-            transform = problem.transform.standardised(problem.layout.cells, by_column)
-            made = trials(replace(problem, reference=None), transform) if transform.scales.any() else []
-        if not made:
-            return Bayes(column_scales=by_column).fit(problem)
-        blend = replace(_blended(problem, transform, made, candidates(problem, transform, by_column)), method=self)
+        low_rank = Bayes(column_scales=True if problem.categories else self.column_scales, mechanism=self.mechanism)
+        if _goes_straight(problem):
+            return low_rank.fit(problem)
+        part = by_ratio(sample_of(problem) or problem)
+        transform = part.transform.standardised(part.layout.cells, low_rank.column_scales)
+        if not (made := trials(replace(part, reference=None), transform) if transform.scales.any() else []):
+            return low_rank.fit(problem)
+        blend = _blended(part, transform, made, candidates(part, transform, low_rank, problem.lines[0]))
+        if part.layout is not problem.layout:
+            blend = blend.fold(problem.layout, np.vstack([problem.covariates[0].known, problem.covariates[0].extra]), 0)
+        blend = replace(blend, method=self)
         blend.stop.warn("A candidate", "The check weighted it as it stands: see `fit.check`.")
         if problem.reference is None:
             return blend
@@ -94,11 +102,12 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
     weights = blend_weights(
         errors[:, shared], columns[shared], counts[shared], _owners(problem), transform.differ_in_unit
     )
+    weights = _continued(problem, weights, [each.scorer for each in tried.values()], errors**2 @ counts)
     by_cell = np.where(bare, np.eye(len(names))[specialist or 0][:, None], weights[:, columns])
 
     # Draws and deviations need a candidate with a posterior, whatever its weight.
-    merits = [(isinstance(each.scorer, Drawing), each.scorer.keeps_shape) for each in tried.values()]
-    drawer = max(range(len(names)), key=lambda at: (*merits[at], -(counts @ errors[at] ** 2)))
+    losses = errors**2 @ counts / [_SHAPE_MERIT if each.scorer.keeps_shape else 1 for each in tried.values()]
+    drawer = min(range(len(names)), key=lambda at: (not isinstance(tried[names[at]].scorer, Drawing), losses[at]))
     kept = [at for at in range(len(names)) if weights[at].any() or at in (drawer, specialist)]
     parts = _refitted(problem, {names[at]: tried[names[at]] for at in kept})
     stops = [part.stop for part, own in zip(parts, weights[kept], strict=True) if own.any() and not part.stop.converged]
@@ -110,6 +119,7 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
         propensity=problem.mechanism,
         tuning=next((each.tuning for each in (*parts, *(each.scorer for each in tried.values())) if each.tuning), None),
         parts=parts,
+        methods=tuple(tried[names[at]].method for at in kept),
         names=tuple(names[at] for at in kept),
         weights=weights[kept],
         drawer=kept.index(drawer),
@@ -118,6 +128,14 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
         specialist=None if specialist is None else kept.index(specialist),
         held=HeldOut.of(problem, transform, made, mixed(forecasts[kept], by_cell[kept])),
     )
+
+
+def _continued(problem: Problem, weights: Floats, scorers: list[Scorer], losses: Floats) -> Floats:
+    """A period with no value at all goes to the best candidate that continues the periods around it."""
+    empty = np.flatnonzero(problem.layout.cells.counts[1] == 0)
+    if able := [at for at, scorer in enumerate(scorers) if scorer.continues(empty).any()]:
+        weights[:, empty] = np.eye(len(weights))[:, [min(able, key=losses.__getitem__)]]
+    return weights
 
 
 def _specialised(problem: Problem) -> list[bool]:
@@ -145,7 +163,7 @@ def _goes_straight(problem: Problem) -> bool:
     if problem.layout.data is None:
         return True
     data = problem.data
-    large = len(data) >= _MANY_SPARSE_CELLS or math.prod(problem.layout.cells.shape) > 50 * _MANY_SPARSE_CELLS
+    large = len(data) >= MANY_SPARSE_CELLS or math.prod(problem.layout.cells.shape) > 50 * MANY_SPARSE_CELLS
     return gaps.is_sparse(data) and (large or problem.transform.bounds.shared)
 
 

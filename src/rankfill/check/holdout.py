@@ -39,8 +39,8 @@ class Trial:
         positions = data.rows[held], data.columns[held]
         lines = layout.rows.slots[positions[0]], layout.columns.slots[positions[1]]
         without = problem.without(held)
-        # A line that has borrowed a pattern is not the kind of line that the pattern tells of, so it keeps its own mask.
-        without = without if gaps.is_sparse(data) else replace(without, mechanisms=[problem.mechanism])
+        # A line that has borrowed a pattern is not the kind of line that it tells of, so it keeps its own mask.
+        without = without if gaps.is_sparse(data) else replace(without, shared={"mechanism": problem.mechanism})
         return cls(without, *lines, data.values[held], alike[held], positions)
 
     def forecast(self, scorer: Scorer, transform: Transform) -> Floats:

@@ -116,8 +116,12 @@ def calibrate(
     errors, total = np.zeros((width, 3)), np.bincount(held.columns, held.weights, width) + 1e-300
     errors[:, 0] = np.bincount(held.columns, minlength=width)
     for place, predictions in enumerate((held.forecasts[0], held.simple), 1):
-        squares = np.bincount(held.columns, held.weights * (held.values - predictions) ** 2, width)
-        errors[:, place] = np.sqrt(squares / total) * scorer.transform.scales
+        misses = held.values - predictions
+        if scorer.transform.curved and not scorer.transform.log:
+            ends = [scorer.transform.unclipped(each, held.columns) for each in (held.values, predictions)]
+            misses = (ends[0] - ends[1]) / np.maximum(scorer.transform.scales[held.columns], 1e-300)
+        errors[:, place] = np.sqrt(np.bincount(held.columns, held.weights * misses**2, width) / total)
+        errors[:, place] *= scorer.transform.scales
         for column, lines in levels.items():
             if (cells := np.array([np.flatnonzero(held.columns == line) for line in lines]).T).size:
                 truth, found = (

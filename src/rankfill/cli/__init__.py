@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from rankfill import __version__
-from rankfill.cli import assess, complete, demo, predict
+from rankfill.cli import assess, complete, demo, effect, predict
 from rankfill.cli.options import with_groups
 from rankfill.cli.running import guarded
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, complete.complete, predict.predict, predict.top, assess.evaluate, assess.diagnose):
+for command in (demo.demo, complete.complete, predict.predict, predict.top, effect.effect, assess.evaluate, assess.diagnose):
     app.command()(guarded(with_groups(command)))
 
 

@@ -35,3 +35,8 @@ def require(condition: object) -> None:
     """For the checks on what a file held: the kernels test no bounds."""
     if not condition:
         raise ValueError("its parts do not fit together")
+
+
+def check_level(level: Any) -> None:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise InputError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from scipy.special import ndtr
 from rankfill.check.holdout import HeldOut
 from rankfill.common.arrays import Array, Booleans, Floats
 from rankfill.common.certificate import Certificate
-from rankfill.common.settings import check_choice, check_count
+from rankfill.common.settings import check_choice, check_count, check_level
 from rankfill.completion import answers, matching, ranking
 from rankfill.completion.answers import Placed
 from rankfill.completion.summary import check_frame, describe, summarise
@@ -320,8 +319,8 @@ class Completion:
             yield batch
 
     def _ready_for(self, level: float | None) -> Model:
-        if level is not None and not (isinstance(level, Real) and 0 < level < 1):
-            raise InputError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
+        if level is not None:
+            check_level(level)
         return self.model if level is None else self.calibrate().model
 
     def _on(self, data: Any, skip: Any, name: str) -> tuple[Model, Placed]:

@@ -1,4 +1,4 @@
-"""What a column of a wide table holds, going by its cells and its name. Plain columns of numbers are settled at once."""
+"""What a column of a wide table holds, going by its cells and its name."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -36,9 +36,15 @@ class Inference:
             self.numbers[text], self.words[text] = number.reshape(shape).sum(1), word.reshape(shape).sum(1)
             odd = cells.str.contains(f"{_SPOILED}|^{PREFIX}|({SUFFIX}|{FLAG})$").fill_null(False).to_numpy() & number
             if (found := np.flatnonzero(odd)).size:
-                spoiled = cells.gather(found).str.contains(_SPOILED).to_numpy()
+                odd_cells = cells.gather(found)
+                marked = odd_cells.str.contains(_SPOILED).to_numpy()
+                exact = odd_cells.str.contains("^-?[1-9][0-9]{15}$") & (
+                    odd_cells.cast(pl.Int64, strict=False)
+                    == odd_cells.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+                )
+                spoiled = marked & ~exact.fill_null(False).to_numpy()
                 self.spoiled[np.take(text, found[spoiled] // len(table))] = True
-                self.trimmed[np.take(text, found[~spoiled] // len(table))] = True
+                self.trimmed[np.take(text, found[~marked] // len(table))] = True
         for place in np.flatnonzero((types != pl.String) & (types != pl.Float64)).tolist():
             column = table.columns[place]
             typed[place] = not (column.dtype.is_numeric() or column.dtype == pl.Null)
@@ -76,7 +82,7 @@ class Inference:
         return cells.dtype.is_numeric() and bool((cells.cast(pl.Float64).fill_nan(None) % 1 == 0).all())
 
     def answers(self, place: int) -> pl.Series:
-        """A column's cells as levels, null at its gaps. "NA" is a gap only where no cell is empty and none is like it."""
+        """A column's cells as levels, null at its gaps. "NA" is one only if no cell is empty, or a code like it."""
         cells = self.table.columns[place]
         if cells.dtype.is_numeric():
             numbers = self.spelling.blank_codes(cells.cast(pl.Float64).to_numpy())
@@ -155,7 +161,7 @@ def refuse_codes(table: Table, places: Sequence[int], dense: Floats) -> None:
         rest = np.where(at_end, np.nan, dense[:, slots])
         low, high = np.fmin.reduce(rest, axis=0), np.fmax.reduce(rest, axis=0)
         gaps = low - ends[slots] if sign < 0 else ends[slots] - high
-        apart = ((gaps > 3 * (high - low)) | ((low >= 0) & (sign < 0))) & (np.isfinite(rest).sum(axis=0) >= 5)
+        apart = ((gaps / 6 > high / 2 - low / 2) | ((low >= 0) & (sign < 0))) & (np.isfinite(rest).sum(axis=0) >= 5)
         for code in np.unique(ends[slots[apart]]):
             where = apart & (ends[slots] == code)
             # In one column alone it may be a ceiling, or a real loss.

@@ -69,7 +69,9 @@ class Order:
 
 @dataclass(frozen=True, repr=False)
 class Schema:
-    """`layout` is "wide", "long", "array", "sparse", or "coded" for cells that are already numbers and levels. `columns` are those of the table as it was given."""
+    """`layout` is "wide", "long", "array", "sparse", or "coded" for cells that are already numbers and levels.
+
+    `columns` are those of the table as it was given."""
 
     layout: str
     columns: dict[Any, Column] = field(default_factory=dict)

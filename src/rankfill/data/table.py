@@ -85,7 +85,10 @@ class Table:
         return repr(self.header[place]) if self.header and self.header[place] else str(place + 1)
 
     def where(self, row: int, place: int) -> str:
-        return f"{self.unit.capitalize()} {self.lines[int(row)]}, column {self.title(place)}"
+        line = self.lines[int(row)] if self.native is None else int(row)
+        if hasattr(self.native, "iloc"):
+            line = repr(self.native.index[[row]].tolist()[0])
+        return f"{self.unit.capitalize()} {line}, column {self.title(place)}"
 
     def keep(self, rows: Booleans | slice) -> None:
         if isinstance(self.columns, Stack):
@@ -126,7 +129,17 @@ def find_column(key: ColumnKey, header: list[str] | None, width: int, role: str)
 
 
 def id_column(table: Table, place: int) -> pl.Series:
+    """Text that came with a type keeps its padding."""
     ids = table.columns[place]
+    if ids.dtype == pl.String and table.given is not None:
+        ids = table.given.to_series(place).cast(pl.String)
+    elif ids.dtype == pl.String and hasattr(table.native, "iloc") and not ids.has_nulls():
+        ids = pl.Series(
+            [
+                each if isinstance(each, str) else text
+                for each, text in zip(table.native.iloc[:, place].tolist(), ids, strict=True)
+            ]
+        )
     if ids.dtype.is_nested() or ids.dtype == pl.Binary:
         raise InputError(f"Column {table.title(place)} holds {ids.dtype}, which cannot be ids.")
     if ids.has_nulls():

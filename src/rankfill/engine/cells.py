@@ -161,7 +161,7 @@ def local_cells(
 
 
 def gathered(cells: Cells) -> tuple[Integers, Integers, Floats]:
-    """The rows, columns and values of cells that are in this process."""
+    """The rows, columns and values of all the cells, in this process."""
     shards = cells.run(lambda shard: shard)
     rows = np.concatenate([shard.first + shard.pattern.rows() for shard in shards])
     return (
@@ -169,3 +169,11 @@ def gathered(cells: Cells) -> tuple[Integers, Integers, Floats]:
         np.concatenate([each.pattern.indices for each in shards]),
         np.concatenate([each.values for each in shards]),
     )
+
+
+def as_dense(cells: Cells) -> Floats:
+    """With NaN where there is no cell. Only for a table that is mostly observed, or small."""
+    dense = np.full(cells.shape, np.nan)
+    for shard in cells.run(lambda shard: shard):
+        dense[shard.first + shard.pattern.rows(), shard.pattern.indices] = shard.values
+    return dense

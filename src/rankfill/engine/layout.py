@@ -13,7 +13,7 @@ from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
 from rankfill.data.labels import Labels
 from rankfill.data.observations import Observations
-from rankfill.engine.cells import Cells, gathered, local_cells
+from rankfill.engine.cells import Cells, as_dense, local_cells
 from rankfill.errors import InputError, LimitError
 
 _SINGLES_AN_EMPTY = 3
@@ -67,11 +67,7 @@ class Layout:
 
     @cached_property
     def dense(self) -> Floats:
-        """The cells by slot, with NaN where there is none. Only for a table that is mostly observed, or small."""
-        rows, columns, values = gathered(self.cells)
-        dense = np.full(self.cells.shape, np.nan)
-        dense[rows, columns] = values
-        return dense
+        return as_dense(self.cells)
 
     def turned(self) -> Self:
         mask = self.mask.turned()

@@ -218,7 +218,7 @@ def _open(
     if (table := read_statistical(raw, encoding)) is None:
         raw, notes = to_utf8(raw, encoding)
         table = read_text(raw, header, spelling)
-        table.notes += notes
+        table.notes[0] += notes
     return table
 
 

@@ -30,10 +30,10 @@ Record = tuple[int, list[str]]
 Split = tuple[Sequence[pl.Series], pl.Series]  # the columns, and each row's line
 
 
-def to_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
+def to_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, str]:
     """The text, and a note on its encoding."""
     if raw.isascii() and encoding is None:
-        return raw, []
+        return raw, ""
     import chardet
 
     name = encoding or chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=len(raw))["encoding"]
@@ -44,7 +44,9 @@ def to_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
             f"This is neither a known format nor text in {name or 'a known encoding'}. Save it as CSV in UTF-8, or "
             f"name its encoding, such as cp1251, with {option('encoding')}."
         ) from None
-    return text, [f"Encoded as {name}." + ("" if encoding else " If labels look wrong, give --encoding.")]
+    return text, f" Encoded as {name}." + " If labels look wrong, give --encoding." * (
+        not encoding and "utf" not in str(name).lower()
+    )
 
 
 def read_text(text: bytes, header: bool | None, spelling: Spelling) -> Table:

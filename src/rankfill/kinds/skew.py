@@ -10,6 +10,7 @@ from rankfill.kinds.transform import Transform
 _FEWEST_VALUES = 8
 _SKEWED = 0.8
 _WIDE_RANGE = 4.0  # values in one unit that span this ratio may well err in proportion to their size
+_CEILING = 2.0  # times the largest value: an error in a logarithm would otherwise grow without limit
 _SAMPLE = 5_000
 
 
@@ -25,7 +26,7 @@ def straightened(transform: Transform, dense: Floats, one_unit: bool) -> Transfo
 
     Only columns with no negative value and no ceiling are curved. A logarithm starts a little below zero, if 0 occurs.
     """
-    if transform.log:
+    if transform.curved:
         return None
     width, bounds = dense.shape[1], transform.bounds
     open_above = np.isinf(bounds.high[:width]) & ~np.any(dense < 0, axis=0) & (bounds.low[:width] >= 0)
@@ -49,4 +50,9 @@ def straightened(transform: Transform, dense: Floats, one_unit: bool) -> Transfo
     else:
         extra = 0, len(transform.powers) - width
         powers, shifts = np.pad(np.where(open_above, powers, 1), extra, constant_values=1), np.pad(shifts, extra)
-    return replace(transform, powers=powers, shifts=np.where(powers == 0, shifts, 0)) if np.any(powers != 1) else None
+    if np.all(powers == 1):
+        return None
+    tops = np.nan_to_num(np.fmax.reduce(dense, axis=0))
+    tops = np.full(len(powers), tops.max()) if one_unit else np.pad(tops, (0, len(powers) - width))
+    bounds = replace(bounds, high=np.where(powers == 1, bounds.high, np.maximum(_CEILING * tops, bounds.low)))
+    return replace(transform, powers=powers, shifts=np.where(powers == 0, shifts, 0), bounds=bounds)

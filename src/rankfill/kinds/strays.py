@@ -23,7 +23,9 @@ def _reach(distances: Floats, counts: Floats) -> Floats:
         step = np.sum((tail - np.where(used, tail, np.inf).min(axis=0)) * used, axis=0) / (used.sum(axis=0) - 1)
         jump = logs[strays - 1] - logs[strays]  # Hill's estimate of the tail index is the scale of such jumps
         apart = (jump > np.maximum(np.log(_LEAST_RATIO), _LEAST_STEPS * step)) & (counts >= _FEWEST_VALUES * strays)
-        reach = np.where(apart & (distances[strays] > 0), np.sqrt(distances[strays - 1] * distances[strays]), reach)
+        reach = np.where(
+            apart & (distances[strays] > 0), np.sqrt(distances[strays - 1]) * np.sqrt(distances[strays]), reach
+        )
     return reach
 
 

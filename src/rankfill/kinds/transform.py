@@ -16,6 +16,7 @@ from rankfill.kinds.bounds import Bounds
 from rankfill.kinds.censoring import Detection
 
 _LARGEST_EXPONENT = 709
+_MOST_VARIANCE = 1.0  # of a score, in the mean of a curved value: the column's own
 _TINY = 1e-300
 
 
@@ -124,7 +125,7 @@ class Transform:
         fitted = self.centres[columns] + self.scales[columns] * scores
         if not self.curved:
             return np.asarray(fitted)
-        powers, spread = self.powers[columns], 0.0 if self.log else variances * self.scales[columns] ** 2
+        powers, spread = self.powers[columns], 0.0 if self.log else np.minimum(variances, _MOST_VARIANCE) * self.scales[columns] ** 2
         logged = np.exp(np.minimum(fitted + spread / 2, _LARGEST_EXPONENT))
         rooted = np.maximum(np.where(powers == 0.5, fitted, 0), 0) ** 2 + spread
         return np.asarray(np.where(powers == 1, fitted, np.where(powers == 0, logged, rooted) - self.shifts[columns]))

@@ -1,8 +1,9 @@
 """What every method is given."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.observations import Observations
@@ -40,7 +41,8 @@ class Reference:
 class Problem:
     """`transform` has the bounds and any logarithm; the method gives it centres and scales. `covariates` go by side.
 
-    `start` is an earlier fit on the same lines, which a method may go on from.
+    `start` is an earlier fit on the same lines, which a method may go on from. `shared` keeps what several candidates
+    need, so that it is found once.
     """
 
     layout: Layout
@@ -51,7 +53,7 @@ class Problem:
     reference: Reference | None = None
     start: Scorer | None = None
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
-    mechanisms: list[FactoredPropensity] = field(default_factory=list)
+    shared: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
     def lines(self) -> tuple[int, int]:
@@ -70,12 +72,10 @@ class Problem:
 
     @property
     def mechanism(self) -> FactoredPropensity:
-        """Fitted once, for all the candidates."""
-        if not self.mechanisms:
-            self.mechanisms.append(
-                self.checkpoint.once("mechanism", lambda: QuickPropensity().fit(self.layout, self.seed))
-            )
-        return self.mechanisms[0]
+        if "mechanism" not in self.shared:
+            self.shared["mechanism"] = self.checkpoint.once("mechanism", lambda: QuickPropensity().fit(self.layout, self.seed))
+        found: FactoredPropensity = self.shared["mechanism"]
+        return found
 
     def without(self, cells: Booleans) -> Self:
         """On the same lines, with some of the data's cells hidden from values and mask alike."""
@@ -84,7 +84,7 @@ class Problem:
             layout=self.layout.with_data(self.data.select(~cells)),
             start=None,
             checkpoint=Checkpoint(),
-            mechanisms=[],
+            shared={},
         )
 
 
@@ -111,6 +111,10 @@ class Method(ABC):
     def for_check(self) -> "Method":
         """A cheaper form that errs much as this one does."""
         return self
+
+    def again(self, problem: Problem, earlier: Scorer) -> Scorer:
+        """On fewer cells than `earlier` had. It may keep a few settings, but nothing that recalls a cell."""
+        return self.for_check().fit(problem)
 
     @abstractmethod
     def fit(self, problem: Problem) -> Scorer: ...

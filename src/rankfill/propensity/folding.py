@@ -52,7 +52,9 @@ def _fold_shard(
             rates = np.maximum(part.pattern.row_sums(part.weights), 0.5) / copies.sum()
             left[rows] = np.where(np.all(right == 1, axis=0), (np.log(rates) - offset)[:, None], 1)
         else:
-            left[rows] = _newton(signs, weights, offset, right, LINKS[link], penalty)
+            keys = (signs * (1 + weights)) @ np.random.default_rng(0).random(len(right))
+            _, first, patterns = np.unique(keys.round(9), return_index=True, return_inverse=True)
+            left[rows] = _newton(signs[first], weights[first], offset, right, LINKS[link], penalty)[patterns]
 
     threads.each(block, tables.slices(len(left), right.size // 16, least=1))
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from rankfill.assess.effects import Effect
 from rankfill.completion.completion import Completion
 from rankfill.io.destination import atomic, check_destination, no_wider_than
 from rankfill.io.source import Source
-from rankfill.report import missingness, page, quality
+from rankfill.report import filling, missingness, page, quality
 from rankfill.report.subject import Subject
 
-__all__ = ["calibration", "coverage", "detection", "mask", "residuals", "spectrum", "tuning", "write"]
+__all__ = ["calibration", "coverage", "detection", "draws", "effect", "lines", "mask", "residuals", "spectrum", "tuning", "write"]
 
 
 def write(fit: Completion, path: Source, *, data: Any = None, title: str | None = None) -> None:
@@ -50,7 +51,7 @@ def spectrum(fit: Completion) -> Figure:
 
 
 def tuning(fit: Completion) -> Figure:
-    """Held-out error against the tuned setting or, for the default method, the evidence bound by sweep."""
+    """Held-out error against the tuned setting or, for the low-rank model, the evidence bound by sweep."""
     return quality.tuning(Subject.of(fit))
 
 
@@ -62,3 +63,18 @@ def residuals(fit: Completion, data: Any = None) -> Figure:
 def coverage(fit: Completion) -> Figure:
     """The share of held-out values that intervals cover, by level and by propensity."""
     return quality.coverage(Subject.of(fit))
+
+
+def draws(fit: Completion, data: Any = None) -> Figure:
+    """For the columns with most gaps, the values drawn for those beside the observed ones."""
+    return filling.draws(Subject.of(fit, data))
+
+
+def lines(fit: Completion, data: Any = None) -> Figure:
+    """For a table in order, the lines with most gaps: their values, their fills and any intervals."""
+    return filling.lines(Subject.of(fit, data))
+
+
+def effect(result: Effect) -> Figure:
+    """The treated units as observed and as completed, and the difference by period since treatment."""
+    return filling.effect(result)

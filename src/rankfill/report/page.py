@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from rankfill import __version__
 from rankfill.assess.diagnosis import diagnose
 from rankfill.common.progress import announce
-from rankfill.report import missingness, quality
+from rankfill.report import filling, missingness, quality
 from rankfill.report.style import NARROW
 from rankfill.report.subject import NothingToPlotError, Subject
 
@@ -49,6 +49,20 @@ _PLOTS = (
         missingness.detection,
         "The chance that a cell is detected, given its value, in a sample of rows and columns. Fills are conditional "
         "on the cell having gone undetected.",
+    ),
+    _Plot(
+        _FIT,
+        "Lines",
+        filling.lines,
+        "The lines with most gaps, around their longest. A fill should continue its line, in a band that widens into "
+        "the gap.",
+    ),
+    _Plot(
+        _FIT,
+        "Drawn and observed",
+        filling.draws,
+        "Values drawn for the gaps, beside each column's own. They may differ where the gaps fall in unusual rows, "
+        "but should look like values that the column could hold.",
     ),
     _Plot(
         _FIT,
@@ -96,7 +110,8 @@ def render(subject: Subject, title: str | None) -> str:
     diagnosis = (
         diagnose(cells.data, skip=cells.skipped, log=model.scorer.transform.log) if cells and len(cells.data) else None
     )
-    plots = [plot for plot in _PLOTS if model.censored or plot.draw is not missingness.detection]
+    asked = {missingness.detection: model.censored, filling.lines: model.schema.order is not None}
+    plots = [plot for plot in _PLOTS if asked.get(plot.draw, True)]
     sections: dict[str, list[dict[str, object]]] = {}
     for done, plot in enumerate(plots):
         announce("report", done, len(plots))

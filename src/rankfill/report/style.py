@@ -12,9 +12,10 @@ WIDE, NARROW = (9.6, 3.5), (4.7, 3.5)
 _LONGEST_LABEL = 24
 
 
-def panels(count: int, size: tuple[float, float] | None = None) -> tuple[Figure, Any]:
+def panels(count: int, size: tuple[float, float] | None = None, across: int | None = None) -> tuple[Figure, Any]:
     figure = Figure(figsize=size or (WIDE if count > 1 else NARROW), layout="constrained", facecolor="white")
-    every = figure.subplots(1, count, squeeze=False)[0]
+    across = min(across or count, count)
+    every = [figure.add_subplot(-(-count // across), across, at + 1) for at in range(count)]
     for axes in every:
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(FAINT)

@@ -26,6 +26,13 @@ from rankfill.methods.bayes.lines import LinePrior, Lines
 from rankfill.methods.bayes.prior import Design
 from rankfill.methods.bayes.scorer import BayesScorer
 from rankfill.methods.convex.scorer import ConvexScorer, RowRule
+from rankfill.methods.mixture.em import Shape
+from rankfill.methods.mixture.ensemble import Ensemble
+from rankfill.methods.mixture.scorer import MixtureScorer
+from rankfill.methods.ordered.autoregression import Autoregression
+from rankfill.methods.ordered.panel import PanelScorer
+from rankfill.methods.ordered.process import Process
+from rankfill.methods.ordered.series import Block, SeriesScorer
 from rankfill.methods.scorer import Tuning
 from rankfill.model.model import Model
 from rankfill.propensity import FactoredPropensity, Propensity
@@ -115,6 +122,14 @@ BINDINGS = {
         read=lambda reason: _REASONS[reason],
     ),
     "blend": Binding(Blend),
+    "mixture": Binding(MixtureScorer),
+    "ensemble": Binding(Ensemble),
+    "mixture-shape": Binding(Shape),
+    "panel": Binding(PanelScorer),
+    "process": Binding(Process),
+    "series": Binding(SeriesScorer),
+    "series-block": Binding(Block),
+    "autoregression": Binding(Autoregression),
     "bayes": Binding(BayesScorer),
     "bayes-lines": Binding(Lines),
     "bayes-prior": Binding(LinePrior),

@@ -38,7 +38,9 @@ class Record:
 def schema_of(version: int) -> dict[str, dict[str, str]]:
     """The type of each field of each record."""
     records = tomllib.loads(resources.files(__package__).joinpath(f"schemas/version-{version}.toml").read_text("utf-8"))
-    return {name: records.get(fields.pop("extends", None), {}) | fields for name, fields in records.items()}
+    for name, fields in records.items():
+        records[name] = records.get(fields.pop("extends", None), {}) | fields
+    return records
 
 
 def validate(value: Any, kind: str, version: int) -> None:

@@ -12,8 +12,11 @@ from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store
 
 
 @kernel
-def _invert(matrix: Floats, size: int, column: Floats, pivots: Floats) -> None:
-    """Turn packed symmetric matrices into minus their inverses, by the sweep operator."""
+def invert(matrix: Floats, size: int, column: Floats, pivots: Floats) -> None:
+    """Turn packed symmetric matrices into minus their inverses, by the sweep operator.
+
+    matrix (size · (size + 1)/2, LANES); column and pivots (size, LANES), the first being scratch.
+    """
     one = splat(matrix, 1)
     for pivot in range(size):
         line = pivot * (pivot + 1) // 2
@@ -36,7 +39,7 @@ def _invert(matrix: Floats, size: int, column: Floats, pivots: Floats) -> None:
 
 @kernel
 def _apply(matrix: Floats, vector: Floats, out: Floats) -> None:
-    """out = matrix · vector, for packed symmetric matrices."""
+    """out = matrix · vector, for packed symmetric matrices. vector and out (size, LANES)."""
     place = 0
     for row in range(0, len(vector) * LANES, LANES):
         own, value = load(vector, row), splat(out, 0)
@@ -61,6 +64,10 @@ def solve_posteriors(
     Written: the means of z; its moments, times ω; pivots whose product is the precision's determinant at ω = 1; and
     three facts: ω, the misfit (squared residuals plus the prior's quadratic, at the mean), and the expected
     squared residuals.
+
+    With n rows, d unknowns and t = (d + 1)(d + 2)/2, and tables padded to LANES: sums and moments (n, t); linear and
+    means (n, d + 1); squares (n, 1); scales and shapes (n); prior_precision (d(d + 1)/2); prior_means and pivots
+    (n, d); facts (n, 3).
     """
     count, size = prior_means.shape
     packed = size * (size + 1) // 2
@@ -82,7 +89,7 @@ def solve_posteriors(
         scale, residuals = load(lanes, 0), load(lanes, 2 * LANES)
         for place in range(packed):
             store(matrix, place * LANES, scale * load(data, place * LANES) + splat(sums, prior_precision[place]))
-        _invert(matrix, size, column, diagonal)
+        invert(matrix, size, column, diagonal)
 
         # Solve for the step from the prior's mean: a tight prior then costs no digits.
         _apply(data, mean, slope)

@@ -15,7 +15,7 @@ LEFT_OUT = -80.0
 def softplus_slopes(margins: Floats, shift: float, row_weights: Floats, column_weights: Floats) -> tuple[float, float]:
     """Overwrite each margin m with weight · sigmoid(m + shift); return Σ weight · softplus(m + shift) and Σ of those.
 
-    Both are right to about 2e-7, relative.
+    Both are right to about 2e-7, relative. margins (rows, columns); row_weights (rows); column_weights (columns).
     """
     one, moved = single(1), single(shift)
     loss = slope = 0.0

@@ -12,7 +12,10 @@ STRIP = 2 * LANES
 def add_products(
     starts: Integers, indices: Integers, coefficients: Floats, table: Floats, out: Floats, skip: int
 ) -> None:
-    """out[i, skip:] += Σ coefficient · table[index] over the cells of row i."""
+    """out[i, skip:] += Σ coefficient · table[index] over the cells of row i.
+
+    starts (rows + 1); indices and coefficients (cells); table (columns, width); out (rows, skip + width or more).
+    """
     width = table.shape[1]
     # A strip of the table at a time: it stays in cache across rows, and its sums stay in registers.
     for strip in range(0, width, STRIP):
@@ -45,7 +48,7 @@ def add_products(
 
 @kernel
 def copy_strip(table: Floats, skip: int, scales: Floats, out: Floats) -> None:
-    """out = the columns of the table from `skip` on, each row times its scale."""
+    """out = the columns of the table from `skip` on, each row times its scale. scales (rows); out (rows, strip)."""
     for row in range(out.shape[0]):
         scale = splat(out, scales[row])
         for lane in range(0, out.shape[1], LANES):
@@ -54,7 +57,7 @@ def copy_strip(table: Floats, skip: int, scales: Floats, out: Floats) -> None:
 
 @kernel
 def cell_products(starts: Integers, indices: Integers, left: Floats, right: Floats, out: Floats) -> None:
-    """out[cell] = left[row] · right[index]."""
+    """out[cell] = left[row] · right[index]. starts (rows + 1); left (rows, width); right (columns, width)."""
     width = right.shape[1]
     for row in range(len(starts) - 1):
         for cell in range(starts[row], starts[row + 1]):
@@ -67,7 +70,10 @@ def cell_products(starts: Integers, indices: Integers, left: Floats, right: Floa
 
 @kernel
 def sort_by_column(starts: Integers, indices: Integers, cursors: Integers, rows: Integers, order: Integers) -> None:
-    """A counting sort. `cursors` holds where each column begins; `order` gets each cell's place in row order."""
+    """A counting sort. `cursors` holds where each column begins; `order` gets each cell's place in row order.
+
+    starts (rows + 1); cursors (columns); indices, rows and order (cells).
+    """
     for row in range(len(starts) - 1):
         for cell in range(starts[row], starts[row + 1]):
             place = cursors[indices[cell]]
@@ -78,7 +84,7 @@ def sort_by_column(starts: Integers, indices: Integers, cursors: Integers, rows:
 
 @kernel
 def weigh_residuals(values: Floats, weights: Floats, fitted: Floats) -> tuple[float, float]:
-    """Overwrite each fitted value a with g = w · (y − a); return Σ g · (y − a) and Σ g · y."""
+    """Overwrite each fitted value a with g = w · (y − a); return Σ g · (y − a) and Σ g · y. All are (cells)."""
     squares = along = 0.0
     for cell in range(len(values)):
         residual = values[cell] - fitted[cell]

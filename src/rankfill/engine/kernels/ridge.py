@@ -106,6 +106,9 @@ def improve_rows(
 
     `spread` is the mean of x² by dimension, for a diagonal preconditioner. A row pressed against the cap moves
     along it, with its multiplier added to the ridge; a row inside stops where it meets the cap.
+
+    starts (rows + 1); indices, values and weights (cells); factors (rows, width); table (columns, width); ridges
+    (rows); spread (width).
     """
     work = np.zeros((7, table.shape[1]), table.dtype)
     residual, scaled, direction, product, move, inverse, normal = (

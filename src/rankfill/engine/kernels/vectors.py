@@ -130,6 +130,14 @@ def float_from_bits(_, bits):
     return types.float32(types.int32), emit
 
 
+@intrinsic
+def bits_from_float(_, number):
+    def emit(context, builder, signature, arguments):
+        return builder.bitcast(arguments[0], ir.IntType(32))
+
+    return types.int32(types.float32), emit
+
+
 def _define(operators, instruction):
     @intrinsic
     def apply(_, left, right):

@@ -1,0 +1,48 @@
+"""rankfill effect."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import rankfill
+from rankfill.cli import options
+from rankfill.cli.options import Reading, option
+from rankfill.cli.running import print_json, say, working
+
+
+def effect(
+    file: options.DataFile,
+    *,
+    treated: Annotated[str, option("The column that marks the treated rows with 1 or true.", "COLUMN")],
+    plot: Annotated[str | None, option("Draw observed against completed, as .png, .svg or .pdf.", "FILE")] = None,
+    interval: Annotated[float, option("The level of the intervals.", "LEVEL")] = 0.95,
+    placebos: Annotated[int | None, option("How many placebo units to take.", "COUNT")] = None,
+    as_json: options.Json = False,
+    threads: options.Threads = None,
+    reading: Reading,
+    log: options.Log = False,
+    seed: options.Seed = 0,
+) -> None:
+    """The mean effect of a treatment, from a table with a row for each unit and period."""
+    from pathlib import Path
+
+    from rankfill.cli import inputs
+    from rankfill.errors import InputError
+    from rankfill.io.destination import atomic
+
+    inputs.check_files((file,), plot=plot)
+    inputs.check_level(interval)
+    if (kind := Path(plot or "-.png").suffix[1:].lower()) not in ("png", "svg", "pdf"):
+        raise InputError(f"--plot takes a name that ends in .png, .svg or .pdf; got {plot}.")
+    keys = {"order": reading.order or reading.column, "group": reading.group or reading.row}
+    data = inputs.read_data(file, replace(reading, layout="wide", row=None, column=None, value=None, **keys))  # type: ignore[arg-type]
+    with working("Estimating"):
+        settings = {"level": interval, "placebos": placebos, "log": log, "seed": seed, "threads": threads}
+        result = rankfill.effect(data, treated, value=reading.value, **settings)  # type: ignore[arg-type]
+    if plot is not None:
+        with atomic(plot) as partial:
+            rankfill.report.effect(result).savefig(partial, format=kind, dpi=160)
+        say(f"Wrote {plot}.")
+    if as_json:
+        print_json(result.to_json())
+    else:
+        print(repr(result))

@@ -1,0 +1,1 @@
+"""Rows as a mixture of Gaussians and latent classes, which follows the curves of a tall table."""

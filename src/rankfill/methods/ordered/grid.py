@@ -1,0 +1,45 @@
+"""Between a table's cells and lines of values in the order of time."""
+
+import numpy as np
+
+from rankfill.common.arrays import Floats, Integers
+from rankfill.data.schema import Order
+
+
+def times_of(order: Order) -> Floats:
+    """Of each period. Where units share too few times, their periods are only counted."""
+    times, count = np.unique(order.times), int(order.periods.max()) + 1
+    return times if len(times) == count else np.arange(count) * step_of(times)
+
+
+def step_of(times: Floats) -> float:
+    """The usual spacing."""
+    return float(np.quantile(np.diff(times), 0.5, method="lower")) if len(times) > 1 else 1.0
+
+
+def _places(order: Order, shape: tuple[int, ...]) -> tuple[Integers, Integers, Integers]:
+    """For the grid of a table's cells: each one's panel, line and period."""
+    rows, columns, first = np.arange(shape[0])[:, None], np.arange(shape[1]), np.zeros(1, int)
+    if order.axis == "columns":
+        return first, rows, order.periods
+    if order.groups is None:
+        return first, columns, order.periods[:, None]
+    return columns, order.groups[:, None], order.periods[:, None]
+
+
+def cropped(order: Order, dense: Floats, width: int) -> Floats:
+    """Without the lines that have no time, nor the columns past the `width` that was fitted."""
+    return dense[:, : len(order.times)] if order.axis == "columns" else dense[: len(order.times), :width]
+
+
+def stacked(order: Order, dense: Floats) -> Floats:
+    """(panels, lines, periods). Grouped rows make a panel of units for each column; any other table is one panel."""
+    places = _places(order, dense.shape)
+    stack = np.full([int(each.max(initial=0)) + 1 for each in places], np.nan)
+    stack[places] = dense
+    return stack
+
+
+def unstacked(order: Order, stack: Floats, shape: tuple[int, ...]) -> Floats:
+    """The inverse, for any leading axes."""
+    return stack[(..., *_places(order, shape))]

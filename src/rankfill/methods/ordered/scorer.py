@@ -1,0 +1,81 @@
+"""What the ordered methods share: a table of answers, draws and folding, all from a model of lines in time."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.settings import require
+from rankfill.data.schema import Order
+from rankfill.engine.cells import Cells, as_dense
+from rankfill.engine.layout import Layout
+from rankfill.errors import InputError
+from rankfill.methods.ordered import grid
+from rankfill.methods.tabulated import TabulatedScorer
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OrderedScorer(TabulatedScorer):
+    """`order` is that of the rows or columns in `table`, and `width` counts the columns that were fitted."""
+
+    order: Order
+    width: int
+
+    folding_sides = (0,)
+
+    @abstractmethod
+    def moments(self, stack: Floats) -> Floats:
+        """(3, panels, lines, periods): the scores, their uncertainty and their noise."""
+
+    @abstractmethod
+    def drawn(self, stack: Floats, random: np.random.Generator) -> Iterator[Floats]:
+        """Random stacks, without end."""
+
+    @property
+    def couples_rows(self) -> bool:
+        return self.order.axis == "rows"
+
+    def continues(self, columns: Integers) -> Booleans:
+        return (columns < self.width) & (self.order.axis == "columns")
+
+    def stack_of(self, dense: Floats) -> tuple[Floats, tuple[int, ...]]:
+        dense = grid.cropped(self.order, dense, self.width)
+        return grid.stacked(self.order, self.transform.scores(dense, slice(dense.shape[1]))), dense.shape
+
+    def tabulated(self, moments: Floats, shape: tuple[int, ...], height: int) -> Self:
+        """Rows past those of `shape` get each column's spread over the others."""
+        table = np.zeros((3, height, len(self.transform.scales)), np.float32)
+        table[2] = 1
+        table[:, : shape[0], : shape[1]] = own = grid.unstacked(self.order, moments, shape)
+        table[:, shape[0] :, : shape[1]] = own.mean(axis=1, keepdims=True)
+        table[1, shape[0] :, : shape[1]] += own[0].var(axis=0)
+        return replace(self, table=table)
+
+    def fold(self, layout: Layout, features: Floats, side: int) -> Self:
+        scorer, order = self, layout.data.schema.order if layout.data else None
+        if self.couples_rows:
+            if order is None or order.axis != "rows" or (order.groups is None) != (self.order.groups is None):
+                raise InputError(
+                    f"This fit's {self.order}, so new rows need their times too. Give them in the form of the fitted "
+                    "table, or fit with order=False."
+                )
+            scorer = replace(self, order=order)
+        stack, shape = scorer.stack_of(layout.dense)
+        return scorer.tabulated(scorer.moments(stack), shape, layout.cells.shape[0] + 1)
+
+    def draws(
+        self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
+    ) -> Iterator[Floats]:
+        stack, shape = self.stack_of(as_dense(cells))
+        for _, draw in zip(range(count), self.drawn(stack, random), strict=False):
+            scores = self.table[0] + np.sqrt(self.table[1] + self.table[2]) * random.standard_normal(self.table[0].shape)
+            scores[: shape[0], : shape[1]] = grid.unstacked(self.order, draw, shape)
+            yield self.transform.unclipped(scores[rows][:, columns], columns)
+
+    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().check(height, width, features)
+        require(0 < self.width <= width and self.order.times.ndim == 1)
+        require(0 < len(self.order.times) <= height if self.couples_rows else len(self.order.times) == self.width)

@@ -1,0 +1,29 @@
+"""A scorer that keeps its answer for every cell, for methods whose predictions rest on a row's own cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankfill.common.arrays import Floats, Integers
+from rankfill.common.settings import require
+from rankfill.methods.scorer import Scorer
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TabulatedScorer(Scorer):
+    """`table` is (3, lines, lines): the scores, their uncertainty and their noise.
+
+    At an observed cell it holds a prediction from the other cells, and never the value.
+    """
+
+    table: Floats
+
+    def scores(self, rows: Integers, columns: Integers) -> Floats:
+        return self.table[0][rows, columns].astype(np.float64)
+
+    def variances(self, rows: Integers, columns: Integers) -> tuple[Floats, Floats]:
+        return self.table[1][rows, columns].astype(np.float64), self.table[2][rows, columns].astype(np.float64)
+
+    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().check(height, width, features)
+        require(self.table.shape == (3, height, width) and self.table[1:].min() >= 0)
