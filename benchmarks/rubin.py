@@ -1,53 +1,68 @@
-"""How often Rubin-pooled 95% intervals cover a known regression coefficient.
+"""How often Rubin-pooled 95% intervals cover a known coefficient, over simulated tables of 300 rows.
 
-    python -m benchmarks.rubin [--tables 200] [--seed 0]
+    python -m benchmarks.rubin [TABLES]
 
-Each table has 300 rows and 12 columns: three factors, with loadings of its own, plus noise that differs by column.
-Column 0 is regressed on columns 1 and 2, and the true slopes follow from the covariance. About 30% of the cells are
-hidden, at random (MCAR) or by the value of the last column, which is always observed (MAR).
+The outcomes, and the predictor of the weak slope, lack 30% of their cells.
 """
 
-import argparse
+import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import pandas as pd
+import statsmodels.api as sm
 from scipy.special import expit
 
 import rankfill as rf
-from examples.pool_regression import pool, regress
 
-SHAPE, RANK, DRAWS = (300, 12), 3, 10
-
-
-def one_table(mechanism, seed):
-    """For both slopes: whether the pooled interval covers, whether that of a single fill does, and the pooled bias."""
-    random = np.random.default_rng(seed)
-    loadings, noise = random.normal(size=(RANK, SHAPE[1])), random.uniform(0.6, 1.4, SHAPE[1])
-    covariance = loadings.T @ loadings + np.diag(noise**2)
-    slopes = np.linalg.solve(covariance[1:3, 1:3], covariance[1:3, 0])
-    table = random.normal(size=(SHAPE[0], RANK)) @ loadings + noise * random.normal(size=SHAPE)
-    driver = table[:, -1:] / np.sqrt(covariance[-1, -1])
-    hidden = random.random(SHAPE) < (0.3 if mechanism == "MCAR" else expit(1.2 * driver - 1.1))
-    hidden[:, -1] = False
-    fit = rf.complete(np.where(hidden, np.nan, table))
-    pooled = pool([regress(draw, 0, [1, 2]) for draw in fit.sample(DRAWS, seed=seed)])
-    single = pool([regress(fit.filled(), 0, [1, 2])] * 2)
-    covers = [(low[1:] <= slopes) & (slopes <= high[1:]) for _, low, high in (pooled, single)]
-    return *covers, (pooled[0][1:] - slopes) * np.sign(slopes)
+ROWS, DRAWS = 300, 10
 
 
-def coverage(mechanism, tables, seed=0):
-    return np.mean([one_table(mechanism, seed + number) for number in range(tables)], axis=(0, 2))
+def weak_slope(random):
+    table = pd.DataFrame(random.normal(size=(ROWS, 8)), columns=list("yxabcdef"))
+    return (
+        table.assign(y=table.y + 0.5 * table.x),
+        ["y", "x"],
+        0.5,
+        lambda draw: sm.OLS(draw.y, sm.add_constant(draw.x)),
+    )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    for mechanism in ("MCAR", "MAR"):
-        pooled, single, bias = coverage(mechanism, options.tables, options.seed)
-        print(f"{mechanism:<5} pooled {pooled:.3f}, one fill {single:.3f}, bias away from zero {bias:+.4f}", flush=True)
+def group_effect(random):
+    table = pd.DataFrame({"arm": random.choice(["drug", "placebo"], ROWS), "a": random.normal(size=ROWS)})
+    table["y"] = 2 * (table.arm == "drug") + random.normal(size=ROWS)
+    return table, ["y"], 2.0, lambda draw: sm.OLS(draw.y, sm.add_constant(1.0 * (draw.arm == "drug")))
+
+
+def logistic(random):
+    table = pd.DataFrame(random.normal(size=(ROWS, 2)), columns=list("xa"))
+    table["y"] = 1.0 * (random.random(ROWS) < expit(table.x))
+    return table, ["y"], 1.0, lambda draw: sm.GLM(draw.y, sm.add_constant(draw.x), sm.families.Binomial())
+
+
+def interaction(random):
+    table = pd.DataFrame(random.normal(size=(ROWS, 2)), columns=list("xa"))
+    table["y"] = table.x + table.a + 0.5 * table.x * table.a + random.normal(size=ROWS)
+    return table, ["y"], 0.5, lambda draw: sm.OLS(draw.y, sm.add_constant(draw[["x", "a"]].assign(z=draw.x * draw.a)))
+
+
+def one_table(make, seed):
+    """Whether the interval covers the last coefficient, and the estimate over the truth."""
+    table, holed, truth, model = make(random := np.random.default_rng(seed))
+    table[holed] = table[holed].mask(random.random((ROWS, len(holed))) < 0.3)
+    fits = [model(draw).fit() for draw in rf.complete(table, threads=1).sample(DRAWS, seed=seed)]
+    pooled = rf.pool(
+        *np.array([(fit.params.iloc[-1], fit.bse.iloc[-1] ** 2) for fit in fits]).T, degrees_of_freedom=fits[0].df_resid
+    )
+    return pooled.interval[0] <= truth <= pooled.interval[1], pooled.estimate / truth
+
+
+def main(tables="200"):
+    with ProcessPoolExecutor() as pool:
+        for make in (weak_slope, group_effect, logistic, interaction):
+            covered, ratio = np.mean(list(pool.map(one_table, [make] * int(tables), range(int(tables)))), axis=0)
+            print(f"{make.__name__:<13} covered {covered:.1%}, bias {ratio - 1:+.1%}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

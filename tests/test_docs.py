@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from examples import counterfactual, pool_regression, recommend
+from examples import effect, pool_regression, recommend
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -46,15 +46,16 @@ def test_a_new_user_who_likes_star_wars_is_told_so(data_folder):
 
 
 def test_the_pooled_regression_on_bfi_is_near_that_of_the_complete_rows(data_folder):
-    estimates, low, high = pool_regression.main(data_folder / "bfi" / "bfi.csv", count=4)
+    pooled = pool_regression.main(data_folder / "bfi" / "bfi.csv", count=4)
     table = pl.read_csv(data_folder / "bfi" / "bfi.csv", null_values="NA").select("N1", "N2", "E2", "age")
     complete_rows = pool_regression.regress(table.drop_nulls().to_numpy().astype(float), 0, [1, 2, 3])[0]
-    assert ((low < complete_rows) & (complete_rows < high)).all()
-    assert 0.65 < estimates[1] < 0.8
+    assert ((pooled.interval[0] < complete_rows) & (complete_rows < pooled.interval[1])).all()
+    assert 0.65 < pooled.estimate[1] < 0.8
 
 
-def test_california_would_have_smoked_more_without_the_law(data_folder):
-    effects, placebos = counterfactual.main(data_folder / "prop99" / "california_prop99.csv")
-    assert -30 < effects.mean() < -10
-    assert effects[-1] < effects[0] < 0
-    assert abs(placebos.mean()) < 5
+def test_california_would_have_smoked_more_without_the_law(data_folder, tmp_path):
+    result = effect.main(data_folder / "prop99" / "california_prop99.csv", tmp_path / "effect.png")
+    assert -30 < result.estimate < -10
+    assert result.cells["effect"][-1] < result.cells["effect"][0] < 0
+    assert abs(result.placebos.mean()) < 5
+    assert (tmp_path / "effect.png").stat().st_size > 10_000

@@ -103,7 +103,7 @@ def test_another_file_is_never_overwritten(tmp_path, kind):
         path.write_bytes(path.read_bytes()[:-100]) if kind == "cut" else write_archive(path, header, {})
     before = path.read_bytes()
     with pytest.raises(rf.InputError, match="damaged"):
-        rf.complete(matrix(), checkpoint=path)
+        rf.complete(matrix(), "bayes", checkpoint=path)
     assert path.read_bytes() == before
 
 

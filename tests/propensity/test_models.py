@@ -93,7 +93,7 @@ def test_the_start_for_many_cells_gives_as_good_a_mechanism_in_fewer_steps(monke
         return rmse(everywhere(fitted(quick.QuickPropensity(), simulation.data), (500, 400)) - simulation.propensity)
 
     usual = error()
-    monkeypatch.setattr(quick, "_MANY_CELLS", 0)
+    monkeypatch.setattr(quick, "_WIDER_FROM_CELLS", 0)
     assert error() < 1.1 * usual < 0.7 * simulation.propensity.std()
 
 

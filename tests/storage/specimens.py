@@ -24,6 +24,19 @@ def table(seed=0, rows=ROWS):
     return pd.DataFrame(np.where(random.random(whole.shape) < 0.75, whole, np.nan), rows, COLUMNS)
 
 
+def series():
+    random = np.random.default_rng(4)
+    whole = 9 + 0.3 * random.normal(size=(80, len(COLUMNS))).cumsum(axis=0)
+    return pd.DataFrame(
+        np.where(random.random(whole.shape) < 0.8, whole, np.nan), [f"r{at}" for at in range(80)], COLUMNS
+    )
+
+
+def curves():
+    whole = 9 + np.sin(np.random.default_rng(5).uniform(-3, 3, (80, 1)) * np.linspace(0.5, 2, len(COLUMNS)))
+    return pd.DataFrame(whole, series().index, COLUMNS).where(series().notna())
+
+
 def features(labels):
     places = np.arange(len(labels))
     return pd.DataFrame({"size": np.sin(places), "colour": np.array(["red", "blue", "green"])[places % 3]}, labels)
@@ -51,6 +64,11 @@ def fits():
         yield f"below-limit{suffix}", rf.complete(low, rf.Bayes(below_limit=True), log=log)
         yield f"limits{suffix}", rf.complete(low, rf.Bayes(limits=7.5), log=log)
     yield "below-limit-features", rf.complete(low, rf.Bayes(below_limit=True), **both)
+    yield "auto", rf.complete(data)
+    yield "auto-features-log", rf.complete(data, log=True, **both)
+    yield "auto-panel", rf.complete(data.cumsum(axis=1), order="columns")
+    yield "auto-series", rf.complete(series(), order="rows")
+    yield "auto-curves", rf.complete(curves())
     yield "folded", rf.complete(data, "bayes").calibrate().fold_in(table(2))
 
 

@@ -64,7 +64,9 @@ class Effect:
             f"  {'since':>5} {'units':>6} {'effect':>10} {'low':>10} {'high':>10}",
         ]
         for since, units, *numbers in after.head(_SHOWN_PERIODS).rows():
-            lines.append(f"  {since:>5} {units:>6} " + " ".join(f"{np.nan if each is None else each:>10.4g}" for each in numbers))
+            lines.append(
+                f"  {since:>5} {units:>6} " + " ".join(f"{np.nan if each is None else each:>10.4g}" for each in numbers)
+            )
         lines += [f"  and {len(after) - _SHOWN_PERIODS} more periods"] * (len(after) > _SHOWN_PERIODS)
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
 
@@ -128,7 +130,8 @@ def effect(
         .join(squares.group_by("since").mean(), "since", how="left")
         .with_columns(effect=pl.col("observed") - pl.col("completed"), standard_error=spread)
         .with_columns(
-            low=pl.col("effect") - reach * pl.col("standard_error"), high=pl.col("effect") + reach * pl.col("standard_error")
+            low=pl.col("effect") - reach * pl.col("standard_error"),
+            high=pl.col("effect") + reach * pl.col("standard_error"),
         )
         .drop("square")
         .sort("since")
@@ -170,18 +173,27 @@ def _counted(panel: Treatment) -> tuple[Booleans, tuple[str, ...]]:
 
 
 def _placebo_errors(
-    panel: Treatment, counted: Booleans, problem: Problem, scorer: Scorer, count: int | None, random: np.random.Generator
+    panel: Treatment,
+    counted: Booleans,
+    problem: Problem,
+    scorer: Scorer,
+    count: int | None,
+    random: np.random.Generator,
 ) -> tuple[Floats, int]:
     """(placebos, periods) with NaN outside each one's block, and the number of units that gave them.
 
     The blocks are the treated units' in turn. Several placebos share a fit, at the weights that the real one chose.
     """
     untreated, blocks = ~np.isnan(panel.values) & ~panel.treated, np.flatnonzero(counted.any(axis=1))
-    donors = np.flatnonzero(~panel.treated.any(axis=1) & np.any(untreated & counted.any(axis=0), axis=1) & (untreated.sum(axis=1) > 1))
+    donors = np.flatnonzero(
+        ~panel.treated.any(axis=1) & np.any(untreated & counted.any(axis=0), axis=1) & (untreated.sum(axis=1) > 1)
+    )
     if late := len(donors) < _FEWEST_DONORS:  # nearly all are treated in the end, so their last untreated periods serve
         donors = np.flatnonzero(untreated.sum(axis=1) > 1)
     if len(donors) < _FEWEST_DONORS:
-        raise InputError(f"A standard error needs at least {_FEWEST_DONORS} units with untreated values. Add more units.")
+        raise InputError(
+            f"A standard error needs at least {_FEWEST_DONORS} units with untreated values. Add more units."
+        )
     alike = len(np.unique(panel.treated[blocks], axis=0)) == 1
     count = count or min(max(len(donors), 0 if alike else _FEWEST_PLACEBOS), _MOST_PLACEBOS)
     size = int(np.clip(max(len(blocks), np.ceil(len(donors) / _FOLDS)), 1, _MOST_HIDDEN * len(donors)))

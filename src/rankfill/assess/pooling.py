@@ -47,7 +47,9 @@ def pool(estimates: Any, variances: Any, *, degrees_of_freedom: float | None = N
         raise InputError("Estimates must be finite, and variances finite and not negative. Check each analysis.")
     if degrees_of_freedom is not None and not degrees_of_freedom > 0:
         raise InputError(f"degrees_of_freedom must be above zero; got {degrees_of_freedom!r}.")
-    labelled = [each for each in (*_each(estimates), *_each(variances)) if hasattr(each, "index") and hasattr(each, "iloc")]
+    labelled = [
+        each for each in (*_each(estimates), *_each(variances)) if hasattr(each, "index") and hasattr(each, "iloc")
+    ]
     if any(not each.index.equals(labelled[0].index) for each in labelled):
         raise InputError("The imputations' estimates have different labels, or another order. Reindex them alike.")
 

@@ -13,7 +13,19 @@ from rankfill.data.table import find_column, option
 from rankfill.errors import InputError
 from rankfill.methods.ordered import grid
 
-_MARKS = {"1": 1, "true": 1, "yes": 1, "y": 1, "treated": 1, "0": 0, "false": 0, "no": 0, "n": 0, "control": 0, "untreated": 0}
+_MARKS = {
+    "1": 1,
+    "true": 1,
+    "yes": 1,
+    "y": 1,
+    "treated": 1,
+    "0": 0,
+    "false": 0,
+    "no": 0,
+    "n": 0,
+    "control": 0,
+    "untreated": 0,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +57,9 @@ def of_cells(data: Observations, cells: Any) -> Treatment:
         values, treated, sides = values.T, treated.T, sides[::-1]
     times = np.argsort(order.times, kind="stable")
     periods = replace(Labels.of(sides[1].take(times)), name=sides[1].name)
-    return Treatment(values[:, times], treated[:, times], sides[0], periods, Order("columns", order.times[times], order.unit))
+    return Treatment(
+        values[:, times], treated[:, times], sides[0], periods, Order("columns", order.times[times], order.unit)
+    )
 
 
 def of_column(data: Observations, marks: str, value: Any) -> Treatment:
@@ -64,14 +78,18 @@ def of_column(data: Observations, marks: str, value: Any) -> Treatment:
     names = [identity(name) for name in data.column_labels.values]
     if value is None:
         kinds = zip(names, data.schema.values, strict=True)
-        others = [name for name, column in kinds if column.kind != "category" and name != (table.header or names)[place]]
+        others = [
+            name for name, column in kinds if column.kind != "category" and name != (table.header or names)[place]
+        ]
         if len(others) != 1:
             raise InputError(f"Name the outcome with {option('value')}: the numbers are {listed(others) or 'none'}.")
         value = others[0]
     outcome = find_column(value, names, len(names), "value")
     if data.schema.values[outcome].kind == "category":
         raise InputError(f"The outcome {value!r} must hold numbers. Code its levels as 0 and 1.")
-    values, treated = grid.stacked(order, np.column_stack([data.to_dense()[:, outcome], [_MARKS[each] for each in words]]))
+    values, treated = grid.stacked(
+        order, np.column_stack([data.to_dense()[:, outcome], [_MARKS[each] for each in words]])
+    )
 
     def labels(name: str | None, places: Any) -> Labels:
         if name not in (table.header or ()):

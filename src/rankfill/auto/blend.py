@@ -76,7 +76,7 @@ class Blend(Scorer):
 
     def refitted(self, problem: Problem) -> Self:
         """On other cells of the same lines, at the same weights. It serves for predictions alone."""
-        used = zip(self.parts, self.methods, self.weights.any(axis=1), strict=True)
+        used = zip(self.parts, self.methods, self.weights.max(axis=1), strict=True)
         problem = replace(problem, transform=replace(problem.transform, powers=self.transform.powers))
         parts = (method.again(problem, part) if weighted else part for part, method, weighted in used)
         return replace(self, parts=tuple(parts), specialist=None)

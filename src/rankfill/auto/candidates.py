@@ -21,12 +21,13 @@ from rankfill.methods.ordered.series import Series
 from rankfill.methods.scorer import Scorer
 from rankfill.methods.simple import Additive, ColumnMeans
 
-LOW_RANK, MIXTURE, SHRUNK, MEAN = "low rank", "mixture", "shrunk low rank", "column mean"
+LOW_RANK, MIXTURE, PANEL, SHRUNK, MEAN = "low rank", "mixture", "panel", "shrunk low rank", "column mean"
 _FIRST_SHARE, _SHARE_STEP, _LEAST_SHARE = 0.55, 0.5, 1e-3
 _ROUGH_TOLERANCE, _ROUGH_SWEEPS = 0.02, 60
-_PANELS = {"panel": 3.0, "panel, own covariance": 0.3, "panel, stationary": 1e6}  # and the strength of each one's kernel
+_PANELS = {PANEL: 3.0, f"{PANEL}, stationary": 1e6}  # and the strength of each one's kernel
 _FEWEST_PERIODS = 3
 _WIDE = np.log(20)
+_CATEGORY_RANK, _CATEGORY_TOLERANCE = 16, 1e-3  # indicators would each take a dimension, at great cost and no gain
 _MANY = 500  # a panel with fewer units gains nothing from a mixture
 
 
@@ -79,7 +80,9 @@ def by_ratio(problem: Problem) -> Problem:
         return problem
     stack = grid.stacked(order, problem.layout.dense)
     levels = np.nansum(stack, axis=2) / np.maximum(np.sum(~np.isnan(stack), axis=2), 1)
-    wide = np.array([(own > 0).any() and np.ptp(np.quantile(np.log(own[own > 0]), [0.05, 0.95])) > _WIDE for own in levels])
+    wide = np.array(
+        [(own > 0).any() and np.ptp(np.quantile(np.log(own[own > 0]), [0.05, 0.95])) > _WIDE for own in levels]
+    )
     wide &= ~np.any(stack <= 0, axis=(1, 2))
     wide = np.pad(wide, (0, len(transform.powers) - len(wide)), "edge" if order.axis == "columns" else "constant")
     wide &= np.isinf(transform.bounds.high) & (transform.bounds.low >= 0)
@@ -103,12 +106,14 @@ def _in_time(problem: Problem, by_column: bool) -> dict[str, Method]:
 def candidates(problem: Problem, transform: Transform, low_rank: Bayes, rows: int) -> dict[str, Method]:
     """`transform` has the table's own centres and scales, and `rows` counts those that will be filled."""
     by_column, one_unit = transform.by_column, not transform.differ_in_unit
+    if problem.categories:
+        low_rank = replace(low_rank, max_rank=_CATEGORY_RANK, tol=_CATEGORY_TOLERANCE)
     found: dict[str, Method] = {LOW_RANK: replace(low_rank, column_scales=by_column)}
     in_time = _in_time(problem, by_column)
     if (curved := straightened(problem.transform, problem.layout.dense, one_unit)) is not None:
         found[f"{LOW_RANK}, curved"] = Curved(low_rank if one_unit else found[LOW_RANK], curved)
         in_time |= {f"{name}, curved": Curved(method, curved) for name, method in list(in_time.items())[:1]}
     if Mixture.suits(problem) and not (in_time and problem.order and problem.order.axis == "columns" and rows < _MANY):
-        found[MIXTURE] = Mixture(rows=rows)
+        found[MIXTURE] = Mixture(rows=rows).for_check() if in_time else Mixture(rows=rows)
     plain = {SHRUNK: Shrunk(by_column), "offsets": Additive(by_column), MEAN: ColumnMeans(by_column)}
     return found | in_time | plain

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rankfill.auto.blend import Blend, mixed
-from rankfill.auto.candidates import LOW_RANK, Shrunk, by_ratio, candidates
+from rankfill.auto.candidates import LOW_RANK, PANEL, Shrunk, by_ratio, candidates
 from rankfill.auto.sample import sample_of
 from rankfill.check import gaps
 from rankfill.check.holdout import HeldOut, Trial, trials, weights_of
-from rankfill.methods.blending import blend_weights
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.progress import announce
 from rankfill.common.settings import check_choice
@@ -21,12 +20,14 @@ from rankfill.engine.layout import empties_are_thin
 from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.bayes.method import Bayes
+from rankfill.methods.blending import blend_weights
 from rankfill.methods.reference import tilt_for
 from rankfill.methods.scorer import Drawing, Scorer
 
 # A sparse table goes straight to the low-rank model if it holds ratings, or has this many cells.
 MANY_SPARSE_CELLS = 20_000
 _SHAPE_MERIT = 1.25  # draws that keep the columns' shapes are worth this much more squared error
+_SURE_GAIN = 0.25  # a share of the squared error
 _PATH_GAIN = 0.995  # the shrinkage is eased while that lowers the squared error to this share
 
 
@@ -102,6 +103,8 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
     weights = blend_weights(
         errors[:, shared], columns[shared], counts[shared], _owners(problem), transform.differ_in_unit
     )
+    if PANEL in tried:
+        weights = _steadied(weights, names.index(PANEL), errors, columns, counts)
     weights = _continued(problem, weights, [each.scorer for each in tried.values()], errors**2 @ counts)
     by_cell = np.where(bare, np.eye(len(names))[specialist or 0][:, None], weights[:, columns])
 
@@ -128,6 +131,17 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
         specialist=None if specialist is None else kept.index(specialist),
         held=HeldOut.of(problem, transform, made, mixed(forecasts[kept], by_cell[kept])),
     )
+
+
+def _steadied(weights: Floats, usual: int, errors: Floats, columns: Integers, counts: Floats) -> Floats:
+    """A line's errors over a block of periods are nearly one error, so a panel's check is noisier than its cells
+    suggest. Its weights go back towards the `usual` winner, and all the way where they gain little on it."""
+    blended = np.sum(weights[:, columns] * errors, axis=0)
+    gain = 1 - (counts @ blended**2) / max(counts @ errors[usual] ** 2, 1e-300)
+    trust = float(np.clip(gain / _SURE_GAIN, 0, 1))
+    weights = trust * weights
+    weights[usual] += 1 - trust
+    return weights
 
 
 def _continued(problem: Problem, weights: Floats, scorers: list[Scorer], losses: Floats) -> Floats:

@@ -11,7 +11,15 @@ from rankfill.cli.options import with_groups
 from rankfill.cli.running import guarded
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, complete.complete, predict.predict, predict.top, effect.effect, assess.evaluate, assess.diagnose):
+for command in (
+    demo.demo,
+    complete.complete,
+    predict.predict,
+    predict.top,
+    effect.effect,
+    assess.evaluate,
+    assess.diagnose,
+):
     app.command()(guarded(with_groups(command)))
 
 

@@ -27,7 +27,7 @@ DataFile = Annotated[
     str,
     typer.Argument(
         metavar="FILE",
-        help="A long or wide table: text, Parquet, xlsx, SPSS, Stata, SAS, Matrix Market, npy or npz; - is standard input.",
+        help="A table: text, Parquet, xlsx, SPSS, Stata, SAS, Matrix Market or NumPy; - is standard input.",
     ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model written by `complete --save`.")]

@@ -300,7 +300,7 @@ class Completion:
         return Completion(model, thread_count=self._threads, mode=self.mode)
 
     def save(self, path: Source, *, rows: bool = True) -> None:
-        """Write one file, without the observed cells. docs/model-file.md says what it reveals, with and without rows."""
+        """Write one file, without the observed cells. docs/model-file.md says what it reveals."""
         with self.working():
             save_model(path, self.without_cells(rows=rows).model)
 

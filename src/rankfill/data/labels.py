@@ -182,7 +182,8 @@ class Labels:
                 return found
         if len(other) != len(self):
             raise InputError(
-                f"There are {len(other):,} {side}s to match with {len(self):,} {side}s. Without labels on both sides, they "
+                f"There are {len(other):,} {side}s to match with {len(self):,} {side}s. "
+                "Without labels on both sides, they "
                 "are matched by position, so the counts must agree."
             )
         return np.arange(len(self))

@@ -98,7 +98,7 @@ def order_in_columns(table: Table, declared: Declared, candidates: list[int]) ->
 
 
 def _timely(table: Table, candidates: list[int]) -> list[int]:
-    """Columns of dates first. A column of numbers named "time" is as likely a duration, unless it leads or is sorted."""
+    """Columns of dates first. Numbers named "time" are as likely a duration, unless they lead or are sorted."""
     dates = [place for place in candidates if looks_like_dates(table.columns[place])]
     named = [
         place

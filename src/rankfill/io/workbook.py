@@ -92,7 +92,7 @@ def _narrowed(column: pl.Series) -> pl.Series:
 
 
 def _readable(archive: zipfile.ZipFile, raw: bytes) -> bytes:
-    """The workbook, held against the limits, and with errors that the reader does not know, such as #SPILL!, as #N/A."""
+    """The workbook, held against the limits, with errors that the reader does not know, such as #SPILL!, as #N/A."""
     mended = {}
     for name in archive.namelist():
         if name.startswith("xl/worksheets/"):

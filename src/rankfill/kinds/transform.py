@@ -125,7 +125,10 @@ class Transform:
         fitted = self.centres[columns] + self.scales[columns] * scores
         if not self.curved:
             return np.asarray(fitted)
-        powers, spread = self.powers[columns], 0.0 if self.log else np.minimum(variances, _MOST_VARIANCE) * self.scales[columns] ** 2
+        powers, spread = (
+            self.powers[columns],
+            0.0 if self.log else np.minimum(variances, _MOST_VARIANCE) * self.scales[columns] ** 2,
+        )
         logged = np.exp(np.minimum(fitted + spread / 2, _LARGEST_EXPONENT))
         rooted = np.maximum(np.where(powers == 0.5, fitted, 0), 0) ** 2 + spread
         return np.asarray(np.where(powers == 1, fitted, np.where(powers == 0, logged, rooted) - self.shifts[columns]))

@@ -73,7 +73,9 @@ class Problem:
     @property
     def mechanism(self) -> FactoredPropensity:
         if "mechanism" not in self.shared:
-            self.shared["mechanism"] = self.checkpoint.once("mechanism", lambda: QuickPropensity().fit(self.layout, self.seed))
+            self.shared["mechanism"] = self.checkpoint.once(
+                "mechanism", lambda: QuickPropensity().fit(self.layout, self.seed)
+            )
         found: FactoredPropensity = self.shared["mechanism"]
         return found
 

@@ -19,7 +19,7 @@ class TabulatedScorer(Scorer):
     table: Floats
 
     def scores(self, rows: Integers, columns: Integers) -> Floats:
-        return self.table[0][rows, columns].astype(np.float64)
+        return np.asarray(self.table[0][rows, columns], np.float64)
 
     def variances(self, rows: Integers, columns: Integers) -> tuple[Floats, Floats]:
         return self.table[1][rows, columns].astype(np.float64), self.table[2][rows, columns].astype(np.float64)

@@ -38,7 +38,8 @@ def on_cells(model: Model, layout: Layout) -> tuple[str, ...]:
     if bounds.fenced:
         strays = np.flatnonzero(~bounds.admits(data.values, layout.columns.slots[data.columns]))
         cells = ", ".join(
-            f"{data.values[at]:g} at ({data.row_labels.show(data.rows[at])}, {data.column_labels.show(data.columns[at])})"
+            f"{data.values[at]:g} at ({data.row_labels.show(data.rows[at])}, "
+            f"{data.column_labels.show(data.columns[at])})"
             for at in strays[:_NAMED_STRAYS]
         )
         more = f" and {len(strays) - _NAMED_STRAYS} more" * (len(strays) > _NAMED_STRAYS)

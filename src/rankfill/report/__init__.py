@@ -14,7 +14,19 @@ from rankfill.io.source import Source
 from rankfill.report import filling, missingness, page, quality
 from rankfill.report.subject import Subject
 
-__all__ = ["calibration", "coverage", "detection", "draws", "effect", "lines", "mask", "residuals", "spectrum", "tuning", "write"]
+__all__ = [
+    "calibration",
+    "coverage",
+    "detection",
+    "draws",
+    "effect",
+    "lines",
+    "mask",
+    "residuals",
+    "spectrum",
+    "tuning",
+    "write",
+]
 
 
 def write(fit: Completion, path: Source, *, data: Any = None, title: str | None = None) -> None:

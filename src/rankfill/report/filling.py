@@ -48,7 +48,8 @@ def draws(subject: Subject) -> Figure:
     for axes, column in zip(every, columns, strict=True):
         own, new = (each[~np.isnan(each)] for each in (dense[:, column], drawn[:, :, column]))
         levels = np.unique(np.r_[own, new])
-        edges = np.linspace(*np.quantile(np.r_[own, new], [0.002, 0.998]), _BINS + 1)
+        low, high = np.quantile(np.r_[own, new], [0.002, 0.998])
+        edges = np.linspace(low, high, _BINS + 1)
         if len(levels) <= _BINS or edges[0] == edges[-1]:
             half = np.diff(levels).min() / 2 if len(levels) > 1 else 0.5
             edges = np.r_[levels[0] - half, (levels[1:] + levels[:-1]) / 2, levels[-1] + half]
@@ -70,7 +71,10 @@ def lines(subject: Subject) -> Figure:
         raise NothingToPlotError("The table has no order. Give one with order=.")
     numeric = (fit.model.categories.sizes[placed.columns] == 0) & ~np.isin(placed.columns, fit.model.blank)
     places = grid.stacked(order, np.arange(dense.size, dtype=float).reshape(dense.shape))
-    places, lacking = places.reshape(-1, places.shape[2]), placed.emptied(np.where(np.isnan(dense) & numeric, 1.0, 0)) == 1
+    places, lacking = (
+        places.reshape(-1, places.shape[2]),
+        placed.emptied(np.where(np.isnan(dense) & numeric, 1.0, 0)) == 1,
+    )
     counts = np.sum(lacking.ravel()[np.nan_to_num(places).astype(int)] & ~np.isnan(places), axis=1)
     counts *= counts < np.sum(~np.isnan(places), axis=1)
     if not len(chosen := np.argsort(-counts, kind="stable")[: min(_LINES, np.count_nonzero(counts))]):

@@ -110,7 +110,7 @@ def render(subject: Subject, title: str | None) -> str:
     diagnosis = (
         diagnose(cells.data, skip=cells.skipped, log=model.scorer.transform.log) if cells and len(cells.data) else None
     )
-    asked = {missingness.detection: model.censored, filling.lines: model.schema.order is not None}
+    asked: dict[object, bool] = {missingness.detection: model.censored, filling.lines: model.schema.order is not None}
     plots = [plot for plot in _PLOTS if asked.get(plot.draw, True)]
     sections: dict[str, list[dict[str, object]]] = {}
     for done, plot in enumerate(plots):

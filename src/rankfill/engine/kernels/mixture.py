@@ -25,7 +25,12 @@ def workspace(batch: Floats, width: int) -> Workspace:
     """The gaps then the other columns, and their count; by block, minus the gaps' covariance and the residuals;
     four numbers for each lane; and three scratch vectors."""
     blocks = len(batch)
-    tables = (blocks, width * (width + 1) // 2 + 1, LANES), (blocks, width + 1, LANES), (4, blocks * LANES), (3, width + 1, LANES)
+    tables = (
+        (blocks, width * (width + 1) // 2 + 1, LANES),
+        (blocks, width + 1, LANES),
+        (4, blocks * LANES),
+        (3, width + 1, LANES),
+    )
     inverses, residuals, lanes, vectors = (np.zeros(shape, single) for shape in tables)
     return np.zeros(width + 1, np.int64), inverses, residuals, lanes, vectors
 
@@ -76,10 +81,10 @@ def condition(
     width, depth, count, gaps, changed = values.shape[1], batch.shape[1], lanes.shape[1], 0, first
     for column in range(width):
         if np.isnan(values[row, column]):
-            changed |= gaps >= places[width] or places[gaps] != column
+            changed = changed or gaps >= places[width] or places[gaps] != column
             places[gaps] = column
             gaps += 1
-    changed |= gaps != places[width]
+    changed = changed or gaps != places[width]
     places[width], seen = gaps, gaps
     for column in range(width):
         if not np.isnan(values[row, column]):
@@ -123,7 +128,9 @@ def condition(
             residual = zero
             for other in range(gaps):
                 high, low = max(at, other), min(at, other)
-                residual += load(inverses, inverse + (high * (high + 1) // 2 + low) * LANES) * load(vectors, other * LANES)
+                residual += load(inverses, inverse + (high * (high + 1) // 2 + low) * LANES) * load(
+                    vectors, other * LANES
+                )
             store(residuals, own + places[at] * LANES, residual)
             square += residual * load(vectors, at * LANES)
 
@@ -240,11 +247,18 @@ def predict(
                 store(moments, second, load(moments, second) + share * (mean * mean + stretch * variance))
             for level in range(whole - width):
                 place = (width + level) * LANES
-                store(moments, place, load(moments, place) + share * load(chances, (block * (whole - width) + level) * LANES))
+                store(
+                    moments,
+                    place,
+                    load(moments, place) + share * load(chances, (block * (whole - width) + level) * LANES),
+                )
         for column in range(whole):
             for member in range(bags.shape[1]):
                 if size >= LANES:
-                    average, square = total(load(moments, column * LANES)), total(load(moments, (whole + column) * LANES))
+                    average, square = (
+                        total(load(moments, column * LANES)),
+                        total(load(moments, (whole + column) * LANES)),
+                    )
                 else:
                     average = square = single(0)
                     for lane in range(member * size, (member + 1) * size):

@@ -21,7 +21,8 @@ _NOISE_STEPS = 5
 @dataclass(frozen=True, eq=False)
 class LinePrior:
     """What the lines of one side share: (factors, offset) ~ N(coefficientsᵀ · f, covariance), with f from the design,
-    and a gamma distribution for their noise precisions. An empty line also has the `scatter` that a mask would explain."""
+    and a gamma distribution for their noise precisions. An empty line also has the `scatter` that a mask would
+    explain."""
 
     design: Design
     coefficients: Floats

@@ -27,6 +27,7 @@ from rankfill.methods.bayes.sweep import Inputs
 from rankfill.methods.reference import tilt_for
 from rankfill.methods.scorer import Scorer, Tuning
 
+_CHECK_TOLERANCE = 1e-3
 _SAMPLED_LINES = 5_000
 
 
@@ -70,6 +71,9 @@ class Bayes(Method):
     @property
     def takes_reference(self) -> bool:
         return not self.censored
+
+    def for_check(self) -> Method:
+        return replace(self, tol=self.tol or _CHECK_TOLERANCE)
 
     def fit(self, problem: Problem) -> Scorer:
         layout, seed = problem.layout, problem.seed

@@ -28,7 +28,7 @@ class Design:
     """Turns the mechanism's factors and the user's features into f: a constant, then groups of unit variance.
 
     The mechanism's factors are held to the range they had in lines with cells, so that a line unlike any seen is
-    given the nearest known prior and not an extrapolated one. A line with no cell at all has no mask to go by, and takes
+    given the nearest known prior and not an extrapolated one. A line with no cell has no mask to go by, and takes
     `empty` for that part of f.
     """
 

@@ -47,7 +47,7 @@ class Coded:
     def owners(self) -> Floats:
         """(levels, levels): 1 where two levels are of one category."""
         owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        return (owners[:, None] == owners).astype(np.float32)
+        return np.asarray(owners[:, None] == owners, np.float32)
 
     @cached_property
     def shares(self) -> Floats:
@@ -74,7 +74,9 @@ class Shape:
 
 def _blocks(lanes: Floats) -> Floats:
     """From (lines, components) to (blocks, lines, LANES)."""
-    return np.ascontiguousarray(lanes.reshape(len(lanes), lanes.shape[1] // LANES, LANES).transpose(1, 0, 2), np.float32)
+    return np.ascontiguousarray(
+        lanes.reshape(len(lanes), lanes.shape[1] // LANES, LANES).transpose(1, 0, 2), np.float32
+    )
 
 
 def lanes_of(batch: Floats) -> Floats:
@@ -84,10 +86,16 @@ def lanes_of(batch: Floats) -> Floats:
 def _first(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator) -> Floats:
     """Random rows as centres, with each member's columns weighted at random, so that members cut the table unlike."""
     width, size = rows.values.shape[1], shape.size
-    centres = np.concatenate([random.choice(np.flatnonzero(bag), size, size > np.count_nonzero(bag)) for bag in bags.T])
+    centres = np.concatenate(
+        [random.choice(np.flatnonzero(bag), size, bool(size > np.count_nonzero(bag))) for bag in bags.T]
+    )
     strengths = np.repeat(random.standard_exponential((width + len(rows.sizes), bags.shape[1])) + 0.02, size, axis=1)
     high, low = np.tril_indices(width)
-    precisions = np.where((high == low)[:, None], _FIRST_PRECISION / max(width, 5) * strengths[high] if size > 1 else np.ones(len(centres)), 0)
+    precisions = np.where(
+        (high == low)[:, None],
+        _FIRST_PRECISION / max(width, 5) * strengths[high] if size > 1 else np.ones(len(centres)),
+        0,
+    )
     levels = np.zeros((rows.sizes.sum() + 1, len(centres)))
     levels[rows.codes[centres].T, np.arange(len(centres))] = _FIRST_LEVEL * strengths[width:]
     means = np.nan_to_num(rows.values[centres].T) * (size > 1)
@@ -111,7 +119,9 @@ def _improved(rows: Coded, batch: Floats, sums: Floats, shape: Shape, last: bool
     pooled = by_member(scatter) / np.maximum(together - size, 0.5 * together + 1e-3)
     pooled = np.where(diagonal, pooled, pooled * together / (together + ridge))
     pooling = max(_POOLED_ROWS, _POOLED_ROWS_A_COLUMN * width)
-    covariances = _blocks((scatter + pooling * pooled) / (np.maximum(counts - 1, 0) + pooling) + _LEAST_VARIANCE * diagonal)
+    covariances = _blocks(
+        (scatter + pooling * pooled) / (np.maximum(counts - 1, 0) + pooling) + _LEAST_VARIANCE * diagonal
+    )
     pivots, scratch = np.ones((len(batch), width + 1, LANES), np.float32), np.empty((width + 1, LANES), np.float32)
     for block, own in zip(covariances, pivots, strict=True):
         invert(block, width, scratch, own)

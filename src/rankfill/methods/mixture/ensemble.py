@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from rankfill.common.arrays import Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
 from rankfill.engine.kernels import mixture
 from rankfill.engine.kernels.vectors import LANES
@@ -59,7 +59,7 @@ class Ensemble:
         settings = shape.size, shape.freedom, chances, everywhere
         mixture.predict(rows.values, rows.codes, bags, batch, *settings, scratch, out, shares, *room)
 
-    def moments(self, dense: Floats, bags: Floats | None = None, everywhere: bool = False) -> Floats:
+    def moments(self, dense: Floats, bags: Booleans | None = None, everywhere: bool = False) -> Floats:
         """(3, rows, lines) in the data's units: the means, and the deviations between the members and within them.
 
         `bags` (rows, members) says which members speak for each row. Without, all do.
@@ -77,7 +77,9 @@ class Ensemble:
         out = np.array([means, squares - means**2, seconds - squares], np.float64)
         out[1:] = np.sqrt(np.maximum(out[1:], 1e-8))
         numbers = out[:, :, :width]
-        numbers[0] = self.transform.unclipped(numbers[0], self.numbers, np.minimum(numbers[1] ** 2 + numbers[2] ** 2, 1))
+        numbers[0] = self.transform.unclipped(
+            numbers[0], self.numbers, np.minimum(numbers[1] ** 2 + numbers[2] ** 2, 1)
+        )
         numbers[0] = self.transform.bounds.clip(numbers[0], self.numbers)
         numbers[1:] *= self.transform.slopes(numbers[0], self.numbers)
         return out
@@ -92,7 +94,10 @@ class Ensemble:
         shares = np.empty((len(dense), len(batch) * LANES), np.float32)
         unused = np.zeros((len(dense), 3, width + self.sizes.sum()), np.float32)
         self._add(rows, batch, np.ones((len(dense), shape.members), np.float32), False, unused, shares)
-        chosen, lanes = first + drawn(shares[:, first : first + shape.size], random), lanes_of(batch).T.astype(np.float64)
+        chosen, lanes = (
+            first + drawn(shares[:, first : first + shape.size], random),
+            lanes_of(batch).T.astype(np.float64),
+        )
         high, low = np.tril_indices(width)
         precisions = np.empty((len(lanes), width, width))
         precisions[:, high, low] = precisions[:, low, high] = lanes[:, 1 + width : 1 + width + len(high)]
@@ -109,7 +114,9 @@ class Ensemble:
             if shape.freedom:
                 own = residuals[which]
                 square = np.einsum("ni,nij,nj->n", own, precisions[chosen[which]], own) - np.sum(slopes**2, axis=(1, 2))
-                spread = (shape.freedom + np.maximum(square, 0)) / random.chisquare(shape.freedom + width - count, len(which))
+                spread = (shape.freedom + np.maximum(square, 0)) / random.chisquare(
+                    shape.freedom + width - count, len(which)
+                )
                 noise *= np.sqrt(spread)[:, None, None]
             residuals[which[:, None], places] = np.linalg.solve(roots.transpose(0, 2, 1), noise - slopes)[:, :, 0]
         curved = self.transform.powers[self.numbers] != 1

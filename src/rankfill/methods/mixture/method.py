@@ -103,7 +103,7 @@ def _fitted(planned: list[Ensemble], dense: Floats, count: int, seed: int) -> tu
         # The first members of every ensemble leave out the same rows, on which they can all be compared.
         folds = np.tile(np.arange(len(dense)) % _FOLDS, (len(members) // _FOLDS + 1, 1))
         folds[1:] = np.random.default_rng([seed, at]).permuted(folds[1:], axis=1)
-        bags.append((folds[members // _FOLDS].T != members % _FOLDS) | (len(dense) < 2))
+        bags.append((members % _FOLDS != folds[members // _FOLDS].T) | (len(dense) < 2))
         ordered = rows.take(rows.by_pattern)
         tasks += [(at, first, ordered, bags[-1][rows.by_pattern, first : first + each]) for first in members[::each]]
 
@@ -125,14 +125,16 @@ def _planned(
     everything, planned = np.concatenate([numbers, *categories]), []
 
     def add(shape: Shape, own: Transform, joined: bool) -> None:
-        parts = (everything, ()) if joined else (numbers, tuple(categories))
-        planned.append(Ensemble(shape, own, *parts, np.zeros(0)))
+        apart = () if joined else tuple(categories)
+        planned.append(Ensemble(shape, own, everything if joined else numbers, apart, np.zeros(0)))
 
     few, joined = rows < 50 * len(everything), len(everything) <= MOST_COLUMNS
     add(Shape(1, ridge=0.1), transforms[-1], joined)
     if few or curved is not None:
         add(Shape(1, ridge=_STRONG_RIDGE if few else 0.1), transform, joined)
-    sizes = sorted({_size(rows, *each) for each in _ROWS_A_COMPONENT} - {1}) if len(numbers) <= _MOST_MIXED_COLUMNS else []
+    sizes = (
+        sorted({_size(rows, *each) for each in _ROWS_A_COMPONENT} - {1}) if len(numbers) <= _MOST_MIXED_COLUMNS else []
+    )
     for size in sizes:
         for own in transforms:
             add(Shape(size, _FREEDOM), own, False)
@@ -142,7 +144,12 @@ def _planned(
 
 
 def _weighted(
-    ensembles: list[Ensemble], bags: list[Booleans], dense: Floats, transform: Transform, variables: list[Integers], categories: list[Integers]
+    ensembles: list[Ensemble],
+    bags: list[Booleans],
+    dense: Floats,
+    transform: Transform,
+    variables: list[Integers],
+    categories: list[Integers],
 ) -> tuple[Floats, int, float]:
     """Each ensemble's weight for each line; the place of the one whose whole predictive distribution is best; and the
     share of the squared error that the blend saves over the best single Gaussian.
@@ -164,7 +171,9 @@ def _weighted(
         places, found = np.zeros(width, int), np.empty((3, len(rows)))
         places[ensemble.lines] = np.arange(len(ensemble.lines))
         for turn in range(passes):
-            moments = as_scores(ensemble.moments(np.where(turns == turn, np.nan, dense), unseen), transform, ensemble.lines)
+            moments = as_scores(
+                ensemble.moments(np.where(turns == turn, np.nan, dense), unseen), transform, ensemble.lines
+            )
             now = turns[rows, columns] == turn
             found[:, now] = moments[:, rows[now], places[columns[now]]]
         # The few members that did not see a row disagree more than all of them will.
@@ -178,9 +187,13 @@ def _weighted(
         units[lines] = 2 * transform.scales[lines]
     grams = column_grams(errors, owners[columns], units[columns] ** 2, width)
     for at, own in enumerate(excess):
-        grams[:, at, at] -= _EXCESS * np.minimum(np.bincount(owners[columns], own * units[columns] ** 2, width), 0.3 * grams[:, at, at])
+        grams[:, at, at] -= _EXCESS * np.minimum(
+            np.bincount(owners[columns], own * units[columns] ** 2, width), 0.3 * grams[:, at, at]
+        )
     counts = np.bincount(owners[columns], minlength=width) / np.maximum(np.bincount(owners, minlength=width), 1)
-    weights = shrunk_weights(grams.sum(axis=0) / max(counts.sum(), 1) + 1e-12 * np.eye(len(errors)), grams, counts, _PRIOR_CELLS)
+    weights = shrunk_weights(
+        grams.sum(axis=0) / max(counts.sum(), 1) + 1e-12 * np.eye(len(errors)), grams, counts, _PRIOR_CELLS
+    )
     losses = np.sum(np.minimum(errors**2 / (variances + 1e-3), 50) + np.log(variances + 1e-3), axis=1)
     single = grams.diagonal(axis1=1, axis2=2)[:, [each.shape.size == 1 for each in ensembles]].min(axis=1).sum()
     saved = 1 - np.einsum("ic,cij,jc->", weights, grams, weights) / max(single, 1e-300)

@@ -28,7 +28,9 @@ def as_scores(moments: Floats, transform: Transform, lines: Integers) -> Floats:
     return moments
 
 
-def tabulate(ensembles: tuple[Ensemble, ...], weights: Floats, transform: Transform, dense: Floats, height: int) -> Floats:
+def tabulate(
+    ensembles: tuple[Ensemble, ...], weights: Floats, transform: Transform, dense: Floats, height: int
+) -> Floats:
     """The table for these rows and then, up to `height`, for rows with no cell."""
     lines = np.sort(ensembles[0].lines)
     table = np.zeros((3, height, len(transform.scales)), np.float32)

@@ -11,9 +11,7 @@ from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from rankfill.common.arrays import Booleans, Floats, Integers
 
-import os
-E = lambda n, d: float(os.environ.get(n, d))
-_PULL = E("PULL", 1e-3)  # a gap's prior precision, which holds a long one if the fitted process does not
+_PULL = 1e-3  # a gap's prior precision, which holds a long one if the fitted process does not
 _NEAR = 3  # the preconditioner couples a line's gaps this far apart
 _MOST_STEPS = 300
 _RIDGES = 10.0 ** np.arange(0, 6.1, 0.5)
@@ -29,14 +27,14 @@ class Autoregression:
     filters: Floats
 
     def whitened(self, values: Floats) -> Floats:
-        out = values @ self.filters[0]
+        out: Floats = values @ self.filters[0]
         for lag, own in zip(self.lags[1:], self.filters[1:], strict=True):
             out[lag:] += values[:-lag] @ own
         return out
 
     def gradient(self, innovations: Floats) -> Floats:
         """The transpose of `whitened`."""
-        out = innovations @ self.filters[0].T
+        out: Floats = innovations @ self.filters[0].T
         for lag, own in zip(self.lags[1:], self.filters[1:], strict=True):
             out[:-lag] += innovations[lag:] @ own.T
         return out
@@ -130,7 +128,7 @@ def regressed(gram: Floats, count: int, lags: Integers, ridge: float) -> Autoreg
     filters = _filters(_coefficients(gram, lines, np.array([ridge]))[0])
     scatter = filters.T @ gram @ filters
     variances = (np.maximum(np.diag(scatter), 0) + 0.01) / (max(count - len(lags), 0) + 0.01)
-    lent = E("LENT", 1) * lines + len(lags)
+    lent = lines + len(lags)
     covariance = (scatter + lent * np.diag(variances)) / (count + lent) + _LEAST_VARIANCE * np.eye(lines)
     values, vectors = np.linalg.eigh(covariance)
     whitening = vectors / np.sqrt(np.maximum(values, _LEAST_VARIANCE))

@@ -88,6 +88,6 @@ class Panel(Method):
 
     def again(self, problem: Problem, earlier: Scorer) -> Scorer:
         assert isinstance(earlier, PanelScorer)
-        scorer, (stack, shape) = replace(earlier, processes=()), earlier.stack_of(problem.layout.dense)
+        scorer, stack = replace(earlier, processes=()), earlier.stack_of(problem.layout.dense)[0]
         scorer = scorer if scorer.couples_rows else replace(scorer, processes=scorer.processes_of(stack))
-        return scorer.tabulated(scorer.moments(stack), shape, problem.lines[0])
+        return scorer.tabulated(problem.layout.dense, problem.lines[0])

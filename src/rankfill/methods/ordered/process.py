@@ -10,14 +10,12 @@ from scipy.optimize import minimize
 from rankfill.common.arrays import Floats, Integers
 from rankfill.engine.kernels.panel import condition_lines
 
-import os
-E = lambda n, d: float(os.environ.get(n, d))
-FREEDOM = E("PF", 8.0)
+FREEDOM = 12.0
 # Logarithms of the variances of the constant, exponential, Matérn, seasonal and white parts, then of the two ranges.
 _FIRST = np.log([0.3, 0.1, 0.2, 0.02, 0.03, 10.0, 10.0])
 _LIMITS = [(-14.0, 5.0)] * 4 + [(-13.0, 3.0)] + [(-1.0, 7.0)] * 2
 _PRIOR_DEVIATIONS = np.array([4.0, 4, 4, 4, 4, 2, 2])
-_KERNEL_STEPS, _STEPS = 40, int(E("PSTEPS", 8))
+_KERNEL_STEPS, _STEPS = 40, 8
 _WORK, _FEWEST_LINES = 2e7, 40  # the kernel is fitted on as many lines as this many multiplications a step allow
 _NO_NORMALS = np.zeros((0, 0))
 
@@ -101,7 +99,7 @@ class Process:
         values, vectors = np.linalg.eigh(self.doubt)
         means = self.means + vectors @ (np.sqrt(np.maximum(values, 0)) * random.standard_normal(len(values)))
         normals = random.standard_normal(lines.values.shape)
-        return means + lines.given(means, inverted(self.covariance)[0], normals).residuals
+        return np.asarray(means + lines.given(means, inverted(self.covariance)[0], normals).residuals)
 
 
 def _means(lines: Lines, means: Floats, precision: Floats, prior: Floats) -> tuple[Floats, Floats, Conditioned]:
@@ -122,7 +120,8 @@ def _means(lines: Lines, means: Floats, precision: Floats, prior: Floats) -> tup
 def fit_kernel(lines: Lines, times: Floats, season: float) -> Floats:
     """Maximise the likelihood of the lines about their periods' means, under a weak prior."""
     lines, parameters = lines.occupied(_WORK), _FIRST
-    means, count = np.zeros(len(times)), len(lines.values)
+    means: Floats = np.zeros(len(times))
+    count = len(lines.values)
     # The means take up one line's worth of the scatter.
     free = count - (count > 2)
 
@@ -132,7 +131,9 @@ def fit_kernel(lines: Lines, times: Floats, season: float) -> Floats:
         found, strays = lines.given(means, precision), (parameters - _FIRST) / _PRIOR_DEVIATIONS
         gradient = np.tensordot(derivatives, free * precision - precision @ found.scatter @ precision)
         scale = max(count, 1) * len(times)
-        return (free * volume + found.loss + strays @ strays) / scale, (gradient + 2 * strays / _PRIOR_DEVIATIONS) / scale
+        return (free * volume + found.loss + strays @ strays) / scale, (
+            gradient + 2 * strays / _PRIOR_DEVIATIONS
+        ) / scale
 
     for steps in (_KERNEL_STEPS // 4, _KERNEL_STEPS):
         if count > 2:
@@ -146,7 +147,8 @@ def fit_kernel(lines: Lines, times: Floats, season: float) -> Floats:
 def fit_process(lines: Lines, kernel: Floats, strength: float) -> Process:
     """EM for the covariance (scatter + ν · kernel) / (lines + ν), with ν = `strength` · periods."""
     lines, prior, lent = lines.occupied(20 * _WORK), inverted(kernel)[0], strength * len(kernel)
-    means, covariance, precision, own = np.zeros(len(kernel)), kernel, prior, lent < 100 * len(lines.values)
+    means: Floats = np.zeros(len(kernel))
+    covariance, precision, own = kernel, prior, lent < 100 * len(lines.values)
     for _ in range(_STEPS if own else 2):
         means, doubt, _ = _means(lines, means, precision, prior)
         if own:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.special import erfcx
 
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
@@ -45,11 +46,20 @@ class OrderedScorer(TabulatedScorer):
         dense = grid.cropped(self.order, dense, self.width)
         return grid.stacked(self.order, self.transform.scores(dense, slice(dense.shape[1]))), dense.shape
 
-    def tabulated(self, moments: Floats, shape: tuple[int, ...], height: int) -> Self:
-        """Rows past those of `shape` get each column's spread over the others."""
+    def tabulated(self, dense: Floats, height: int) -> Self:
+        """With its answers for these cells. Rows past them get each column's spread over the others."""
+        stack, shape = self.stack_of(dense)
+        own = grid.unstacked(self.order, self.moments(stack), shape)
+        floors = self.transform.ends(np.arange(shape[1]))[0]
+        if np.isfinite(floors).any() and not np.any(grid.unstacked(self.order, stack, shape) <= floors):
+            # No value is at the floor, so a doubtful one is known to lie above it: take the truncated mean.
+            for column in np.flatnonzero(np.isfinite(floors)):
+                deviations = np.sqrt(own[1, :, column] + own[2, :, column]) + 1e-12
+                heights = np.minimum((own[0, :, column] - floors[column]) / deviations, 8)
+                own[0, :, column] += deviations * np.sqrt(2 / np.pi) / erfcx(-heights / np.sqrt(2))
         table = np.zeros((3, height, len(self.transform.scales)), np.float32)
         table[2] = 1
-        table[:, : shape[0], : shape[1]] = own = grid.unstacked(self.order, moments, shape)
+        table[:, : shape[0], : shape[1]] = own
         table[:, shape[0] :, : shape[1]] = own.mean(axis=1, keepdims=True)
         table[1, shape[0] :, : shape[1]] += own[0].var(axis=0)
         return replace(self, table=table)
@@ -63,15 +73,16 @@ class OrderedScorer(TabulatedScorer):
                     "table, or fit with order=False."
                 )
             scorer = replace(self, order=order)
-        stack, shape = scorer.stack_of(layout.dense)
-        return scorer.tabulated(scorer.moments(stack), shape, layout.cells.shape[0] + 1)
+        return scorer.tabulated(layout.dense, layout.cells.shape[0] + 1)
 
     def draws(
         self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
     ) -> Iterator[Floats]:
         stack, shape = self.stack_of(as_dense(cells))
         for _, draw in zip(range(count), self.drawn(stack, random), strict=False):
-            scores = self.table[0] + np.sqrt(self.table[1] + self.table[2]) * random.standard_normal(self.table[0].shape)
+            scores = self.table[0] + np.sqrt(self.table[1] + self.table[2]) * random.standard_normal(
+                self.table[0].shape
+            )
             scores[: shape[0], : shape[1]] = grid.unstacked(self.order, draw, shape)
             yield self.transform.unclipped(scores[rows][:, columns], columns)
 

@@ -10,15 +10,15 @@ from rankfill.common.settings import require
 from rankfill.engine import threads
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.ordered import grid
-from rankfill.methods.ordered.autoregression import E, Autoregression, Gaps, best_ridge, lagged_grams, regressed
+from rankfill.methods.ordered.autoregression import Autoregression, Gaps, best_ridge, lagged_grams, regressed
 from rankfill.methods.ordered.scorer import OrderedScorer
 from rankfill.methods.ordered.seasons import calendar_seasons, find_seasons, phase_means
 from rankfill.methods.scorer import Scorer
 
-_MOST_LINES = int(E("BLOCK", 50))  # of one autoregression, so that many series cost in proportion to their number
+_MOST_LINES = 50  # of one autoregression, so that many series cost in proportion to their number
 _FITTED_PERIODS, _PIECES = 12_000, 4
-_ROUNDS, _AVERAGED = int(E("ROUNDS", 8)), 3
-_ROUGH, _FINE = E("ROUGH", 0.03), E("FINE", 0.005)  # tolerances, in conditional deviations
+_ROUNDS, _AVERAGED = 8, 3
+_ROUGH, _FINE = 0.03, 0.005  # tolerances, in conditional deviations
 _MOST_ABSENT = 4  # the grid is at most this many times the periods that are there
 _LEAD = 48  # empty periods before the first, from which the process starts
 _DRAWN_CELLS, _MOST_DRAWS = 100_000, 12  # for the variances
@@ -120,7 +120,7 @@ def _split(values: Floats, lines: Integers) -> list[Integers]:
 
 def _fitted(values: Floats, phases: Integers, seasons: list[int], seed: int) -> tuple[Floats, Autoregression]:
     """Stochastic EM on standardised lines: draw the gaps, and regress again."""
-    lags = np.unique([0, 1, 2, 3, *(season + near for season in seasons[: int(E("NS", 2))] for near in (-1, 0, 1))])
+    lags = np.unique([0, 1, 2, 3, *(season + near for season in seasons for near in (-1, 0, 1))])
     lags = lags[lags <= max(len(values) // 4, 1)]
     seen, random = ~np.isnan(values), np.random.default_rng(seed)
     means = phase_means(_interpolated(values), seen, phases, seasons)
@@ -141,7 +141,7 @@ def _fitted(values: Floats, phases: Integers, seasons: list[int], seed: int) -> 
         ridge = best_ridge(grams, values.shape[1]) if done in (1, _ROUNDS // 2) else ridge if done else 1e4
         last = done == _ROUNDS - 1 or seen.all()
         gram = np.mean(history[-_AVERAGED:], axis=0) if last else history[-1]
-        model = regressed(gram, int(usable.sum()), lags, ridge * E("RM", 1))
+        model = regressed(gram, int(usable.sum()), lags, ridge)
         if done < _ROUNDS - 1 and not seen.all():
             rest = Gaps(model, seen).solve(rest, _ROUGH, random)
     return means, model
@@ -157,7 +157,6 @@ def fit_blocks(values: Floats, clock: Clock, calendar: list[int], seed: int) -> 
     scales = np.maximum(scales, 1e-6 + 1 / (1 + np.sum(~np.isnan(values), axis=0) ** 2))
     standard = clock.spread((values - centres) / scales)
     seasons = find_seasons(standard[:, lines], calendar)
-    if E("SHOW", 0): print(seasons)
 
     def block(own: Integers) -> Block:
         means, model = _fitted(standard[:, own], clock.phases, seasons, seed)
@@ -177,7 +176,11 @@ class SeriesScorer(OrderedScorer):
         values, times = stack.reshape(-1, stack.shape[2]).T, grid.times_of(self.order)
         calendar = calendar_seasons(self.order.unit, self.step)
         blocks = self.blocks or fit_blocks(values, Clock.of(times, self.step, 0), calendar, 0)
-        return values, Clock.of(times, self.step, _LEAD + max((each.model.lags[-1] for each in blocks), default=0)), blocks
+        return (
+            values,
+            Clock.of(times, self.step, _LEAD + max((each.model.lags[-1] for each in blocks), default=0)),
+            blocks,
+        )
 
     def moments(self, stack: Floats) -> Floats:
         values, clock, blocks = self.prepared(stack)
@@ -229,7 +232,6 @@ class Series(Method):
             step=grid.step_of(grid.times_of(order)),
             method=self,
         )
-        stack, shape = scorer.stack_of(layout.dense)
         if order.axis == "rows" and order.groups is None:
-            scorer = replace(scorer, blocks=scorer.prepared(stack)[2])
-        return scorer.tabulated(scorer.moments(stack), shape, problem.lines[0])
+            scorer = replace(scorer, blocks=scorer.prepared(scorer.stack_of(layout.dense)[0])[2])
+        return scorer.tabulated(layout.dense, problem.lines[0])
