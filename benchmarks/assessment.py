@@ -26,7 +26,7 @@ def corrected_scores(seed, known, shape=(200, 100), method="bayes"):
     noise = np.broadcast_to(0.5 + 2 * expit(-2 * activity), shape)
     table, draw = random.normal(truth, noise), random.random(shape)
     data, given = np.where(draw < propensity, table, np.nan), propensity if known else None
-    found = rf.evaluate(data, {"fit": method}, propensity=given, seed=seed)
+    found = rf.evaluate(data, {"fit": method}, split="cells", propensity=given, seed=seed)
     fitted = rf.complete(np.where(draw < 0.8 * propensity, table, np.nan), method).predict(*np.indices(shape))
     true = np.mean((fitted - truth) ** 2 + noise**2)
     return {name: (score.mse / true, score.mse_error / true) for name, score in found.scores["fit"].items()}

@@ -62,7 +62,7 @@ def test_blocks_hide_the_ends_of_some_rows(trained_on):
     found = rf.evaluate(table()[1], split="blocks", holdout=0.25)
     hidden = np.isnan(trained_on[0].to_dense())
     assert (hidden[:, 10:].all(axis=1).sum(), hidden.sum()) == (20, 200)
-    assert list(found.scores["bayes"]) == ["naive"]
+    assert list(found.scores["auto"]) == ["naive"]
 
 
 def test_test_cells_are_matched_by_label_and_training_cells_are_not_scored():

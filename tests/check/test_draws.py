@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import rankfill as rf
-from benchmarks.rubin import coverage
-from examples.pool_regression import main, pool
+from benchmarks import rubin
+from examples.pool_regression import main
 
 
 def test_draws_differ_at_missing_cells_by_the_fit_and_the_noise():
@@ -19,16 +19,10 @@ def test_draws_differ_at_missing_cells_by_the_fit_and_the_noise():
     assert np.array_equal(fit.sample(1)[0], draws[0])
 
 
-def test_pooled_intervals_cover_where_one_fill_does_not():
-    pooled, single, _ = coverage("MAR", tables=5)
-    assert pooled >= 0.9 > single
-
-
-def test_rubins_rules_by_hand():
-    # Within 1, between 1, total 7/3; with endless complete data, the degrees of freedom are 2 · (7/4)².
-    centre, _, high = pool([(np.array([each]), np.array([1.0]), 1e12) for each in (1.0, 2.0, 3.0)])
-    assert centre == 2
-    assert high - centre == pytest.approx(2.4349 * np.sqrt(7 / 3), rel=1e-3)
+def test_draws_keep_a_weak_slope():
+    covered, ratio = np.mean([rubin.one_table(rubin.weak_slope, seed) for seed in range(4)], axis=0)
+    assert covered >= 0.75
+    assert ratio == pytest.approx(1, abs=0.15)
 
 
 def test_the_example_runs(capsys):

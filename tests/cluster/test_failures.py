@@ -30,7 +30,7 @@ def listener(stage, done, total):
         os.kill(os.getpid(), signal.SIGKILL)
 
 with rf.cluster.connect(sys.argv[1]) as client, listening(listener):
-    rf.complete(sys.argv[2], client=client, checkpoint=sys.argv[3])
+    rf.complete(sys.argv[2], "bayes", client=client, checkpoint=sys.argv[3])
 """
 
 
@@ -100,8 +100,8 @@ def test_a_client_killed_and_resumed(client, folder, distance, parts_held, tmp_p
         time.sleep(0.05)
     assert not parts_held()
     with listening(lambda stage, done, total: steps.append((stage, done))):
-        resumed = rf.complete(folder, client=client, checkpoint=path)
+        resumed = rf.complete(folder, "bayes", client=client, checkpoint=path)
     assert steps[0] == ("completion", 8)
-    assert distance(resumed, rf.complete(folder, client=client)) < 1e-6
-    assert distance(resumed, rf.complete(rf.read(folder))) < 1e-3
+    assert distance(resumed, rf.complete(folder, "bayes", client=client)) < 1e-6
+    assert distance(resumed, rf.complete(rf.read(folder), "bayes")) < 1e-3
     assert not path.exists()

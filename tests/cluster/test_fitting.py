@@ -28,7 +28,7 @@ def test_the_fit_is_that_of_one_machine(client, folder, distance, method, monkey
 
 
 def test_the_distance_notices_one_lost_part(folder, distance):
-    assert distance(rf.complete(rf.read(folder / "0.parquet")), rf.complete(rf.read(folder))) > 0.1
+    assert distance(*(rf.complete(rf.read(each), "bayes") for each in (folder / "0.parquet", folder))) > 0.1
 
 
 def test_a_wide_matrix_is_tuned_as_on_one_machine(client, folder, monkeypatch):
@@ -43,7 +43,7 @@ def test_a_wide_matrix_is_tuned_as_on_one_machine(client, folder, monkeypatch):
 def test_options_work_and_the_model_loads_on_one_machine(client, table, distance, tmp_path):
     table = table.with_columns(pl.col("rating").exp())
     features = table.select(pl.col("user").unique()).with_columns(age=pl.col("user") % 7).to_pandas().set_index("user")
-    options = {"row_features": features, "log": True, "bounds": (0, None), "seed": 3}
+    options = {"method": "bayes", "row_features": features, "log": True, "bounds": (0, None), "seed": 3}
     remote = rf.complete(dd.from_pandas(table.to_pandas(), npartitions=2), client=client, **options)
     data = rf.Observations.from_long(table, row="user", column="item", value="rating")
     assert distance(remote, rf.complete(data, **options)) < 1e-3
@@ -90,3 +90,10 @@ def test_misuse_is_explained(client, folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(rf.RankfillError, match=r"needs Dask"), rf.cluster.connect(workers=1):
         pass
+
+
+def test_the_default_gathers_a_small_table_and_checks_it(client, table, write_parts, distance):
+    folder = write_parts(table.filter(pl.col("user") < pl.col("user").quantile(0.1)))
+    remote = rf.complete(folder, client=client)
+    assert remote.summary["method"].startswith("auto")
+    assert distance(remote, rf.complete(rf.read(folder))) < 1e-3

@@ -59,7 +59,7 @@ def test_a_dask_frame_gives_them_too(client, table):
 def test_ids_are_ordered_as_on_one_machine(client, write_parts, ids):
     frame = pl.DataFrame({"row": ids, "column": [1, 2, 1, 2], "value": [1, 2, 3, None]})
     folder = write_parts(frame[:2], frame.clear(), frame[2:], frame.clear(1))
-    check_same(client, folder, rf.read(folder, layout="long"))
+    check_same(client, folder, rf.read(folder, layout="long", order=False))
 
 
 @pytest.mark.parametrize("rule", [None, "mean", "last"])

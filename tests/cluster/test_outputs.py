@@ -9,7 +9,7 @@ import rankfill as rf
 
 @pytest.fixture(scope="module")
 def fit(folder):
-    return rf.complete(rf.read(folder))
+    return rf.complete(rf.read(folder), "bayes")
 
 
 def test_predictions_keep_the_pairs_and_their_order(client, fit, table, write_parts, tmp_path):
@@ -42,8 +42,9 @@ def test_top_offers_the_columns_that_the_data_lacks(client, fit, table, write_pa
     few = write_parts(table.head(40))
     rf.cluster.top(fit, few, tmp_path / "out", client=client, count=200)
     assert_frame_equal(pl.read_parquet(tmp_path / "out"), fit.top(200, rf.read(few, layout="long")))
-    with pytest.raises(rf.InputError, match="never seen"):
-        rf.cluster.top(fit, write_parts(table.with_columns(pl.col("user") + 1)), tmp_path / "new", client=client)
+    new = write_parts(table.head(40).with_columns(pl.col("user") + 1))
+    rf.cluster.top(fit, new, tmp_path / "new", client=client)
+    assert_frame_equal(pl.read_parquet(tmp_path / "new"), fit.top(10, rf.read(new, layout="long")))
 
 
 @pytest.mark.parametrize("write", [rf.cluster.predict, rf.cluster.top])

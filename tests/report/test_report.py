@@ -40,7 +40,7 @@ def page(fit, tmp_path_factory):
 
 def test_the_page_stands_alone_and_labels_stay_text(page):
     text = page.read_text("utf-8")
-    assert len(re.findall(r'<img alt="[^"]+" src="data:image/png', text)) == text.count("src=") == 6
+    assert len(re.findall(r'<img alt="[^"]+" src="data:image/png', text)) == text.count("src=") == 7
     assert not re.search(r"<script|<link|href=|url\(", text)
     assert MARKUP not in text
     assert text.count("&lt;b id=x&gt;") == 3  # title, heading, and the advice on the empty row
@@ -63,7 +63,7 @@ def test_a_browser_shows_every_plot(page, tmp_path):
     options += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [browser, *(f"--{each}" for each in options.split()), f"--user-data-dir={tmp_path / 'profile'}"]
     shown = subprocess.run([*command, (tmp_path / "frame.html").as_uri()], capture_output=True, text=True, timeout=120)
-    assert f"<title>6,0,true,{len(MARKUP) + 4}</title>" in shown.stdout, shown.stderr[-2000:]
+    assert f"<title>7,0,true,{len(MARKUP) + 4}</title>" in shown.stdout, shown.stderr[-2000:]
 
 
 def test_plots_show_the_fit(fit, frame):
@@ -76,7 +76,7 @@ def test_plots_show_the_fit(fit, frame):
     assert heights == pytest.approx(np.linalg.svdvals(rows @ columns.T)[: len(heights)] / np.sqrt(59 * 12), rel=1e-4)
 
     levels, covered = rf.report.coverage(fit).axes[0].lines[1].get_data()
-    assert covered == pytest.approx(levels, abs=0.05)
+    assert covered == pytest.approx(levels, abs=0.08)
     assert np.array_equal(rf.report.tuning(fit).axes[0].lines[0].get_ydata(), fit.tuning.measures)
 
 

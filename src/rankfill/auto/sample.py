@@ -18,7 +18,11 @@ def sample_of(problem: Problem) -> Problem | None:
     """None where the rows are few, or depend on each other, or some have features and no cells."""
     layout, covariates, (height, width) = problem.layout, problem.covariates[0], problem.layout.shape
     size = max(_FEWEST_ROWS, _ROWS_A_COLUMN * width)
-    if height < 2 * size or len(covariates.extra) > 1 or (problem.order and problem.order.axis == "rows"):
+    if (
+        layout.cells.shape[0] < 2 * size
+        or len(covariates.extra) > 1
+        or (problem.order and problem.order.axis == "rows")
+    ):
         return None
     data, random = problem.data, np.random.default_rng([problem.seed, size])
     chosen = random.random(height) < size / height

@@ -19,6 +19,7 @@ from rankfill.io.header import SAMPLE_ROWS, find_start, finish, usual_width
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "::": "'::'", "|": "'|'", ",": "commas", " ": "spaces"}
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932"]
+_ODDS: dict[str | None, float] = {"Windows-1252": 1.45}  # a few accents say little, and this is by far the commonest
 _LARGE_ROWS = 100_000
 _MANY_COLUMNS = 200
 _BLOCK_FIELDS = 1 << 20
@@ -36,7 +37,8 @@ def to_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, str]:
         return raw, ""
     import chardet
 
-    name = encoding or chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=len(raw))["encoding"]
+    found = [] if encoding else chardet.detect_all(raw, True, include_encodings=_ENCODINGS, max_bytes=len(raw))
+    name = encoding or max(found, key=lambda each: each["confidence"] * _ODDS.get(each["encoding"], 1))["encoding"]
     try:
         text = raw.decode(name or "utf-8").removeprefix("\ufeff").encode()
     except (LookupError, UnicodeError):

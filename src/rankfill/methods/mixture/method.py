@@ -20,15 +20,20 @@ from rankfill.methods.scorer import Scorer
 
 MOST_COLUMNS = 160  # of one Gaussian
 _MOST_MIXED_COLUMNS = 48  # of a Gaussian with others beside it
+_LEAST_SHARE = 0.25  # of the cells, observed
 _FOLDS = 5
 _ROWS_A_COMPONENT = ((150, 16), (40, 64), (12, 160))  # and the most components
 _FITTED_ROWS, _JUDGED_ROWS = 12_000, 4_000
+_JUDGING_WORK = 4e6  # rows × squared columns
 _MOST_PASSES = 8
 _PRIOR_CELLS = 100
 _FREEDOM, _STRONG_RIDGE = 8.0, 3.0
+_HEAVY_FREEDOM, _DIAGONAL_RIDGE = 3.0, 100.0
 _MOST_JOINED = 32  # columns and indicators, for categories to stand within each component's Gaussian
 _EXCESS = 0.5  # the share of the members' disagreement that is taken back
 _MANY_ROWS, _LEAST_GAIN = 30_000, 0.01  # with this many rows to fill, larger mixtures must show such a gain first
+_FEW_ROWS = 500
+_MUCH_WORK = 1.5e6  # and so they must with this many rows × squared columns to fit
 _FILLING_WORK = 1e10  # rows × components × squared columns
 
 
@@ -51,13 +56,16 @@ class Mixture(Method):
     """How many will be filled, if that is more than are fitted."""
 
     def for_check(self) -> Self:
-        return replace(self, members=2)
+        return replace(self, members=2 if self.rows > _FEW_ROWS else _FOLDS)
 
     @staticmethod
     def suits(problem: Problem) -> bool:
         rows, columns = (np.count_nonzero(counts) for counts in problem.layout.cells.counts)
         numbers = columns - sum(map(len, problem.categories.places.values()))
-        return bool(numbers <= MOST_COLUMNS and columns <= 4 * MOST_COLUMNS and rows >= max(_FOLDS, numbers / 2))
+        dense = problem.layout.cells.size >= _LEAST_SHARE * rows * columns
+        return bool(
+            dense and numbers <= MOST_COLUMNS and columns <= 4 * MOST_COLUMNS and rows >= max(_FOLDS, numbers / 2)
+        )
 
     def fit(self, problem: Problem) -> Scorer:
         layout, random = problem.layout, np.random.default_rng([problem.seed, _FOLDS])
@@ -67,15 +75,16 @@ class Mixture(Method):
         categories = [layout.columns.slots[places] for places in problem.categories.places.values()]
         categories = [lines for lines in categories if layout.cells.counts[1][lines[0]]]
         numbers = np.setdiff1d(np.flatnonzero(layout.cells.counts[1]), np.concatenate([[], *categories]))
+        judged = int(np.clip(_JUDGING_WORK / dense.shape[1] ** 2, _JUDGED_ROWS / 4, _JUDGED_ROWS))
         variables = [*numbers[:, None], *categories]
         planned = _planned(problem, transform, numbers, categories, len(dense))
 
         def tried(planned: list[Ensemble], members: int) -> tuple[list[Ensemble], Floats, int, float]:
             ensembles, bags = _fitted(planned, dense, members, problem.seed)
-            return ensembles, *_weighted(ensembles, bags, dense[:_JUDGED_ROWS], transform, variables, categories)
+            return ensembles, *_weighted(ensembles, bags, dense[:judged], transform, variables, categories)
 
-        members, work = self.members, self.rows * (len(numbers) + 4) ** 2
-        if self.rows > _MANY_ROWS:
+        members, work = self.members, max(self.rows, 1) * (len(numbers) + 4) ** 2
+        if self.rows > _MANY_ROWS or len(dense) * len(numbers) ** 2 > _MUCH_WORK:
             least = min((each.shape.size for each in planned if each.shape.size > 1), default=1)
             first = tried([each for each in planned if each.shape.size <= least], 1)
             planned = planned if first[3] > _LEAST_GAIN else [each for each in planned if each.shape.size == 1]
@@ -138,6 +147,8 @@ def _planned(
     for size in sizes:
         for own in transforms:
             add(Shape(size, _FREEDOM), own, False)
+        if few and size == sizes[-1]:  # too few rows to learn each component's correlations
+            add(Shape(size, _HEAVY_FREEDOM, _DIAGONAL_RIDGE), transform, False)
         if categories and len(everything) <= _MOST_JOINED and size <= 2 * LANES:
             add(Shape(size, _FREEDOM), transforms[-1], True)
     return planned
