@@ -4,7 +4,7 @@ import numpy as np
 from scipy import fft
 from scipy.ndimage import uniform_filter1d
 
-from rankfill.common.arrays import Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
 
 _CYCLES = {"second": (86_400, 7 * 86_400, 365.25 * 86_400), "month": (12,)}
 _FEWEST_CYCLES, _LONGEST = 3, 2_000
@@ -51,18 +51,17 @@ def find_seasons(values: Floats, calendar: list[int]) -> list[int]:
     return [first, int(multiples[rises >= 0.7 * rises.max()][0])]
 
 
-def phase_means(values: Floats, seen: Floats, phases: Integers, seasons: list[int]) -> Floats:
-    """(longest season, lines), from completed values. Each season's are shrunk by as much as chance would give."""
-    means = np.zeros((seasons[-1] if seasons else 1, values.shape[1]))
-    for season in seasons:
-        rest = values - means[phases % len(means)]
-        rest = (rest - uniform_filter1d(rest, season, axis=0)) * seen
-        counts, sums = np.zeros((2, season, values.shape[1]))
-        np.add.at(counts, phases % season, seen)
-        np.add.at(sums, phases % season, rest)
-        total, found = counts.sum(axis=0), np.sum(counts > 0, axis=0)
-        between = np.sum(sums**2 / np.maximum(counts, 1), axis=0)
-        within = (np.sum(rest**2, axis=0) - between) / np.maximum(total - found, 1) + 1e-12
-        signal = np.maximum(between - found * within, 0) / np.maximum(total, 1) * (total > 1.5 * found)
-        means += np.tile(sums * signal / (counts * signal + within), (len(means) // season, 1))
-    return means
+def phase_means(values: Floats, seen: Booleans, phases: Integers, season: int) -> Floats:
+    """(season, lines), from completed values, shrunk by as much as chance would give.
+
+    A second, longer season has too few cycles for means of its own, and is left to its lags.
+    """
+    rest = (values - uniform_filter1d(values, season, axis=0)) * seen
+    counts, sums = np.zeros((2, season, values.shape[1]))
+    np.add.at(counts, phases % season, seen)
+    np.add.at(sums, phases % season, rest)
+    total, found = counts.sum(axis=0), np.sum(counts > 0, axis=0)
+    between = np.sum(sums**2 / np.maximum(counts, 1), axis=0)
+    within = np.maximum(np.sum(rest**2, axis=0) - between, 0) / np.maximum(total - found, 1) + 1e-12
+    signal = np.maximum(between - found * within, 0) / np.maximum(total, 1) * (total > 1.5 * found)
+    return np.asarray(sums * signal / (counts * signal + within))

@@ -123,7 +123,7 @@ def _fitted(values: Floats, phases: Integers, seasons: list[int], seed: int) -> 
     lags = np.unique([0, 1, 2, 3, *(season + near for season in seasons for near in (-1, 0, 1))])
     lags = lags[lags <= max(len(values) // 4, 1)]
     seen, random = ~np.isnan(values), np.random.default_rng(seed)
-    means = phase_means(_interpolated(values), seen, phases, seasons)
+    means = phase_means(_interpolated(values), seen, phases, seasons[0] if seasons else 1)
     rest = _interpolated(values - means[phases % len(means)])
     if len(values) > _FITTED_PERIODS:
         # Pieces are joined at one phase, and no period is regressed across a joint.
