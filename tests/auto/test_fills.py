@@ -40,6 +40,13 @@ def test_a_column_with_no_negative_value_gets_none():
     )
 
 
+def test_faint_rows_among_bright_ones_stay_faint():
+    random = np.random.default_rng(0)
+    whole = np.exp(7 + 1.5 * random.normal(size=(80, 1)) + 0.3 * random.normal(size=(80, 6)))
+    gaps = random.random(whole.shape) < 0.2
+    assert np.abs(np.log(rf.complete(np.where(gaps, np.nan, whole)).filled() / whole)[gaps]).mean() < 0.35
+
+
 def test_eight_proportional_rows():
     first = np.array([1, np.nan, 3, 4, 7, 9, 14, 20])
     filled = rf.complete(

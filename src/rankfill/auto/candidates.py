@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from rankfill.check.gaps import is_series
+from rankfill.common.arrays import Floats
 from rankfill.kinds.skew import straightened
 from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Method, Problem
@@ -28,7 +29,7 @@ _PANELS = {PANEL: 3.0, f"{PANEL}, stationary": 1e6}  # and the strength of each 
 _FEWEST_PERIODS = 3
 _WIDE = np.log(20)
 _CATEGORY_RANK, _CATEGORY_TOLERANCE = 16, 1e-3  # indicators would each take a dimension, at great cost and no gain
-_MANY = 500  # a panel with fewer units gains nothing from a mixture
+_MANY = 150  # a panel with fewer units gains nothing from a mixture
 
 
 @dataclass(frozen=True)
@@ -71,22 +72,35 @@ class Curved(Method):
 
 
 def by_ratio(problem: Problem) -> Problem:
-    """A panel whose lines differ in size many times over, as countries do, is fitted and judged on logarithms.
+    """Positive lines that differ in size many times over, as countries or proteins do, are fitted on logarithms.
 
-    Otherwise the largest lines would choose the weights, and their errors would swamp the smallest.
+    Otherwise the largest would choose the weights, and their errors would swamp the smallest.
     """
-    order, transform = problem.order, problem.transform
-    if order is None or transform.log or _is_long(problem) or (order.axis == "rows" and order.groups is None):
+    order, transform, dense = problem.order, problem.transform, problem.layout.dense
+    if transform.log or _is_long(problem):
         return problem
-    stack = grid.stacked(order, problem.layout.dense)
-    levels = np.nansum(stack, axis=2) / np.maximum(np.sum(~np.isnan(stack), axis=2), 1)
-    wide = np.array(
-        [(own > 0).any() and np.ptp(np.quantile(np.log(own[own > 0]), [0.05, 0.95])) > _WIDE for own in levels]
-    )
-    wide &= ~np.any(stack <= 0, axis=(1, 2))
-    wide = np.pad(wide, (0, len(transform.powers) - len(wide)), "edge" if order.axis == "columns" else "constant")
+    if order is not None and order.groups is not None:
+        wide = np.array([_differ_in_size(panel) for panel in grid.stacked(order, dense)])
+        wide = np.pad(wide, (0, len(transform.powers) - len(wide)))
+    else:
+        alike = (order is not None and order.axis == "columns") or (not problem.categories and _in_one_unit(dense))
+        wide = np.full(len(transform.powers), alike and _differ_in_size(dense))
     wide &= np.isinf(transform.bounds.high) & (transform.bounds.low >= 0)
     return replace(problem, transform=replace(transform, powers=np.where(wide, 0, transform.powers)))
+
+
+def _log_means(values: Floats, axis: int) -> Floats:
+    counts = np.sum(values > 0, axis=axis)
+    return np.asarray(np.log(np.where(values > 0, values, 1)).sum(axis=axis)[counts > 0] / counts[counts > 0])
+
+
+def _differ_in_size(lines: Floats) -> bool:
+    levels = _log_means(lines, 1)
+    return bool(len(levels) and not np.any(lines <= 0) and np.ptp(np.quantile(levels, [0.05, 0.95])) > _WIDE)
+
+
+def _in_one_unit(dense: Floats) -> bool:
+    return bool(len(levels := _log_means(dense, 0)) > 2 and np.ptp(levels) < _WIDE / 2)
 
 
 def _is_long(problem: Problem) -> bool:

@@ -81,10 +81,10 @@ def condition(
     width, depth, count, gaps, changed = values.shape[1], batch.shape[1], lanes.shape[1], 0, first
     for column in range(width):
         if np.isnan(values[row, column]):
-            changed = changed or gaps >= places[width] or places[gaps] != column
+            changed = changed or bool(gaps >= places[width] or places[gaps] != column)
             places[gaps] = column
             gaps += 1
-    changed = changed or gaps != places[width]
+    changed = changed or gaps != int(places[width])
     places[width], seen = gaps, gaps
     for column in range(width):
         if not np.isnan(values[row, column]):

@@ -104,9 +104,16 @@ class Ensemble:
 
         gaps, means = np.isnan(rows.values), lanes[chosen, 1 : 1 + width]
         residuals, counts = np.nan_to_num(rows.values - means), gaps.sum(axis=1)
+        bounds, (lows, highs) = self.transform.bounds.take(self.numbers), self.transform.ends(self.numbers)
+        binary = (bounds.high - bounds.low == bounds.steps) & np.isfinite(lows)
+        order, lows, spans = (
+            np.argsort(binary, kind="stable"),
+            np.where(binary, lows, 0),
+            np.where(binary, highs - lows, 1),
+        )
         for count in np.unique(counts[counts > 0]):
             which = np.flatnonzero(counts == count)
-            places = np.nonzero(gaps[which])[1].reshape(-1, count)
+            places = order[np.nonzero(gaps[which][:, order])[1]].reshape(-1, count)
             lines = precisions[chosen[which, None], places]
             roots = np.linalg.cholesky(np.take_along_axis(lines, places[:, None, :], 2) + 1e-6 * np.eye(count))
             slopes = np.linalg.solve(roots, lines @ residuals[which, :, None])
@@ -118,7 +125,15 @@ class Ensemble:
                     shape.freedom + width - count, len(which)
                 )
                 noise *= np.sqrt(spread)[:, None, None]
-            residuals[which[:, None], places] = np.linalg.solve(roots.transpose(0, 2, 1), noise - slopes)[:, :, 0]
+            # Last to first, each given those after it. A yes or no is drawn as one, since clipping would blunt it.
+            found = np.zeros(places.shape)
+            for at, column in reversed(list(enumerate(places.T))):
+                pivots, centres = roots[:, at, at], means[which, column]
+                mean = -(slopes[:, at, 0] + np.sum(roots[:, :, at] * found, axis=1)) / pivots
+                yes = random.random(len(which)) * spans[column] < centres + mean - lows[column]
+                level = lows[column] + spans[column] * yes - centres
+                found[:, at] = np.where(binary[column], level, mean + noise[:, at, 0] / pivots)
+            residuals[which[:, None], places] = found
         curved = self.transform.powers[self.numbers] != 1
         tops = np.where(curved, self.transform.bounds.high[self.numbers], np.inf)
         parts = [np.minimum(self.transform.unclipped(means + residuals, self.numbers), tops)]

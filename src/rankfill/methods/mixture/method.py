@@ -21,10 +21,11 @@ from rankfill.methods.scorer import Scorer
 MOST_COLUMNS = 160  # of one Gaussian
 _MOST_MIXED_COLUMNS = 48  # of a Gaussian with others beside it
 _LEAST_SHARE = 0.25  # of the cells, observed
-_FOLDS = 5
+_FOLDS, _FEWEST_ROWS = 5, 15
 _ROWS_A_COMPONENT = ((150, 16), (40, 64), (12, 160))  # and the most components
 _FITTED_ROWS, _JUDGED_ROWS = 12_000, 4_000
 _JUDGING_WORK = 4e6  # rows × squared columns
+_NEARLY_AS_LIKELY = 0.06  # in twice the log-likelihood of a cell
 _MOST_PASSES = 8
 _PRIOR_CELLS = 100
 _FREEDOM, _STRONG_RIDGE = 8.0, 3.0
@@ -64,7 +65,7 @@ class Mixture(Method):
         numbers = columns - sum(map(len, problem.categories.places.values()))
         dense = problem.layout.cells.size >= _LEAST_SHARE * rows * columns
         return bool(
-            dense and numbers <= MOST_COLUMNS and columns <= 4 * MOST_COLUMNS and rows >= max(_FOLDS, numbers / 2)
+            dense and numbers <= MOST_COLUMNS and columns <= 4 * MOST_COLUMNS and rows >= max(_FEWEST_ROWS, numbers / 2)
         )
 
     def fit(self, problem: Problem) -> Scorer:
@@ -206,6 +207,9 @@ def _weighted(
         grams.sum(axis=0) / max(counts.sum(), 1) + 1e-12 * np.eye(len(errors)), grams, counts, _PRIOR_CELLS
     )
     losses = np.sum(np.minimum(errors**2 / (variances + 1e-3), 50) + np.log(variances + 1e-3), axis=1)
+    # Too few components blunt an interaction, so of those that are nearly as likely, the largest draws.
+    near = np.flatnonzero(losses <= losses.min() + _NEARLY_AS_LIKELY * len(truth))
+    drawer = int(min(near, key=lambda at: (-ensembles[at].shape.size, losses[at])))
     single = grams.diagonal(axis1=1, axis2=2)[:, [each.shape.size == 1 for each in ensembles]].min(axis=1).sum()
     saved = 1 - np.einsum("ic,cij,jc->", weights, grams, weights) / max(single, 1e-300)
-    return weights[:, owners], int(np.argmin(losses)), float(saved)
+    return weights[:, owners], drawer, float(saved)

@@ -17,6 +17,8 @@ from rankfill.errors import InputError
 from rankfill.methods.ordered import grid
 from rankfill.methods.tabulated import TabulatedScorer
 
+_FLOOR_REACH = 0.5  # in deviations: at the full one, fills well clear of the floor came out too high
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OrderedScorer(TabulatedScorer):
@@ -54,7 +56,7 @@ class OrderedScorer(TabulatedScorer):
         if np.isfinite(floors).any() and not np.any(grid.unstacked(self.order, stack, shape) <= floors):
             # No value is at the floor, so a doubtful one is known to lie above it: take the truncated mean.
             for column in np.flatnonzero(np.isfinite(floors)):
-                deviations = np.sqrt(own[1, :, column] + own[2, :, column]) + 1e-12
+                deviations = _FLOOR_REACH * np.sqrt(own[1, :, column] + own[2, :, column]) + 1e-12
                 heights = np.minimum((own[0, :, column] - floors[column]) / deviations, 8)
                 own[0, :, column] += deviations * np.sqrt(2 / np.pi) / erfcx(-heights / np.sqrt(2))
         table = np.zeros((3, height, len(self.transform.scales)), np.float32)
