@@ -8,7 +8,7 @@ demo: $(VENV)/.base
 	$(BIN)/rankfill demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -68,7 +68,7 @@ def test_an_empty_row_gets_the_columns_typical_values(imputer):
 
 def test_nothing_is_kept_of_the_training_rows(imputer):
     train = table(2000)[1]
-    stored = pickle.dumps(rf.Imputer().fit(train))
+    stored = pickle.dumps(rf.Imputer("bayes").fit(train))
     assert len(stored) < 1.5 * len(pickle.dumps(imputer))
     assert not any(value.tobytes() in stored for value in train[~np.isnan(train)][:500])
 

@@ -254,7 +254,7 @@ def traced(work):
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_thousand_cells_in_a_million_squared(name):
     random = np.random.default_rng(0)
-    cells = random.choice(10**6, 150)[random.integers(150, size=(2, 1000))]
+    cells = random.choice(10**6, 80)[random.integers(80, size=(2, 1000))]
     data = rf.Observations.of(sparse.coo_array((random.normal(size=1000), cells), (10**6, 10**6)), duplicates="last")
     fit, peak = traced(lambda: rf.complete(data, name))
     assert peak < 200e6

@@ -19,12 +19,12 @@ def choose(problem):
 
 
 def test_both_steps_find_the_rank_of_the_papers_simulation():
-    mask = ~np.isnan(simulate(300, rank=5, seed=0).data.to_dense())
+    mask = ~np.isnan(simulate(300, rank=11, seed=0).data.to_dense())
     _, fit, curve = choose(MaskProblem(mask, zero_sum=True))
-    assert abs(fit.rank - 5) <= 2
+    assert abs(fit.rank - 11) <= 2
     assert len(curve) <= 16
     box = np.quantile(np.abs(fit.left @ fit.right.T), 0.9)
-    assert abs(choose(MaskProblem(mask, box=box, offset=fit.offset))[1].rank - 5) <= 3
+    assert abs(choose(MaskProblem(mask, box=box, offset=fit.offset))[1].rank - 11) <= 3
 
 
 @pytest.mark.parametrize(("shape", "share"), [((200, 200), 0.2), ((400, 25), 0.9), ((60, 300), 0.05)])

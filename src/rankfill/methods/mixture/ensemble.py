@@ -105,11 +105,12 @@ class Ensemble:
         gaps, means = np.isnan(rows.values), lanes[chosen, 1 : 1 + width]
         residuals, counts = np.nan_to_num(rows.values - means), gaps.sum(axis=1)
         bounds, (lows, highs) = self.transform.bounds.take(self.numbers), self.transform.ends(self.numbers)
-        binary = (bounds.high - bounds.low == bounds.steps) & np.isfinite(lows)
+        scaled = (bounds.steps > 0) & np.isfinite(lows) & np.isfinite(highs)
+        binary = scaled & (bounds.high - bounds.low == bounds.steps)
         order, lows, spans = (
             np.argsort(binary, kind="stable"),
-            np.where(binary, lows, 0),
-            np.where(binary, highs - lows, 1),
+            np.where(scaled, lows, 0),
+            np.where(scaled, highs - lows, 1),
         )
         for count in np.unique(counts[counts > 0]):
             which = np.flatnonzero(counts == count)
@@ -117,7 +118,7 @@ class Ensemble:
             lines = precisions[chosen[which, None], places]
             roots = np.linalg.cholesky(np.take_along_axis(lines, places[:, None, :], 2) + 1e-6 * np.eye(count))
             slopes = np.linalg.solve(roots, lines @ residuals[which, :, None])
-            noise = random.standard_normal(slopes.shape)
+            noise = np.asarray(random.standard_normal(slopes.shape))
             if shape.freedom:
                 own = residuals[which]
                 square = np.einsum("ni,nij,nj->n", own, precisions[chosen[which]], own) - np.sum(slopes**2, axis=(1, 2))
@@ -125,14 +126,18 @@ class Ensemble:
                     shape.freedom + width - count, len(which)
                 )
                 noise *= np.sqrt(spread)[:, None, None]
-            # Last to first, each given those after it. A yes or no is drawn as one, since clipping would blunt it.
+            # Last to first, each given those after it. Clipping would narrow a rating scale, and blunt a yes or no.
             found = np.zeros(places.shape)
             for at, column in reversed(list(enumerate(places.T))):
                 pivots, centres = roots[:, at, at], means[which, column]
                 mean = -(slopes[:, at, 0] + np.sum(roots[:, :, at] * found, axis=1)) / pivots
-                yes = random.random(len(which)) * spans[column] < centres + mean - lows[column]
-                level = lows[column] + spans[column] * yes - centres
-                found[:, at] = np.where(binary[column], level, mean + noise[:, at, 0] / pivots)
+                found[:, at] = mean + noise[:, at, 0] / pivots
+                if (on := scaled[column]).any():
+                    low, span = lows[column][on], spans[column][on]
+                    share = np.clip(((centres + mean)[on] - low) / span, 1e-12, 1 - 1e-12)
+                    size = np.maximum(share * (1 - share) * (pivots[on] * span) ** 2 - 1, 0.01)
+                    yes, between = random.random(len(share)) < share, random.beta(share * size, (1 - share) * size)
+                    found[on, at] = low + span * np.where(binary[column][on], yes, between) - centres[on]
             residuals[which[:, None], places] = found
         curved = self.transform.powers[self.numbers] != 1
         tops = np.where(curved, self.transform.bounds.high[self.numbers], np.inf)
