@@ -12,10 +12,10 @@ from benchmarks import peers, tasks
 ROWS = {
     "Coat, test cells not in training": (1.025, lambda: [tasks.coat()]),
     "The same, with features": (1.010, lambda: [tasks.coat(features=True)]),
-    "MovieLens small": (0.802, lambda: [tasks.movielens()]),
-    "bfi, in column deviations": (0.840, lambda: [tasks.bfi()]),
-    "UbiLength, log₂": (0.470, lambda: [tasks.ubilength()]),
-    "Simulation, n = 1,000, five draws": (1.06, lambda: [tasks.simulation(seed) for seed in range(5)]),
+    "MovieLens small": (0.794, lambda: [tasks.movielens()]),
+    "bfi, in column deviations": (0.838, lambda: [tasks.bfi()]),
+    "UbiLength, log₂": (0.460, lambda: [tasks.ubilength()]),
+    "Simulation, n = 1,000, five draws": (1.04, lambda: [tasks.simulation(seed) for seed in range(5)]),
 }
 
 

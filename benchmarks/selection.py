@@ -22,7 +22,7 @@ def scores(data, truth):
     centres, deviations = np.nanmean(data, axis=0)[cells[1]], np.nanstd(data, axis=0)[cells[1]]
     fills = {
         "below limit": censored.predict(*cells),
-        "default": rf.complete(data).predict(*cells),
+        "bayes": rf.complete(data, "bayes").predict(*cells),
         "column minimum": np.nanmin(data, axis=0)[cells[1]],
         "down-shifted normal": np.random.default_rng(0).normal(centres - 1.8 * deviations, 0.3 * deviations),
     }

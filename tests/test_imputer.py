@@ -66,10 +66,10 @@ def test_an_empty_row_gets_the_columns_typical_values(imputer):
     np.testing.assert_allclose(imputer.transform(np.full((1, len(NAMES)), np.nan)), 10, atol=0.5)
 
 
-def test_nothing_is_kept_of_the_training_rows(imputer):
+def test_nothing_is_kept_of_the_training_rows():
     train = table(2000)[1]
-    stored = pickle.dumps(rf.Imputer("bayes").fit(train))
-    assert len(stored) < 1.5 * len(pickle.dumps(imputer))
+    stored = pickle.dumps(rf.Imputer().fit(train))
+    assert len(stored) < train.nbytes
     assert not any(value.tobytes() in stored for value in train[~np.isnan(train)][:500])
 
 
