@@ -136,3 +136,9 @@ def test_units_that_are_all_treated_in_the_end_lend_their_earlier_periods():
     result = rf.effect(panel() + 20 * treated, treated, placebos=20)
     assert result.interval[0] < 20 < result.interval[1]
     assert "no unit was untreated" in result.notes[0]
+
+
+def test_diagnose_says_when_unlabelled_rows_look_ordered():
+    table = sensors(200).to_numpy()
+    shuffled = np.random.default_rng(0).permutation(table)
+    assert [("--order rows" in " ".join(rf.diagnose(each).advice)) for each in (table, shuffled)] == [True, False]

@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from rankfill.assess import patterns, selection
-from rankfill.assess.advice import advise
+from rankfill.assess.advice import ORDERED, advise
 from rankfill.check.sampling import Unobserved, effective_size, fit_mechanism, stand_ins
 from rankfill.common.arrays import Floats, Integers
 from rankfill.common.settings import check_choice, check_count
@@ -207,4 +207,5 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
         lower is not None and lower[0] > max(_CENSORED, 0.5 + 4 * lower[1]),
     )
     moves = correlation is not None and abs(correlation) > max(0.05, 3 / np.sqrt(len(held)))
-    return replace(diagnosis, advice=advise(diagnosis, moves, suggest_log, selection.pile_at_minimum(some)))
+    advice = advise(diagnosis, moves, suggest_log, selection.pile_at_minimum(some))
+    return replace(diagnosis, advice=advice + (ORDERED,) * patterns.looks_ordered(observed))

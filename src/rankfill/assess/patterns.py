@@ -11,6 +11,7 @@ from rankfill.propensity import Propensity
 _MOST_TRAINED = 2_000_000
 _MOST_HELD = 200_000
 _HELD_SHARE = 0.25
+_FEWEST_ORDERED = 30
 
 
 def thin(data: Observations, random: np.random.Generator) -> tuple[Observations, Integers]:
@@ -84,3 +85,18 @@ def _sign_test(differences: Floats, tilts: Floats) -> float:
     """The p-value of the differences' sum, if each kept its sign with probability (1 + tilt)/2."""
     deviation = np.sqrt(differences**2 @ (1 - tilts**2))
     return float(ndtr(differences @ (tilts - 1) / deviation)) if deviation > 1e-6 else 1.0
+
+
+def looks_ordered(data: Observations) -> bool:
+    """Whether values are like those in the row before, in most columns. One sorted column is not enough."""
+    if data.schema.order is not None or data.is_long or data.shape[0] < _FEWEST_ORDERED:
+        return False
+    some = slice(_MOST_HELD)
+    before = data.find(data.rows[some] - 1, data.columns[some])
+    columns, now = data.columns[some][before >= 0], data.values[some][before >= 0]
+    counts = np.bincount(columns)
+    steps = np.bincount(columns, (now - data.values[before[before >= 0]]) ** 2)
+    spreads = np.bincount(columns, (now - (np.bincount(columns, now) / np.maximum(counts, 1))[columns]) ** 2)
+    # Independent rows would give steps of twice the spread.
+    judged = (counts >= _FEWEST_ORDERED / 2) & (spreads > 0)
+    return bool(judged.any() and np.mean(steps[judged] < 0.5 * spreads[judged]) > 0.5)
