@@ -1,7 +1,7 @@
 """When the value itself decides: detection limits, and a small random sample. Run: python -m benchmarks.selection"""
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 import rankfill as rf
 from benchmarks import tasks
@@ -26,11 +26,10 @@ def scores(data, truth):
         "column minimum": np.nanmin(data, axis=0)[cells[1]],
         "down-shifted normal": np.random.default_rng(0).normal(centres - 1.8 * deviations, 0.3 * deviations),
     }
-    middle, step = np.nanmean(data), 1e-3 * np.nanstd(data)
-    probits = ndtri(censored.detection(0, 0, [middle, middle + step]))
+    chances = censored.detection(0, 0, np.nanquantile(truth, [0.01, 0.99]))
     return {name: root_mean_square(fill - values) for name, fill in fills.items()} | {
         "coverage": np.mean((low <= values) & (values <= high)),
-        "slope": (probits[1] - probits[0]) / 1e-3,
+        "rise of the curve": chances[1] - chances[0],
     }
 
 

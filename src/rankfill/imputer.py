@@ -72,7 +72,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         fit = complete(
             self._cells(table), self.method, bounds=self.bounds, log=self.log, seed=self.seed, threads=self.threads
         )
-        self.summary_: dict[str, Any] = fit.summary | {"notes": []}
+        self.summary_: dict[str, Any] = fit.summary | {"notes": [], "switched_off": []}
         self.indicated_ = np.setdiff1d(
             np.flatnonzero(np.isnan(table).any(axis=0) & bool(self.add_indicator)), self._carried
         )

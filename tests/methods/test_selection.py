@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import rankfill as rf
-from rankfill.kinds.censoring import HARD_SLOPE, Missed
+from rankfill.kinds.censoring import HARD_SLOPE, Missed, quantiles
 from tests.tables import low_rank, rmse
 
 BELOW = rf.Bayes(below_limit=True)
@@ -32,7 +32,9 @@ def test_a_missed_value_matches_rejection_sampling(slope):
     missed = Missed(np.array([0.5]), np.array([1.44]), np.array([0.3 * slope]), slope)
     levels = (0.05, 0.5, 0.95)
     assert missed.mean[0] == pytest.approx(values.mean(), abs=0.01)
-    np.testing.assert_allclose(missed.quantiles(levels)[:, 0], np.quantile(values, levels), atol=0.02)
+    np.testing.assert_allclose(
+        quantiles([missed], np.ones((1, 1)), levels)[:, 0], np.quantile(values, levels), atol=0.02
+    )
     many = Missed(np.full(100_000, 0.5), missed.variance, missed.intercept, slope)
     np.testing.assert_allclose(np.quantile(many.draw(random), levels), np.quantile(values, levels), atol=0.03)
 

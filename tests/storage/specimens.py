@@ -58,13 +58,18 @@ def fits():
     given = rf.GivenPropensity(np.linspace(0.4, 0.9, data.size).reshape(data.shape))
     yield "given-propensity", rf.complete(data, rf.NuclearNorm(weights=given)).calibrate()
     yield "row-column-propensity", rf.complete(data, rf.NuclearNorm(weights=rf.RowColumnPropensity(), center=False))
-    low = data.where(data > 7.5)
+    low, tall = (
+        data.where(data > 7.5),
+        table(rows=[f"r{at}" for at in range(120)]) / 4 + np.linspace(5, 12, 120)[:, None],
+    )
     for log in (False, True):
         suffix = "-log" * log
         yield f"below-limit{suffix}", rf.complete(low, rf.Bayes(below_limit=True), log=log)
         yield f"limits{suffix}", rf.complete(low, rf.Bayes(limits=7.5), log=log)
     yield "below-limit-features", rf.complete(low, rf.Bayes(below_limit=True), **both)
     yield "auto", rf.complete(data)
+    yield "auto-censored", rf.complete(data.astype(object).mask(data < 7.5, "<7.5").mask(data > 11, ">11"))
+    yield "below-limit-tails", rf.complete(tall.where(tall > 7.5), rf.Bayes(below_limit=True))
     yield "auto-features-log", rf.complete(data, log=True, **both)
     yield "auto-panel", rf.complete(data.cumsum(axis=1), order="columns")
     yield "auto-series", rf.complete(series(), order="rows")

@@ -25,12 +25,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::rankfill.UnseenWarning")
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_file_gives_the_answers_it_gave_and_saves_again(path, tmp_path):
-    expected = json.loads(path.with_name("answers.json").read_text())[path.stem]
+    kept = json.loads(path.with_name("answers.json").read_text())[path.stem]
     rf.load(path).save(tmp_path / "again")
     for fit in (rf.load(path), rf.load(tmp_path / "again")):
-        found = specimens.answers(path.stem, fit)
+        found, expected = specimens.answers(path.stem, fit), dict(kept)
         assert found.keys() == expected.keys()
         for key in expected:
+            if key == "folded interval" and path.parent.name == "version-1" and "limit" in path.stem:
+                # Version 1 took a new row's observed cells for undetected ones too.
+                gaps = np.tile(~(specimens.table(3, ["new 0", "new 1", "new 2"]).loc["new 1"] > 7.5), 2)
+                found[key], expected[key] = (np.array(each[key])[gaps] for each in (found, expected))
             np.testing.assert_allclose(
                 found[key], expected[key], rtol=3e-3 if "auto" in path.stem else 1e-4, atol=1e-9, err_msg=key
             )

@@ -33,16 +33,17 @@ def advise(found: "Diagnosis", moves: bool, skewed: bool, pile: tuple[float, flo
         advice.append("The unevenness is mild over the table as a whole: the default method should serve as it is.")
     if pile:
         advice.append(
-            f"{pile[1]:.0%} of the values are exactly {pile[0]:g}, the lowest. If that is a code for missing or "
-            f"undetected, say so: --missing {pile[0]:g}, or missing={pile[0]:g} in rankfill.read."
+            f"{pile[1]:.0%} of the values are exactly {pile[0]:g}, the lowest. If that stands for undetected, give "
+            f"--missing {pile[0]:g} --below-limit{' --log' * skewed} (missing= in rankfill.read, and "
+            "Bayes(below_limit=True)). If it only marks a gap, give --missing alone."
         )
-    if skewed:
+    elif skewed:
         advice.append("The values are positive with a long right tail. Fit their logarithms: --log, or log=True.")
     if found.censored:
         advice.append(
             f"The data look censored: a missing cell is predicted lower than an observed one {found.missing_lower:.0%} "
             "of the time. If low values go undetected, use --below-limit, or Bayes(below_limit=True); otherwise fills "
-            "will be too high."
+            "will be too high. List any cells that were never measured in --skip, or skip=."
         )
     elif moves and uneven:
         direction = "higher" if (found.value_correlation or 0) > 0 else "lower"

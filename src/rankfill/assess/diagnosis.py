@@ -151,6 +151,7 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
     if any(column.kind != "category" for column in observed.schema.values):
         numbers = suited(observed, Bayes(), strict=False)
         skipped, observed = skipped and numbers.marking(*_among(skipped, numbers)), numbers
+    limits, observed = observed.censored, replace(observed.estimated(), censored=None)
     if not len(observed):
         raise InputError("There is no observed cell, so there is nothing to diagnose. Check what counts as missing.")
     random, shape = np.random.default_rng([seed, 11]), observed.shape
@@ -207,5 +208,7 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
         lower is not None and lower[0] > max(_CENSORED, 0.5 + 4 * lower[1]),
     )
     moves = correlation is not None and abs(correlation) > max(0.05, 3 / np.sqrt(len(held)))
-    advice = advise(diagnosis, moves, suggest_log, selection.pile_at_minimum(some))
+    if pile := None if limits else selection.pile_at_minimum(some):
+        suggest_log = not log and selection.wants_logarithms(some[some > pile[0]])
+    advice = advise(diagnosis, moves, suggest_log, pile)
     return replace(diagnosis, advice=advice + (ORDERED,) * patterns.looks_ordered(observed))

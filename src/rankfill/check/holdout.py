@@ -36,9 +36,9 @@ class Trial:
     @classmethod
     def of(cls, problem: Problem, held: Booleans, alike: Booleans) -> Self:
         data, layout = problem.data, problem.layout
+        without, held = problem.without(held), held & data.exact()
         positions = data.rows[held], data.columns[held]
         lines = layout.rows.slots[positions[0]], layout.columns.slots[positions[1]]
-        without = problem.without(held)
         # A line that has borrowed a pattern is not the kind of line that it tells of, so it keeps its own mask.
         without = without if gaps.is_sparse(data) else replace(without, shared={"mechanism": problem.mechanism})
         return cls(without, *lines, data.values[held], alike[held], positions)
@@ -68,7 +68,7 @@ def trials(problem: Problem, transform: Transform) -> list[Trial]:
         size = min(-(-len(data) // _FOLDS), _MOST_SCATTERED)
         order = random.choice(len(data), min(len(data), size * -(-_ENOUGH_SCATTERED // size)), replace=False)
         folds = (marking(len(data), order[first : first + size]) for first in range(0, len(order), size))
-        return [Trial.of(problem, held, held) for held in folds]
+        return [Trial.of(problem, held, held) for held in folds if np.any(held & data.exact())]
 
     found: list[Trial] = []
     look_alikes, cells, rows = look_alikes_of(problem, transform), 0, 0
@@ -76,7 +76,7 @@ def trials(problem: Problem, transform: Transform) -> list[Trial]:
         if (cells >= _ENOUGH_CELLS and rows >= _ENOUGH_ROWS) or (draw >= _MOST_DRAWS and cells >= _TINY):
             break
         held, alike = look_alikes.draw(_BORROWING_SHARE, random, not transform.differ_in_unit)
-        if held.any() and not held.all():
+        if np.any(held & data.exact()) and not held.all():
             found.append(Trial.of(problem, held, alike))
             counted = held & (data.columns < len(problem.categories.sizes))
             cells += int(counted.sum())

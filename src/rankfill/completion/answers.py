@@ -87,11 +87,17 @@ def draws(model: Model, placed: Placed, count: int, seed: int) -> Iterator[Float
         for column, scores in categories.places.items():
             own = np.clip(draw[:, [places[score] for score in scores]], 0, 1)
             values[:, places[column]] = drawn(chances(own, categories.sizes[column]), random)
+        if model.limited is not None:
+            found, cells = model.limited.find(rows[:, None], columns[:width])
+            values[found] = model.limited.quantiles(cells, random.uniform(1e-12, 1, len(cells)))
         yield placed.emptied(model.blanked(values, placed.columns, False))
 
 
 def _cells_by_line(model: Model, placed: Placed) -> Cells:
-    layout = lay_out_rows(model, placed.data, None, placed.columns, apart=True)
+    data = placed.data
+    if data.censored is not None:
+        data = data.estimated(model.predict(data.censored.rows, placed.columns[data.censored.columns]))
+    layout = lay_out_rows(model, data, None, placed.columns, apart=True)
     rows, columns, values = gathered(model.scorer.transform.bounds.without_strays(layout.cells))
     order = np.lexsort((columns, rows := model.rows.slots[rows]))
     return local_cells(rows[order], columns[order], values[order], (len(model.row_counts), len(model.column_counts)))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtr
 
 from rankfill.check.holdout import HeldOut
 from rankfill.common.arrays import Array, Booleans, Floats
@@ -115,7 +114,7 @@ class Completion:
         if (curve := transform.detection) is None:
             raise InputError("This fit has no detection curve. Fit with rankfill.Bayes(below_limit=True).")
         lines = model.lines(*locate_pairs(model.rows.labels, model.columns.labels, rows, columns))
-        return np.asarray(ndtr(curve.probits(*lines, transform.scores(np.asarray(values, float), lines[1]))))[()]
+        return curve.chances(*lines, transform.scores(np.asarray(values, float), lines[1]))[()]
 
     def predict(self, rows: Any, columns: Any) -> Array:
         """The values of cells, or a category's likeliest level. `rows` and `columns` broadcast against each other."""
@@ -244,6 +243,8 @@ class Completion:
                 whole = changed.all() or model.scorer.couples_rows
                 notes = folding.unusual(model, data, columns)
                 new = data if whole else data.select(changed[data.rows])
+                if not whole and data.censored is not None:
+                    new = replace(new, censored=data.censored.select(changed[data.censored.rows]))
                 folded = folding.fold_rows(model, new, skipped, columns, row_features)
                 model = folded if whole else folding.patched(model, folded, rows, changed)
                 example = data.row_labels.show(changed.argmax())

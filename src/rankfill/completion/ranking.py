@@ -72,7 +72,7 @@ def top_batches(model: Model, placed: Placed, count: int, rows: Integers) -> Ite
     offered = candidates(model, placed.columns, count)
     places = np.full(data.shape[1], -1)
     places[offered] = np.arange(len(offered))
-    parts = [data] if placed.skipped is None else [data, placed.skipped]
+    parts = [part for part in (data, placed.skipped, data.censored) if part is not None]
     starts = [np.searchsorted(part.rows, np.arange(data.shape[0] + 1, dtype=part.rows.dtype)) for part in parts]
     row_ids, column_ids = label_series(data.row_labels), label_series(data.column_labels)
     names = id_names(data.row_labels, data.column_labels)

@@ -15,15 +15,17 @@ _SHOWN_COLUMNS = 4
 _MOST_COLUMNS_SINGLY = 40  # a wider table in one unit is told of as a whole
 _FEWEST_JUDGED = 10
 _NO_GAIN = 0.98
+_DRAWS = "test each of 20 draws (`sample`, --draws) and take the median p. Fills lack noise, and overstate"
 
 
 def summarise(model: Model) -> dict[str, Any]:
     in_rows, in_columns = model.counts(np.arange(model.shape[0]), np.arange(model.shape[1]))
     scorer, certificate = model.scorer, model.scorer.certificate
+    censored = 0 if model.limited is None else len(model.limited.rows)
     return {
         "rows": model.shape[0],
         "columns": model.shape[1],
-        "observed": int(in_columns.sum() if model.categories else model.row_counts.sum()),
+        "observed": int(in_columns.sum() if model.categories else model.row_counts.sum()) - censored,
         "empty_rows": int(np.sum(in_rows == 0)),
         "empty_columns": int(np.sum(in_columns == 0)),
         "method": scorer.description,
@@ -33,6 +35,8 @@ def summarise(model: Model) -> dict[str, Any]:
         "bounds": scorer.transform.bounds.description or None,
         "log": scorer.transform.log,
         "below_limit": model.censored,
+        "censored": censored,
+        "switched_off": switched_off(model),
         "converged": scorer.stop.converged,
         "stop": str(scorer.stop),
         "certificate": certificate and asdict(certificate) | {"converged": certificate.converged},
@@ -40,6 +44,15 @@ def summarise(model: Model) -> dict[str, Any]:
         "check": check_lines(model),
         "notes": list(model.notes),
     }
+
+
+def switched_off(model: Model) -> list[Any]:
+    """The ids of the lines that are bright in some samples and absent from others."""
+    if (curve := model.scorer.transform.detection) is None:
+        return []
+    axis = model.columns if curve.side else model.rows
+    marked = np.flatnonzero(np.isin(axis.slots, np.flatnonzero(curve.switched)))
+    return [each if isinstance(each, int) else identity(each) for each in axis.labels.take(marked).tolist()]
 
 
 def check_frame(model: Model) -> pl.DataFrame:
@@ -108,6 +121,11 @@ def describe(model: Model) -> str:
         ("solver", model.scorer.certificate or model.scorer.stop.verdict),
         ("held to", facts["bounds"]),
         ("empty", empty and f"{' and '.join(empty)}, filled from the others and marked as unsupported"),
+        (
+            "absent",
+            (off := facts["switched_off"]) and f"bright in some samples, and filled low in others: {listed(off)}",
+        ),
+        ("to test", model.censored and _DRAWS),
         *(("" if at else "check", line) for at, line in enumerate(facts["check"])),
         *(("note", note) for note in model.notes),
     ]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from rankfill.data.censored import relation_columns
 from rankfill.data.inference import Inference
 from rankfill.data.ordering import panel_keys
 from rankfill.data.roles import ROLES, names_time, plays
@@ -45,6 +46,13 @@ def long_places(table: Table, keys: Keys, spelling: Spelling, known: bool) -> li
     width, header = len(table.columns), table.header or []
     if not (known or 3 <= width <= MOST_LONG_COLUMNS):
         return None
+    if width > 3 and (relations := relation_columns(table, range(width))):  # they play no part in the layout
+        rest = [at for at in range(width) if at not in relations]
+        places = [None if key is None else find_column(key, table.header, width, "value") for key in keys]
+        bare = replace(table, columns=[table.columns[at] for at in rest], given=None)
+        bare.header = table.header and [header[at] for at in rest]
+        found = long_places(bare, tuple(rest.index(at) + 1 if at in rest else None for at in places), spelling, known)
+        return found and [rest[at] for at in found]
     if keys[1] is None and width > 2 and not all(any(plays(name, role) for name in header) for role in ROLES):
         times = [at for at, name in enumerate(header) if names_time(name) or looks_like_dates(table.columns[at])]
         table = replace(table)

@@ -13,7 +13,7 @@ from rankfill.data.frames import as_frame, index_of, table_of
 from rankfill.data.inference import Inference
 from rankfill.data.labels import Labels, identity
 from rankfill.data.roles import ID_NAME, names_rows
-from rankfill.data.spelling import Spelling, parse_numbers
+from rankfill.data.spelling import Spelling, parse_limits
 from rankfill.data.table import Table
 from rankfill.data.wide import column_names, labels_in
 from rankfill.errors import InputError
@@ -67,7 +67,7 @@ class Features:
             at for at in inference.suspects if table.dtypes[at] != pl.Boolean and inference.kind(at, False) != "number"
         }
         numeric = [place for place in places if place not in text]
-        columns = dict(zip(numeric, parse_numbers(table, numeric, spelling).T.copy(), strict=True))
+        columns = dict(zip(numeric, parse_limits(table, numeric, spelling)[0].T.copy(), strict=True))
         for place in text.intersection(places):
             columns[place] = np.array(
                 [each if each is None else identity(each) for each in inference.answers(place)], object

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from rankfill import limits
-from rankfill.common.arrays import Booleans, Floats
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.labels import identity
 from rankfill.data.roles import CODE_NAME, DATE_NAME, ID_NAME, PERIOD_NAME, plays
-from rankfill.data.spelling import ABSENT_WORDS, FLAG, PREFIX, SUFFIX, Spelling
+from rankfill.data.spelling import ABSENT_WORDS, FLAG, PREFIX, SUFFIX, Spelling, signs_of
 from rankfill.data.table import Table
 from rankfill.data.times import looks_like_dates
 from rankfill.errors import InputError
@@ -34,6 +34,7 @@ class Inference:
             cells, shape = table.stacked(text), (len(text), len(table))
             number, word = spelling.classify(cells)
             self.numbers[text], self.words[text] = number.reshape(shape).sum(1), word.reshape(shape).sum(1)
+            self._count_ranges_as_words(cells, number, np.array(text))
             odd = cells.str.contains(f"{_SPOILED}|^{PREFIX}|({SUFFIX}|{FLAG})$").fill_null(False).to_numpy() & number
             if (found := np.flatnonzero(odd)).size:
                 odd_cells = cells.gather(found)
@@ -53,6 +54,15 @@ class Inference:
         named = pl.Series(table.header).str.contains(f"^(?:{telling})$").to_numpy() if table.header else False
         suspect = (self.words > 0) | self.spoiled | typed | named | (np.arange(width) == 0)
         self.suspects: list[int] = sorted({*np.flatnonzero(suspect).tolist(), *table.levels})
+
+    def _count_ranges_as_words(self, cells: pl.Series, number: Booleans, places: Integers) -> None:
+        """Limits with no exact number among them are levels, as "<18" is beside "18 to 64" or ">=18"."""
+        found = np.flatnonzero(number & cells.str.contains("^[^0-9+.-]").fill_null(False).to_numpy())
+        signs, slots = signs_of(cells.gather(found)).to_numpy(), found // max(len(self.table), 1)
+        below, above = (np.bincount(slots[signs == sign], minlength=len(places)) for sign in (-1, 1))
+        levels = places[(below + above == self.numbers[places]) & ((self.words[places] > 0) | (below * above > 0))]
+        self.words[levels] += self.numbers[levels]
+        self.numbers[levels] = 0
 
     def kind(self, place: int, by_name: bool = True) -> str:
         """One of "number", "category" and "carry"."""

@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Floats, Integers
+from rankfill.data.censored import Censored, censored_in, relation_columns
 from rankfill.data.inference import refuse_codes
 from rankfill.data.labels import Labels, label_series
 from rankfill.data.ordering import order_in_labels
 from rankfill.data.schema import NUMERIC, Column, Declared, Schema, numeric_kinds
 from rankfill.data.sorting import arrange, factorize
-from rankfill.data.spelling import parse_numbers
+from rankfill.data.spelling import parse_limits
 from rankfill.data.table import Table
 from rankfill.data.wide import is_true
 from rankfill.errors import InputError
@@ -25,15 +26,16 @@ _SAMPLE = 100_000
 
 def interpret(
     ids: list[nw.Series[Any]], table: Table, place: int, names: list[Any], declared: Declared, duplicates: str | None
-) -> tuple[Integers, Integers, Floats, Labels, Labels, Schema]:
-    """Sorted cells, their labels and the schema, from two columns of ids and the table's column at `place`.
+) -> tuple[Integers, Integers, Floats, Labels, Labels, Schema, Censored | None]:
+    """Sorted cells, their labels, the schema and the censored cells, from the ids and the table's column at `place`.
 
     Adds to the table's notes, and takes its columns and the ids away: they are the largest things in memory.
     """
     dtypes = [*(str(each.dtype) for each in ids), str(table.columns[place].dtype)]
     with ThreadPoolExecutor(2) as pool:
         sides = pool.map(factorize, ids)
-        values = parse_numbers(table, [place], declared.spelling)[:, 0]
+        values, signs = parse_limits(table, [place], declared.spelling)
+        values, signs = values[:, 0], None if signs is None else signs[:, 0]
         (rows, row_labels), (columns, column_labels) = sides
     if declared.only or set(declared.kinds) - {names[2], "*"} or set(declared.kinds.values()) - set(NUMERIC):
         raise InputError(
@@ -42,12 +44,23 @@ def interpret(
         )
     if not declared.kinds and len(values) and np.fmin.reduce(values) <= -99:
         refuse_codes(table, [place], values[:, None])
-    if empty := np.count_nonzero(np.isnan(values)):
+    relations = relation_columns(table, range(len(table.columns)))
+    if len(relations) > 1:  # each measurement has its own, just before it or else just after
+        relations = {at: relations[at] for at in (place + 1, place - 1) if at in relations}
+    if relations:
+        at, stated = relations.popitem()
+        table.notes.append(f"Column {table.title(at)} says which values are censored.")
+        signs = stated * ~np.isnan(values) | (0 if signs is None else signs)
+    if empty := np.count_nonzero(np.isnan(values) if signs is None else np.isnan(values) & (signs == 0)):
         table.notes.append(f"The value is missing in {empty:,} of the records.")
     marks = [at for at, name in enumerate(table.header or ()) if name.rstrip("_") == FILLED and name not in names]
     if marks and (filled := is_true(table.columns[marks[-1]])).any():
         values = np.where(filled, np.nan, values)
         table.notes.append(f"{filled.sum():,} records are marked as filled, and are taken as missing.")
+    censored = None
+    if signs is not None:
+        censored = censored_in(rows, columns, values, signs, table.notes)
+        values = np.where(signs, np.nan, values)
     table.columns = []
     ids.clear()
     rows, columns, values, repeats = arrange(
@@ -61,7 +74,7 @@ def interpret(
     value = Column("value", kind, dtype=dtypes[2], declared=bool(declared.kinds))
     order = order_in_labels(declared, row_labels, column_labels, table.notes)
     schema = Schema("long", dict(zip(names, (*described, value), strict=True)), order)
-    return rows, columns, values, row_labels, column_labels, schema
+    return rows, columns, values, row_labels, column_labels, schema, censored
 
 
 def _look_alikes(labels: Labels) -> list[str]:

@@ -13,6 +13,7 @@ from rankfill import limits
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data import long, rebuilding, wide
 from rankfill.data.arrangement import MOST_LONG_COLUMNS
+from rankfill.data.censored import Censored, relation_signs
 from rankfill.data.frames import as_frame, table_of
 from rankfill.data.labels import Labels, is_missing
 from rankfill.data.ordering import order_in_labels
@@ -31,6 +32,7 @@ class Observations:
 
     A category's value is its place among the schema's levels. The last fields say where the cells came from: the wide
     `table`, an object of the input's type, what was `declared` of it, and the permissions of its file.
+    The `censored` cells have a limit in place of a value, and are not among the observed ones.
     """
 
     rows: Integers
@@ -44,6 +46,7 @@ class Observations:
     native: Any = None
     declared: Declared = field(default_factory=Declared)
     mode: int = 0o777
+    censored: Censored | None = None
 
     def __post_init__(self) -> None:
         for array in (self.rows, self.columns, self.values):
@@ -103,9 +106,10 @@ class Observations:
     @classmethod
     def from_wide(cls, table: Table, declared: Declared) -> Observations:
         table, said = replace(table, notes=list(table.notes)), table.notes
-        cells = cls.from_dense(*wide.interpret(table, declared), notes=table.notes)
+        dense, rows, columns, schema, censored = wide.interpret(table, declared)
+        cells = cls.from_dense(dense, rows, columns, schema, table.notes)
         table.notes = [note for note in table.notes if note in said or note == COMMAS]
-        return replace(cells, table=table, native=table.native, declared=declared)
+        return replace(cells, table=table, native=table.native, declared=declared, censored=censored)
 
     @classmethod
     def from_dense(
@@ -131,10 +135,22 @@ class Observations:
         if len(set(names)) < 3:
             raise InputError("row=, column= and value= must name three different columns.")
         marks = [name for name in lines.columns if str(name).rstrip("_") == long.FILLED and name not in names]
-        table, ids = table_of(lines.to_native()[[value, *marks]]), list(map(lines.get_column, names[:2]))
-        cells = long.interpret(ids, table, 0, names, Declared(), duplicates)
+        others = [name for name in lines.columns if name not in (*names, *marks) and not lines[name].dtype.is_numeric()]
+        texts = table_of(lines.head(1000).to_native()[others]).columns if others else []
+        marks += [
+            name
+            for name, text in zip(others, texts, strict=True)
+            if not text.count() or relation_signs(text) is not None
+        ]
+        table, ids = (
+            table_of(lines.to_native()[[name for name in lines.columns if name in (value, *marks)]]),
+            list(map(lines.get_column, names[:2])),
+        )
+        place = [name for name in lines.columns if name in (value, *marks)].index(value)
+        cells = long.interpret(ids, table, place, names, Declared(), duplicates)
         heads = lines.head(1).to_native()[names[:2]]
-        return cls(*cells[:5], tuple(table.notes), cells[5], native=heads.copy() if hasattr(heads, "iloc") else heads)
+        native = heads.copy() if hasattr(heads, "iloc") else heads
+        return cls(*cells[:5], tuple(table.notes), cells[5], native=native).with_censored(cells[6])
 
     @classmethod
     def from_cells(
@@ -173,7 +189,8 @@ class Observations:
     def __repr__(self) -> str:
         height, width = self.shape
         share = 100 * len(self) / max(height * width, 1)
-        return f"Observations({height:,} × {width:,}, {len(self):,} observed, {share:.3g}%)"
+        censored = f", {len(self.censored):,} censored" if self.censored else ""
+        return f"Observations({height:,} × {width:,}, {len(self):,} observed, {share:.3g}%{censored})"
 
     def locate(self, cells: Any) -> tuple[Integers, Integers]:
         """The positions of `cells`: a tuple (row ids, column ids), a list of (row, column) pairs, a boolean array or
@@ -208,10 +225,32 @@ class Observations:
 
     def without(self, cells: Any) -> Observations:
         """The same matrix with `cells` hidden. See `locate` for the ways to give them."""
-        found = self.find(*self.locate(cells))
-        keep = np.ones(len(self), dtype=bool)
-        keep[found[found >= 0]] = False
-        return self.select(keep)
+        return self.apart_from(self.marking(*self.locate(cells)))
+
+    def apart_from(self, cells: Observations) -> Observations:
+        """Without a set of cells under these labels, censored ones included."""
+        limits = self.censored and self.censored.select(cells.find(self.censored.rows, self.censored.columns) < 0)
+        return replace(self.select(cells.find(self.rows, self.columns) < 0), censored=limits)
+
+    def with_censored(self, cells: Censored | None) -> Observations:
+        """A cell that also has an exact value keeps that."""
+        return replace(self, censored=cells and cells.select(self.find(cells.rows, cells.columns) < 0))
+
+    def estimated(self, values: Floats | None = None) -> Observations:
+        """With the censored cells among the observed ones too: at these values, or else at their limits."""
+        if (cells := self.censored) is None:
+            return self
+        parts = np.r_[self.rows, cells.rows], np.r_[self.columns, cells.columns]
+        values = np.r_[self.values, cells.limits if values is None else values]
+        whole = self.from_cells(*parts, values, self.row_labels, self.column_labels)
+        return replace(self, rows=whole.rows, columns=whole.columns, values=whole.values)
+
+    def exact(self) -> Booleans:
+        """Which cells are not `estimated` ones."""
+        marks = np.ones(len(self) + 1, bool)
+        if self.censored is not None:
+            marks[self.find(self.censored.rows, self.censored.columns)] = False
+        return marks[:-1]
 
     def select(self, keep: Booleans) -> Observations:
         keep = np.asarray(keep)
@@ -227,7 +266,8 @@ class Observations:
 
     def transposed(self) -> Observations:
         flipped = self.from_cells(self.columns, self.rows, self.values, self.column_labels, self.row_labels)
-        return replace(flipped, notes=self.notes)
+        censored = self.censored and self.censored.moved(self.censored.columns, self.censored.rows)
+        return replace(flipped, notes=self.notes, censored=censored)
 
     def extended(self, row_labels: Labels, column_labels: Labels) -> Observations:
         """The same cells in a larger matrix, whose labels begin with the present ones."""

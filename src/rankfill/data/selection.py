@@ -28,7 +28,7 @@ def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> tuple
         kinds = list(frame.schema.values())
         if kinds and all(kind == nw.Boolean for kind in kinds[1:] or kinds):
             marks = {name: "number" for name, kind in frame.schema.items() if kind == nw.Boolean}
-            dense, ours, theirs, schema = wide.interpret(table_of(frame.to_native()), Declared(marks, order=False))
+            dense, ours, theirs, schema, _ = wide.interpret(table_of(frame.to_native()), Declared(marks, order=False))
             if kinds[0] == nw.Boolean or schema.named("label"):
                 marked = np.nonzero(dense == 1)
                 return translate(marked[0], ours, row_labels, "row"), translate(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rankfill.common.arrays import Booleans, Floats
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.table import Table, option
 from rankfill.errors import InputError
 
@@ -23,6 +23,10 @@ _NUMBER = {
 FLAG = " [bcdefnprsuz]{1,3}"
 PREFIX, SUFFIX = "[$€£] ?", "[ \u00a0\u202f]?[%€]"
 _GRAMMAR = {mark: f"^({PREFIX})?{number}({SUFFIX}|{FLAG})?$" for mark, number in _NUMBER.items()}
+# A censored cell has a relation before its limit, or a word in place of both.
+_RELATION = "^([<>]=?|[≤≥]) ?"
+_LIMIT = "(l?lo[dq]|[mr]?dl|[mr]?rl|mql|pql)"
+_BELOW, _ABOVE = f"(?i)^(n\\.?d\\.?|bdl|blo?q|not detected|undetected|< ?{_LIMIT})$", "(?i)^(alq|> ?u?lo[lq])$"
 _TRIMMINGS = f"^{PREFIX}|({SUFFIX}|{FLAG})$"
 
 
@@ -60,15 +64,44 @@ class Spelling:
         number, word = plain.is_not_nan().fill_null(False).to_numpy(writable=True), np.zeros(len(cells), dtype=bool)
         if (rest := (plain.is_null() & cells.is_not_null()).arg_true()).len():
             odd = cells.gather(rest)
-            written = odd.str.contains(_GRAMMAR["."]) | odd.str.contains(_GRAMMAR[","])
+            written = _is_number(odd) | ((signs_of(odd) != 0) & ~self.is_missing(odd))
             number[rest.to_numpy()] = written.to_numpy()
             word[rest.to_numpy()] = ~(written | self.is_missing(odd)).to_numpy()
         return number, word
 
 
+def _is_number(cells: pl.Series) -> pl.Series:
+    return cells.str.contains(_GRAMMAR["."]) | cells.str.contains(_GRAMMAR[","])
+
+
+def signs_of(cells: pl.Series) -> pl.Series:
+    """−1 for text that says a value is below a limit, 1 for above, and otherwise 0."""
+    stated = _is_number(cells.str.replace(_RELATION, ""))
+    below, above = (
+        (stated & cells.str.contains(f"^[{marks}]")) | cells.str.contains(words)
+        for marks, words in (("<≤", _BELOW), (">≥", _ABOVE))
+    )
+    return (above.cast(pl.Int8) - below.cast(pl.Int8)).fill_null(0)
+
+
 def parse_numbers(table: Table, places: Sequence[int], spelling: Spelling) -> Floats:
-    """The columns at `places` as a float64 matrix, NaN where missing. One decimal mark holds for them all."""
-    dtypes = table.dtypes
+    """As `parse_limits`, where every number must be exact."""
+    values, signs = parse_limits(table, places, spelling)
+    if signs is not None:
+        row, slot = np.argwhere(signs)[0]
+        raise InputError(
+            f"{table.where(row, places[slot])} has {table.columns[places[slot]][int(row)]!r}, a censored value. Only "
+            "rankfill.complete and `rankfill complete`, on one machine, take those."
+        )
+    return values
+
+
+def parse_limits(table: Table, places: Sequence[int], spelling: Spelling) -> tuple[Floats, Integers | None]:
+    """The columns at `places` as a float64 matrix, NaN where missing. One decimal mark holds for them all.
+
+    A censored cell holds its limit, if it states one. Where there are any, the second matrix has their `signs_of`.
+    """
+    dtypes, signs = table.dtypes, None
     alike: dict[type[pl.DataType], list[int]] = {}
     for slot, place in enumerate(places):
         alike.setdefault(type(dtypes[place]), []).append(slot)
@@ -76,7 +109,10 @@ def parse_numbers(table: Table, places: Sequence[int], spelling: Spelling) -> Fl
     for dtype, slots in alike.items():
         chosen = [places[slot] for slot in slots]
         if dtype is pl.String:
-            parsed = _parse_text(table, chosen, spelling)
+            parsed, marks = _parse_text(table, chosen, spelling)
+            if marks is not None:
+                signs = np.zeros((len(table), len(places)), np.int8)
+                signs[:, slots] = marks.reshape(len(slots), len(table)).T
         elif dtype is pl.Decimal:  # each may have a scale of its own
             parsed = np.concatenate([table.columns[place].cast(pl.Float64).to_numpy() for place in chosen])
         elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
@@ -86,13 +122,13 @@ def parse_numbers(table: Table, places: Sequence[int], spelling: Spelling) -> Fl
             raise InputError(f"Column {table.title(chosen[0])} holds {dtype}, not numbers. See {option('value')}.")
         parsed = spelling.blank_codes(parsed).reshape(len(slots), len(table))
         if len(alike) == 1:
-            return parsed.astype(np.float64, copy=False).T
+            return parsed.astype(np.float64, copy=False).T, signs
         values[slots] = parsed
-    return values.T
+    return values.T, signs
 
 
-def _parse_text(table: Table, places: list[int], spelling: Spelling) -> Floats:
-    cells = table.stacked(places)
+def _parse_text(table: Table, places: list[int], spelling: Spelling) -> tuple[Floats, Integers | None]:
+    cells, signs = table.stacked(places), None
 
     def first(marks: pl.Series) -> tuple[str, int, str]:
         slot, row = divmod(at := marks.arg_true()[0], len(table))
@@ -102,9 +138,14 @@ def _parse_text(table: Table, places: list[int], spelling: Spelling) -> Floats:
     if values.null_count() > cells.null_count():
         odd = cells.filter(values.is_null()).drop_nulls().unique()
         cells = cells.set(cells.is_in(odd.filter(spelling.is_missing(odd)).implode()).fill_null(False), None)
+        if len(odd := odd.filter(~spelling.is_missing(odd))) and (marks := signs_of(odd)).abs().sum():
+            limits = odd.str.replace(_RELATION, "")
+            limits = limits.set((marks != 0) & ~_is_number(limits), None).zip_with(marks != 0, odd)
+            signs, cells = cells.replace_strict(odd, marks, default=0).to_numpy(), cells.replace(odd, limits)
+            values = cells.cast(pl.Float64, strict=False)
     # Files with semicolons come from places where 1.234 may be a thousand.
     if values.null_count() == cells.null_count() and spelling.decimal != "," and table.separator != ";":
-        return values.to_numpy()
+        return values.to_numpy(), signs
 
     special = ~values.is_finite().fill_null(True)
     fits = {mark: cells.str.contains(grammar) | special for mark, grammar in _GRAMMAR.items()}
@@ -121,7 +162,7 @@ def _parse_text(table: Table, places: list[int], spelling: Spelling) -> Floats:
         )
     if decimal == "," and COMMAS not in table.notes:
         table.notes.append(COMMAS)
-    return with_points(cells.str.replace_all(_TRIMMINGS, ""), decimal).cast(pl.Float64).to_numpy()
+    return with_points(cells.str.replace_all(_TRIMMINGS, ""), decimal).cast(pl.Float64).to_numpy(), signs
 
 
 COMMAS = "Numbers have decimal commas."

@@ -7,7 +7,8 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from rankfill.common.arrays import Floats
+from rankfill.common.arrays import Floats, Integers
+from rankfill.data.censored import Censored, censored_in, qualified, relation_columns
 from rankfill.data.frames import column_labels_of, index_of
 from rankfill.data.inference import Inference, refuse_codes
 from rankfill.data.labels import Labels, identity
@@ -15,15 +16,16 @@ from rankfill.data.ordering import order_in_columns, order_in_labels
 from rankfill.data.roles import names_rows
 from rankfill.data.schema import NUMERIC, Column, Declared, Schema, listed, numeric_kinds
 from rankfill.data.sorting import factorize
-from rankfill.data.spelling import parse_numbers
+from rankfill.data.spelling import parse_limits
 from rankfill.data.table import Table, find_column, id_column, option, refuse_totals
 from rankfill.errors import InputError
 
 MARK = "_filled"  # ends the name of a column that says which cells of another were filled
 
 
-def interpret(table: Table, declared: Declared) -> tuple[Floats, Labels, Labels, Schema]:
-    """The matrix, with each category as its place among the levels; its labels; and the schema. Adds to the notes."""
+def interpret(table: Table, declared: Declared) -> tuple[Floats, Labels, Labels, Schema, Censored | None]:
+    """The matrix, with each category as its place among the levels; its labels; the schema; and the censored cells,
+    which are NaN in the matrix. Adds to the notes."""
     names, inference = column_names(table), Inference(table, declared.spelling)
     given, fitted = _given_kinds(table, names, declared), _fitted_columns(names, declared.like)
     kinds = _kinds(inference, names, given, fitted, declared.like)
@@ -31,6 +33,11 @@ def interpret(table: Table, declared: Declared) -> tuple[Floats, Labels, Labels,
     if table.native is None and _drop_blank_rows(table, label, any(kind not in NUMERIC for kind in kinds.values())):
         inference = Inference(table, declared.spelling)
     refuse_totals(table, label or 0)
+    relations = relation_columns(table, [at for at in inference.suspects if at not in given or given[at] == "carry"])
+    numeric = [at for at in range(len(names)) if kinds.get(at, "number") in NUMERIC] if relations else []
+    targets = {at: target for at in relations if (target := qualified(at, names, numeric)) is not None}
+    kinds |= dict.fromkeys(targets, "carry")
+    table.notes += [f"Column {table.title(at)} says where {table.title(to)} is censored." for at, to in targets.items()]
 
     free = [at for at in inference.suspects if given.get(at, "carry") == "carry" and at not in fitted]
     order, roles = order_in_columns(table, declared, free)
@@ -39,8 +46,12 @@ def interpret(table: Table, declared: Declared) -> tuple[Floats, Labels, Labels,
     places = [place for place in range(len(names)) if place not in roles]
     if not places:
         raise InputError("There is no column to complete. Say what a column holds with --kind (kinds= in Python).")
-    dense, columns = _values(inference, places, kinds, given, fitted)
-    _hide_filled(table, names, places, dense)
+    dense, columns, signs = _values(inference, places, kinds, given, fitted)
+    for place, target in targets.items():
+        if target in places:
+            signs, slot = np.zeros(dense.shape, np.int8) if signs is None else signs, places.index(target)
+            signs[:, slot] |= relations[place] * ~np.isnan(dense[:, slot])
+    censored = _take_censored(table, names, places, dense, signs)
 
     row_labels, column_labels = _row_labels(table, label), column_labels_of(table, names, places)
     order = order or order_in_labels(declared, row_labels, column_labels, table.notes)
@@ -55,7 +66,7 @@ def interpret(table: Table, declared: Declared) -> tuple[Floats, Labels, Labels,
         table.notes.append(f"Wide layout: {how}.")
     if carried := schema.named("carried"):
         table.notes.append(f"Carried through untouched: {listed(carried)}.")
-    return dense, row_labels, column_labels, schema
+    return dense, row_labels, column_labels, schema, censored
 
 
 def column_names(table: Table) -> list[str]:
@@ -165,11 +176,12 @@ def labels_in(table: Table, place: int) -> Labels:
 
 def _values(
     inference: Inference, places: list[int], kinds: dict[int, str], given: dict[int, str], fitted: dict[int, Column]
-) -> tuple[Floats, list[Column]]:
+) -> tuple[Floats, list[Column], Integers | None]:
     table, dtypes = inference.table, inference.table.dtypes
     slots = [slot for slot, place in enumerate(places) if kinds.get(place) != "category"]
     numeric = [places[slot] for slot in slots]
-    dense = numbers = parse_numbers(table, numeric, inference.spelling)
+    dense, signs = parse_limits(table, numeric, inference.spelling)
+    numbers = dense if signs is None else np.where(signs, np.nan, dense)
     settled = {place for place in numeric if place in given or (place in fitted and fitted[place].declared)}
     if not isinstance(table.native, np.ndarray):
         unsure = [at for at, place in enumerate(numeric) if place not in settled]
@@ -191,22 +203,40 @@ def _values(
         columns[numeric[at]] = replace(columns[numeric[at]], affixes=affixes)
 
     if len(slots) < len(places):
-        dense = np.empty((len(table), len(places)))
-        dense[:, slots] = numbers
+        dense, signs = (
+            _spread(dense, slots, len(places)),
+            signs if signs is None else _spread(signs, slots, len(places)),
+        )
         for slot, place in enumerate(places):
             if place not in columns:
                 dense[:, slot], levels = inference.coded(place, fitted[place].levels if place in fitted else ())
                 columns[place] = Column("value", "category", levels, str(dtypes[place]), place in given)
-    return np.require(dense, requirements="W"), [columns[place] for place in places]
+    return np.require(dense, requirements="W"), [columns[place] for place in places], signs
+
+
+def _spread(matrix: Any, slots: list[int], width: int) -> Any:
+    wider = np.zeros((len(matrix), width), matrix.dtype)
+    wider[:, slots] = matrix
+    return wider
 
 
 def is_true(cells: pl.Series) -> Any:
     return cells.cast(pl.String).str.to_lowercase().is_in(["true", "1", "1.0"]).fill_null(False).to_numpy()
 
 
-def _hide_filled(table: Table, names: list[str], places: list[int], dense: Floats) -> None:
-    """A completed table that is read again has its fills taken out, so that they do not pass for observations."""
+def _take_censored(
+    table: Table, names: list[str], places: list[int], dense: Floats, signs: Integers | None
+) -> Censored | None:
+    """Out of the matrix. So too the fills of a completed table that is read again, lest they pass for observations."""
     marks = {name.removesuffix(MARK): place for place, name in enumerate(names) if name.endswith(MARK)}
     for slot, place in enumerate(places if marks else ()):
         if names[place] in marks:
-            dense[is_true(table.columns[marks[names[place]]]), slot] = np.nan
+            dense[filled := is_true(table.columns[marks[names[place]]]), slot] = np.nan
+            if signs is not None:
+                signs[filled, slot] = 0
+    if signs is None:
+        return None
+    cells = np.nonzero((signs != 0) | (~np.isnan(dense) & signs.any(axis=0)))
+    censored = censored_in(cells[0], cells[1], dense[cells], signs[cells], table.notes)
+    dense[signs != 0] = np.nan
+    return censored

@@ -13,6 +13,7 @@ import polars as pl
 from rankfill.common.arrays import Array
 from rankfill.data import long
 from rankfill.data.arrangement import assign_roles, long_places
+from rankfill.data.censored import relation_columns
 from rankfill.data.features import Features
 from rankfill.data.labels import Labels
 from rankfill.data.observations import Observations
@@ -101,12 +102,13 @@ def _from_long(table: Table, places: list[int], declared: Declared, duplicates: 
     table.notes.append(
         "Long layout: rows from column {}, columns from {}, values from {}.".format(*map(table.title, places))
     )
-    if unused := [table.title(place) for place in range(len(table.columns)) if place not in places]:
+    used = {*places, *relation_columns(table, range(len(table.columns)))}
+    if unused := [table.title(place) for place in range(len(table.columns)) if place not in used]:
         table.notes.append(f"Columns not used: {', '.join(unused[:20])}.")
     ids = [nw.from_native(id_column(table, places[side]).alias(names[side]), series_only=True) for side in (0, 1)]
     table.given = None
     cells = long.interpret(ids, table, places[2], names, declared, duplicates)
-    return Observations(*cells[:5], tuple(table.notes), cells[5], declared=declared)
+    return Observations(*cells[:5], tuple(table.notes), cells[5], declared=declared).with_censored(cells[6])
 
 
 def read_pairs(

@@ -64,7 +64,8 @@ class Categories:
             marks = data.values[cells, None] == np.arange(len(places))
             parts.append((np.repeat(data.rows[cells], len(places)), np.tile(places, len(cells)), marks.ravel()))
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
-        return replace(Observations.from_cells(rows, columns, values, data.row_labels, labels), schema=data.schema)
+        scores = Observations.from_cells(rows, columns, values, data.row_labels, labels)
+        return replace(scores, schema=data.schema, censored=data.censored)
 
 
 def chances(scores: Floats, size: int) -> Floats:

@@ -139,7 +139,8 @@ class Transform:
     def means(self, rows: Integers, columns: Integers, scores: Floats, uncertainty: Floats, noise: Floats) -> Floats:
         """The unclipped values to expect in cells that went unobserved."""
         if self.detection is not None:
-            return self.unclipped(self.detection.missed(rows, columns, scores, uncertainty, noise).mean, columns)
+            means, variances = self.detection.moments(rows, columns, scores, uncertainty, noise)
+            return self.unclipped(means, columns, variances)
         return self.unclipped(scores - self.tilt * (uncertainty + noise), columns, uncertainty + noise)
 
     def slopes(self, values: Floats, columns: Any) -> Floats:
@@ -154,4 +155,4 @@ class Transform:
         require(np.isin(self.powers, (0, 0.5, 1)).all() and self.scales.min() >= 0)
         self.bounds.check(width)
         if self.detection is not None:
-            require(self.detection.rows.shape == (height,) and self.detection.columns.shape == (width,))
+            self.detection.check(height, width)

@@ -108,7 +108,7 @@ class Method(ABC):
     @property
     def keeps_signs(self) -> bool:
         """Whether a column with no negative value gets no negative fill."""
-        return bool(getattr(self, "center", True)) and not self.censored
+        return bool(getattr(self, "center", True))
 
     def for_check(self) -> "Method":
         """A cheaper form that errs much as this one does."""

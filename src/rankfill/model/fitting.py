@@ -29,6 +29,7 @@ from rankfill.kinds import bounds, strays
 from rankfill.kinds.category import Categories
 from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Covariates, Method, Problem, Reference
+from rankfill.methods.bayes import tobit
 from rankfill.model import remarks
 from rankfill.model.model import Model
 
@@ -64,7 +65,7 @@ def skipping(data: Observations, skip: Any) -> tuple[Observations, Observations 
     if skip is None:
         return data, None
     skipped = data.marking(*data.locate(skip))
-    return data.select(skipped.find(data.rows, data.columns) < 0), skipped if len(skipped) else None
+    return data.apart_from(skipped), skipped if len(skipped) else None
 
 
 def suited(data: Observations, method: Method, strict: bool = True) -> Observations:
@@ -110,7 +111,22 @@ def laid_out(options: Options, data: Observations, skipped: Observations | None)
 def fit(options: Options, data: Observations, skipped: Observations | None) -> tuple[Model, HeldOut | None]:
     """The model, and the cells that its method held out, if it did."""
     with threads.using(options.threads):
-        return fit_layout(options, laid_out(options, data, skipped), data.schema, data.notes)
+        layout = laid_out(options, data.estimated(), skipped)
+        if (cells := data.censored) is None:
+            return fit_layout(options, layout, data.schema, data.notes)
+        # Censored cells are estimated first, by a model that knows them as such. Any method can then use the estimates.
+        problem = _posed(replace(options, reference=None), layout, data.schema)[0]
+        signed = np.bincount(layout.columns.slots[problem.data.columns], problem.data.values <= 0, problem.lines[1]) > 0
+        positive = ~signed & ~(signed.any() & (data.is_long | (np.arange(len(signed)) >= layout.cells.shape[1])))
+        lines = layout.rows.slots[cells.rows], layout.columns.slots[cells.columns]
+        limited = tobit.expected(problem, cells, lines, positive)
+        estimated = laid_out(options, data.estimated(limited.fills), skipped)
+        model, held = fit_layout(options, estimated, data.schema, data.notes)
+        return replace(model, limited=limited, digests=_digests(layout, len(model.row_counts))), held
+
+
+def _digests(layout: Layout, height: int) -> Integers:
+    return np.pad(digests(layout.cells).astype(np.uint32), (0, height - layout.cells.shape[0]))
 
 
 def fit_layout(
@@ -129,7 +145,7 @@ def fit_layout(
         np.pad(each, (0, lines - len(each))) for each, lines in zip(layout.cells.counts, problem.lines, strict=True)
     ]
     shape = layout.shape[0], len(problem.categories.sizes)
-    marks = np.pad(digests(layout.cells).astype(np.uint32), (0, problem.lines[0] - layout.cells.shape[0]))
+    marks = _digests(layout, problem.lines[0])
     model = Model(*axes, shape, schema, scorer, counts[0], counts[1], marks, *codings)
     model = replace(model, blank=remarks.blank_columns(model))
     notes += tuple(note for coding in codings if coding for note in coding.notes) + remarks.on_cells(model, layout)
@@ -146,7 +162,7 @@ def calibrated(
 ) -> tuple[Model, HeldOut | None]:
     """A model that `fit` made of this data, with a calibration from refits at its tuned settings."""
     with threads.using(options.threads):
-        problem = pose(options, data, skipped)
+        problem = pose(options, data.estimated(None if model.limited is None else model.limited.fills), skipped)
         held = hold_out(problem, model.scorer.method, model.scorer.transform.as_observed())
         return (model if model.censored else _calibrated(model, problem, held)), held
 
@@ -178,7 +194,9 @@ def _posed(
         slice(None) if schema.layout == "long" and any(signed) else layout.columns.slots[np.flatnonzero(signed)]
     ] = False
     found = _fenced(options, layout, width)
-    found = bounds.find_bounds(screened := found.without_strays(layout.cells), found, floored, indicators)
+    screened = found.without_strays(layout.cells)
+    if not options.method.censored:  # under a detection limit, the lowest value seen is no end of a scale
+        found = bounds.find_bounds(screened, found, floored, indicators)
     transform = Transform.plain(
         bounds.with_given(found, options.bounds, layout.columns, layout.cells, indicators), options.log
     )

@@ -1,6 +1,7 @@
 """A model of other rows or other columns, with the rest of a fit held fixed."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,8 @@ from rankfill.data.observations import Observations
 from rankfill.engine.layout import Axis, Layout, lay_out_on
 from rankfill.engine.repeats import digests
 from rankfill.errors import InputError, UnseenWarning
-from rankfill.methods.scorer import Folding, Scorer
+from rankfill.kinds.limited import Limited
+from rankfill.methods.scorer import Folding, Posterior, Scorer
 from rankfill.model.fitting import check_positive, scores_of
 from rankfill.model.model import Model
 
@@ -34,7 +36,7 @@ def lay_out_rows(
             part = part.select(informative[part.columns])
         if not np.array_equal(columns, np.arange(len(own))):
             part = Observations.from_cells(part.rows, columns[part.columns], part.values, part.row_labels, own)
-        return replace(part, column_labels=own, schema=schema)
+        return replace(part, column_labels=own, schema=schema, censored=None)
 
     labels = model.columns.labels.head(len(model.categories.owners))
     data, skipped = scores_of(aligned(data), skipped and aligned(skipped), model.categories, labels)
@@ -88,7 +90,44 @@ def unusual(model: Model, data: Observations, columns: Integers) -> tuple[str, .
     return tuple(notes)
 
 
+def _with_limits(fold: Callable[[Observations], Model], data: Observations, columns: Integers) -> Model:
+    """Censored cells are predicted from the exact ones, held to their limits, and then folded in beside those."""
+    model = fold(data.estimated())
+    if (cells := data.censored and data.censored.select(columns[data.censored.columns] >= 0)) is None:
+        return model
+    rough, at = fold(replace(data, censored=None)), (cells.rows, columns[cells.columns])
+    lines, transform = rough.lines(*at), rough.scorer.transform
+    scorer = rough.scorer.as_observed()
+    values = scorer.predict(*lines)
+    variances = np.add(*scorer.variances(*lines)) if isinstance(scorer, Posterior) else 1.0
+    logged = (cells.limits > 0) & (transform.log | (transform.bounds.low[lines[1]] >= 0))
+    values = np.where(logged, np.maximum(values, cells.limits / 2), values)
+    deviations = np.maximum(
+        transform.slopes(values, lines[1]) * np.sqrt(variances), 1e-3 * np.abs(cells.limits) + 1e-12
+    )
+    sizes = np.where(logged, values, 1)
+    normal = np.where(logged, np.log(sizes), values), deviations / sizes
+    limited = Limited.of(cells, model.lines(*at), transform.bounds, logged, *normal)
+    folded, order = fold(replace(data, censored=cells).estimated(limited.fills)), np.lexsort(model.lines(*at)[::-1])
+    return replace(folded, limited=limited.take(order), digests=model.digests)
+
+
 def fold_rows(
+    model: Model, data: Observations, skipped: Observations | None, columns: Integers, features: Any
+) -> Model:
+    return _with_limits(lambda cells: _fold_rows(model, cells, skipped, columns, features), data, columns)
+
+
+def fold_columns(
+    model: Model, data: Observations, skipped: Observations | None, rows: Integers, features: Any
+) -> Model:
+    """`rows` gives the model's position for each of the data's. Cells in rows that it learned nothing of go unused."""
+    data = replace(data, censored=data.censored and data.censored.select(rows[data.censored.rows] >= 0))
+    columns = np.arange(data.shape[1])
+    return _with_limits(lambda cells: _fold_columns(model, cells, skipped, rows, features), data, columns)
+
+
+def _fold_rows(
     model: Model, data: Observations, skipped: Observations | None, columns: Integers, features: Any
 ) -> Model:
     if model.scorer.transform.log:
@@ -107,13 +146,13 @@ def fold_rows(
         row_counts=np.append(counts, 0),
         digests=np.append(marks, np.uint32(0)),
         notes=(*data.notes, "These rows were folded into a model fitted on others."),
+        limited=None,
     )
 
 
-def fold_columns(
+def _fold_columns(
     model: Model, data: Observations, skipped: Observations | None, rows: Integers, features: Any
 ) -> Model:
-    """`rows` gives the model's position for each of the data's. Cells in rows that it learned nothing of go unused."""
     if model.scorer.transform.log:
         check_positive(data)
     informative = model.counts(rows, np.zeros(0, int))[0] > 0
@@ -142,6 +181,7 @@ def fold_columns(
         blank=np.flatnonzero((counts[axis.slots] == 0) & model.scorer.transform.differ_in_unit),
         notes=(*data.notes, "These columns were folded into a model fitted on others."),
         calibration=model.calibration and model.calibration.for_columns(len(counts)),
+        limited=None,
     )
 
 
@@ -161,7 +201,7 @@ def changed_rows(
     model: Model, data: Observations, skipped: Observations | None, rows: Integers, columns: Integers
 ) -> Booleans:
     """Whether each of the data's rows has other cells than those that the model, at `rows`, was fitted on."""
-    layout = lay_out_rows(model, data, skipped, columns, False)
+    layout = lay_out_rows(model, data.estimated(), skipped, columns, False)
     own, lines = layout.rows.slots, model.rows.at(rows)
     counts = layout.cells.counts[0][own]
     same = (
@@ -202,4 +242,5 @@ def patched(model: Model, folded: Model, rows: Integers, changed: Booleans) -> M
         transform=own.transform, description=own.description, fitted=own, folded=folded.scorer, height=height
     )
     counts = np.r_[model.row_counts, folded.row_counts]
-    return replace(folded, rows=Axis(folded.rows.labels, slots), scorer=scorer, row_counts=counts, calibration=None)
+    rows_axis, limited = Axis(folded.rows.labels, slots), Limited.joined(model.limited, folded.limited, height)
+    return replace(folded, rows=rows_axis, scorer=scorer, row_counts=counts, calibration=None, limited=limited)

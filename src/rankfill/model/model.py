@@ -12,6 +12,7 @@ from rankfill.data.coding import FeatureCoding
 from rankfill.data.schema import Schema
 from rankfill.engine.layout import Axis
 from rankfill.kinds.category import Categories, chances
+from rankfill.kinds.limited import Limited
 from rankfill.methods.scorer import Posterior, Scorer
 
 
@@ -21,7 +22,7 @@ class Model:
     Position −1 is an id never seen. As for a scorer, `rows` may be a column (n, 1), to ask for a grid.
 
     Counts and `digests` of observed cells go by line. The `blank` columns have no value in a unit of their own, and are
-    left empty.
+    left empty. The cells that were censored have answers of their own, in `limited`.
     """
 
     rows: Axis
@@ -37,6 +38,7 @@ class Model:
     blank: Integers = field(default_factory=lambda: np.zeros(0, int))
     notes: tuple[str, ...] = ()
     calibration: Calibration | None = None
+    limited: Limited | None = None
 
     @cached_property
     def categories(self) -> Categories:
@@ -52,7 +54,10 @@ class Model:
 
     def predict(self, rows: Integers, columns: Integers) -> Floats:
         """Values within the bounds; for a category, the place of its likeliest level."""
-        values = self.scorer.predict(*self.lines(rows, columns))
+        values = self.scorer.predict(*(lines := self.lines(rows, columns)))
+        if self.limited is not None:
+            found, cells = self.limited.find(*lines)
+            values[found] = self.limited.fills[cells]
         for column in self.categories.places:
             if (asked := columns == column).any():
                 likeliest = self.chances(rows[asked] if rows.ndim == 1 else rows[:, 0], column).argmax(axis=1)
@@ -78,8 +83,13 @@ class Model:
         else:
             assert scorer.transform.detection is not None
             assert isinstance(scorer, Posterior)
-            missed = scorer.transform.detection.missed(*lines, scorer.scores(*lines), *scorer.variances(*lines))
-            low, high = scorer.transform.values(missed.quantiles(((1 - level) / 2, (1 + level) / 2)), lines[1])
+            levels, posterior = ((1 - level) / 2, (1 + level) / 2), (scorer.scores(*lines), *scorer.variances(*lines))
+            low, high = scorer.transform.values(
+                scorer.transform.detection.quantiles(*lines, levels, *posterior), lines[1]
+            )
+        if self.limited is not None:
+            found, cells = self.limited.find(*lines)
+            low[found], high[found] = self.limited.quantiles(cells, np.array([[1 - level], [1 + level]]) / 2)
         return self.blanked(low, columns, True), self.blanked(high, columns, True)
 
     def counts(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
@@ -104,6 +114,8 @@ class Model:
         require(self.blank.ndim == 1 and (self.calibration is None or not self.censored))
         if self.scorer.propensity is not None:
             require(not self.column_counts[len(self.scorer.propensity.columns.copies) :].any())
+        if self.limited is not None:
+            self.limited.check()
         corner = np.array([0, -1])
         require(np.isfinite(self.scorer.predict(corner, corner)).all())
         if self.calibration is not None:

@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
-from scipy.special import ndtr
 
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.engine import tables
@@ -169,7 +168,7 @@ def detection(subject: Subject) -> Figure:
             0.5 * heights / max(heights.max(), 1), across[::7], fill=True, color="#dde3ea", label="observed values"
         )
     curves = axes.plot(
-        across, ndtr(transform.detection.probits(rows, columns, standard)).T, color=ACCENT, linewidth=1, alpha=0.5
+        across, transform.detection.chances(rows, columns, standard).T, color=ACCENT, linewidth=1, alpha=0.5
     )
     curves[0].set_label("detection curves")
     axes.yaxis.set_major_formatter(_percent())

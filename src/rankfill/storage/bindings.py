@@ -21,6 +21,7 @@ from rankfill.errors import InputError
 from rankfill.io.archive import VERSION
 from rankfill.kinds.bounds import Bounds
 from rankfill.kinds.censoring import Detection
+from rankfill.kinds.limited import Limited
 from rankfill.kinds.transform import Transform
 from rankfill.methods.bayes.lines import LinePrior, Lines
 from rankfill.methods.bayes.prior import Design
@@ -116,6 +117,7 @@ BINDINGS = {
     "transform": Binding(Transform),
     "bounds": Binding(Bounds),
     "detection": Binding(Detection),
+    "limited": Binding(Limited),
     "stop": Binding(
         Stop,
         write=lambda stop: {"reason": next(name for name, each in _REASONS.items() if each is stop)},

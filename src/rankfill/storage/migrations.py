@@ -48,6 +48,17 @@ def _coding(old: Record | None) -> Record | None:
     return _record("feature-coding", parts=tuple(parts), notes=tuple(old["json"]["notes"]))
 
 
+def _detection(old: Record | None) -> Record | None:
+    """Every cell was taken to be too low to detect."""
+    if old is None:
+        return None
+    height, width = len(old["rows"]), len(old["columns"])
+    shares = np.zeros((2, height, width), np.float32)
+    shares[0] = 1
+    causes = {"dropout": 0.0, "side": 0, "replicates": False, "off_rate": 0.0, "groupings": np.arange(width)[None]}
+    return Record("detection", old.fields | causes | {"shares": shares, "switched": np.zeros(height, bool)})
+
+
 def _transform(model: Record) -> Record:
     """Bounds went by position, and now go by line."""
     estimate, old, slots = model["estimate"], model["bounds"], model["columns"]["slots"]
@@ -58,7 +69,7 @@ def _transform(model: Record) -> Record:
     zeros, far = np.zeros(width), np.full(width, np.inf)
     shared = old["description"].startswith("the rating scale,")
     bounds = _record("bounds", old, "description", **ends, steps=zeros, low_fences=-far, high_fences=far, shared=shared)
-    selection = {"detection": estimate.fields.get("detection"), "tilt": estimate.fields.get("tilt", 0.0)}
+    selection = {"detection": _detection(estimate.fields.get("detection")), "tilt": estimate.fields.get("tilt", 0.0)}
     curve = {"powers": zeros + (not model["log"]), "shifts": zeros, "log": model["log"]}
     return _record(
         "transform", estimate["scaling"], "centres", "scales", "by_column", bounds=bounds, **curve, **selection
@@ -103,6 +114,7 @@ def _scorer(model: Record) -> Record:
             coefficients=own,
             covariance=lines["prior_covariance"],
             scatter=0 * lines["prior_covariance"],
+            tails=np.zeros(0),
         )
         fields[side] = _record("bayes-lines", lines, "covariances", "precisions", "prior_means", prior=prior)
     return _record("bayes", **fields, folded=any("folded into" in note for note in model["notes"]))
@@ -136,6 +148,7 @@ def _from_1(file: Record) -> Record:
         schema=_values_schema(old),
         scorer=_scorer(old),
         digests=None,
+        limited=None,
         row_coding=_coding(old["row_coding"]),
         column_coding=None,
         blank=np.zeros(0, int),

@@ -43,13 +43,15 @@ class KnownLimits:
         axis: Axis = layout.rows if by_row else layout.columns
         return cls(np.bincount(axis.slots, limits) / axis.copies, by_row)
 
-    def curve(self, transform: Transform, height: int, width: int) -> Detection:
+    def curve(self, transform: Transform, flat: Detection) -> Detection:
         """Lines past the slots get the median limit."""
-        limits = np.full(height if self.by_row else width, np.median(self.limits))
+        limits = np.full(len(flat.rows if self.by_row else flat.columns), np.median(self.limits))
         limits[: len(self.limits)] = self.limits
-        if self.by_row:
-            return Detection(-HARD_SLOPE * transform.scores(limits, slice(1)), np.zeros(width), HARD_SLOPE)
-        return Detection(np.zeros(height), -HARD_SLOPE * transform.scores(limits, slice(None)), HARD_SLOPE)
+        terms: dict[str, Any] = {
+            "rows" if self.by_row else "columns": -HARD_SLOPE
+            * transform.scores(limits, slice(1 if self.by_row else None))
+        }
+        return replace(flat, **terms, slope=HARD_SLOPE, dropout=0.0)
 
 
 def _matched(given: Any, rows: Labels, columns: Labels) -> tuple[Floats, bool]:
@@ -76,22 +78,24 @@ def _matched(given: Any, rows: Labels, columns: Labels) -> tuple[Floats, bool]:
 
 class CurveLearner:
     """Gauss-Newton steps on the curve's likelihood. Row and column terms are shrunk by variances learned on the way,
-    so the same model serves with samples as rows or as columns."""
+    so the same model serves with samples as rows or as columns. A side that is not `free` has next to none."""
 
-    def __init__(self, sites: Sites, height: int, width: int) -> None:
-        self.sites, self.curve = sites, Detection(np.zeros(height), np.zeros(width), 0.0)
+    def __init__(self, sites: Sites, free: tuple[bool, bool], level: float) -> None:
+        self.sites, self.free = sites, free
         self.lines = [np.r_[seen, missed] for seen, missed in zip(sites.observed, sites.missing, strict=True)]
-        self.variances, self.level, self.steps = [0.01, 0.01], 0.0, 0
+        self.variances, self.level, self.steps = [0.01 if each else 1e-4 for each in free], level, 0
 
-    def step(self, means: Floats, variances: Floats) -> Detection:
-        """The arguments describe the missing cells' values, as if it were not known that they are missing."""
-        curve, lines, seen = self.curve, self.lines, self.sites.values
+    def step(self, curve: Detection, means: Floats, variances: Floats, shares: Floats) -> Detection:
+        """The arguments describe the missing cells' values, as if it were not known that they are missing, and
+        their chances of having been too low."""
+        lines, seen = self.lines, self.sites.values
         terms = [curve.rows, curve.columns - self.level]
         signs = np.r_[np.ones(len(seen)), -1 / np.sqrt(1 + curve.slope**2 * variances)]
         linear = curve.rows[lines[0]] + curve.columns[lines[1]] + curve.slope * np.r_[seen, means]
         z = np.maximum(signs * linear, -30)
         ratio = hazard(z)
-        weights, gradients = signs**2 * np.maximum(ratio * (z + ratio), 1e-6), signs * ratio
+        shares = np.r_[np.ones(len(seen)), shares]
+        weights, gradients = signs**2 * np.maximum(shares * ratio * (z + ratio), 1e-6), shares * signs * ratio
         along = np.r_[seen, means] - linear * signs**2 * curve.slope * np.r_[np.zeros(len(seen)), variances]
         stiffness = [np.bincount(lines[side], weights, len(terms[side])) + 1 / self.variances[side] for side in (0, 1)]
 
@@ -118,9 +122,8 @@ class CurveLearner:
             terms[side] = terms[side] + np.clip(length * move, -2, 2)
             informed = float(np.sum(1 - 1 / (self.variances[side] * stiffness[side])))
             # Where lines have few cells, free terms would explain their gaps before the slope had its turn.
-            if self.steps > _HELD_STEPS or len(along) > _CELLS_FOR_FREE_TERMS * len(terms[side]):
+            if self.free[side] and (self.steps > _HELD_STEPS or len(along) > _CELLS_FOR_FREE_TERMS * len(terms[side])):
                 self.variances[side] = float(np.clip(terms[side] @ terms[side] / max(informed, 1e-9), 1e-4, 1e4))
         self.level += length * step[0]
-        slope = float(np.clip(curve.slope + length * step[1], -_STEEPEST, _STEEPEST))
-        self.curve = replace(curve, rows=terms[0], columns=self.level + terms[1], slope=slope)
-        return self.curve
+        slope = float(np.clip(curve.slope + length * step[1], 0, _STEEPEST))
+        return replace(curve, rows=terms[0], columns=self.level + terms[1], slope=slope)

@@ -1,6 +1,6 @@
 """What is kept of each row's and column's posterior, and the variance of a cell that follows from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _NOISE_STEPS = 5
 class LinePrior:
     """What the lines of one side share: (factors, offset) ~ N(coefficientsᵀ · f, covariance), with f from the design,
     and a gamma distribution for their noise precisions. An empty line also has the `scatter` that a mask would
-    explain."""
+    explain. Any `tails` are the shares of the grid of scales in tails.py."""
 
     design: Design
     coefficients: Floats
@@ -30,6 +30,7 @@ class LinePrior:
     freedom: float
     variance: float
     scatter: Floats
+    tails: Floats = field(default_factory=lambda: np.zeros(0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,25 +10,29 @@ import numpy as np
 from rankfill import limits
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import check_choice, check_count, check_positive
-from rankfill.common.stopping import Stop
+from rankfill.common.stopping import Stop, quietly
 from rankfill.engine.cells import Cells, Rows
+from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.layout import Axis, empties_are_thin
 from rankfill.engine.repeats import originals
 from rankfill.engine.shard import Shard
 from rankfill.errors import InputError
+from rankfill.kinds import skew
 from rankfill.kinds.censoring import HARD_SLOPE
 from rankfill.methods.base import Covariates, Method, Problem
 from rankfill.methods.bayes import censored, search, sites
+from rankfill.methods.bayes.censored import Maker
 from rankfill.methods.bayes.curve import KnownLimits
 from rankfill.methods.bayes.noise import Counts
 from rankfill.methods.bayes.prior import Design
 from rankfill.methods.bayes.scorer import BayesScorer
-from rankfill.methods.bayes.sweep import Inputs
+from rankfill.methods.bayes.sweep import Inputs, State
 from rankfill.methods.reference import tilt_for
 from rankfill.methods.scorer import Scorer, Tuning
 
 _CHECK_TOLERANCE = 1e-3
 _SAMPLED_LINES = 5_000
+_SKEW_ROUNDS, _ROUGH_SWEEPS = 2, 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,11 +80,41 @@ class Bayes(Method):
         return replace(self, tol=self.tol or _CHECK_TOLERANCE)
 
     def fit(self, problem: Problem) -> Scorer:
-        layout, seed = problem.layout, problem.seed
+        if not self.censored:
+            return self._fitted(problem)
+        if problem.layout.data is None:
+            raise InputError("Detection limits need the data on one machine. Leave out the client.")
+        sites.check_size(problem.layout.cells.shape)
+        # A long right tail would pass for a steep limit. How long it is shows only once the gaps are roughly filled.
+        method, cells, dense = self, problem.layout.cells, problem.layout.dense
+        skewed = self.limits is None and not problem.transform.curved and skew.has_long_tail(dense)
+        for _ in range(_SKEW_ROUNDS * skewed):
+            quick = replace(method, max_iterations=min(self.max_iterations, _ROUGH_SWEEPS))
+            with quietly():
+                rough = quick._fitted(replace(problem, checkpoint=Checkpoint()))
+            curve, (rows, columns) = rough.transform.detection, map(np.arange, cells.shape)
+            by_column = self.column_scales is not False and not (curve and curve.replicates and curve.side == 0)
+            draw = next(rough.draws(cells, rows, columns, 1, np.random.default_rng(problem.seed)))
+            if (curved := skew.symmetric(problem.transform, dense, draw, by_column)) is None:
+                break
+            problem, method = replace(problem, transform=curved), replace(self, column_scales=by_column)
+        scorer = method._fitted(problem)
+        return replace(scorer, method=self) if skewed else scorer
+
+    def _finished(
+        self,
+        problem: Problem,
+        inputs: Callable[[type], Inputs],
+        state: State,
+        scorer_of: Maker,
+        known: KnownLimits | None,
+    ) -> BayesScorer:
         if self.censored:
-            if layout.data is None:
-                raise InputError("Detection limits need the data on one machine. Leave out the client.")
-            sites.check_size(layout.cells.shape)
+            return censored.fit_undetected(problem, inputs(np.float64), state, scorer_of, known, self.max_iterations)
+        return scorer_of(inputs(state.dtype), state)
+
+    def _fitted(self, problem: Problem) -> BayesScorer:
+        layout, seed = problem.layout, problem.seed
         known = None if self.limits is None else KnownLimits.of(self.limits, problem)
         by_column = self.column_scales
         if known is not None and known.by_row:
@@ -123,10 +157,7 @@ class Bayes(Method):
             method=replace(self, column_scales=transform.by_column),
         )
         whole: Callable[[type], Inputs] = inputs if first.all() else partial(inputs, cells=layout.cells)
-        if self.censored:
-            scorer = censored.refit(whole(np.float64), state, scorer_of, layout, known, self.max_iterations)
-        else:
-            scorer = scorer_of(whole(state.dtype), state)
+        scorer = self._finished(problem, whole, state, scorer_of, known)
         inputs.cache_clear()
         if problem.reference is not None:
             scorer = replace(scorer, transform=replace(transform, tilt=tilt_for(scorer, problem.reference)))
@@ -163,6 +194,7 @@ def _describe(scorer: BayesScorer, sweeps: int, cap: int) -> str:
     if transform.detection is not None:
         slope = transform.detection.slope
         parts.append("known detection limits" if slope >= HARD_SLOPE else f"detection slope {slope:.3g} a deviation")
+        parts += [f"{transform.detection.dropout:.1%} dropping out by chance"] * (transform.detection.dropout > 0.005)
     if transform.tilt:
         parts.append(f"tilted by {transform.tilt:.3g} a deviation to match the reference")
     return ", ".join(parts)

@@ -14,15 +14,17 @@ from rankfill.engine.layout import Layout
 from rankfill.errors import InputError
 from rankfill.kinds.censoring import HARD_SLOPE
 from rankfill.kinds.noise import with_noise
-from rankfill.methods.bayes import gibbs, lines, posterior
+from rankfill.methods.bayes import gibbs, lines, posterior, tails
+from rankfill.methods.bayes.evidence import Evidence, Undetected
 from rankfill.methods.bayes.lines import LinePrior, Lines
 from rankfill.methods.bayes.prior import Prior
-from rankfill.methods.bayes.sites import Sites
+from rankfill.methods.bayes.sites import Sites, undetected
 from rankfill.methods.bayes.sweep import Inputs, State
 from rankfill.methods.scorer import LowRankScorer
 from rankfill.propensity import FactoredPropensity
 
-_FOLDING_STEPS = 20
+_SETTLING_STEPS = 20
+_GRID_GAIN = 20  # a cell of a grid costs this many times less than one asked for alone
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -90,9 +92,39 @@ class BayesScorer(LowRankScorer):
 
     def moments_at(self, sites: Sites) -> tuple[Floats, Floats, Floats]:
         """The means, uncertainties and noise variances of the missing cells' scores."""
+        if _GRID_GAIN * len(sites.missing[0]) < sites.shape[0] * sites.shape[1]:
+            return self.scores(*sites.missing), *self.variances(*sites.missing)
         grid = np.arange(sites.shape[0])[:, None], np.arange(sites.shape[1])
         uncertainty, noise = self.variances(*grid)
         return self.scores(*grid)[sites.missing], uncertainty[sites.missing], noise[sites.missing]
+
+    def _fixed(self, side: int) -> posterior.Side:
+        own = self.columns if side else self.rows
+        covariances = lines.packed(own.covariances, self.rank + 1)
+        return posterior.side_of(self.means(side), covariances, own.precisions, np.float64)
+
+    def _given(
+        self, side: int, cells: Cells, counts: Array, prior: LinePrior, prior_means: Floats, seen: Array, learn: bool
+    ) -> Self:
+        """With one side's lines fitted to these cells, and the other's held fixed. `seen` counts the observed."""
+        cells, fixed = cells.turned() if side else cells, self._fixed(1 - side)
+        if len(prior.tails):
+            means, found = tails.lines_given(cells, counts.astype(float), fixed, prior, prior_means, seen == 0, learn)
+        elif side:
+            means, found = lines.columns_given(cells, fixed, prior, prior_means)
+        else:
+            means, found = lines.rows_given(cells, counts, fixed, prior, prior_means)
+        changed: dict[str, Any] = {"columns" if side else "rows": found}
+        return replace(self.with_side(side, means[:, :-1], means[:, -1]), **changed)
+
+    def settled(self, evidence: Evidence, side: int, prior: LinePrior, prior_means: Floats, learn: bool) -> Self:
+        """`_given`, in turn with what the missing cells say."""
+        scorer, seen = self, np.bincount(evidence.sites.observed[side], minlength=evidence.sites.shape[side])
+        for _ in range(_SETTLING_STEPS if len(evidence.sites.missing[0]) else 0):
+            cells, *counts = evidence.cells(*scorer.moments_at(evidence.sites))
+            scorer = scorer._given(side, cells, counts[side], prior, prior_means, seen, learn)
+            prior = (scorer.rows, scorer.columns)[side].prior
+        return scorer
 
     def draws(
         self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
@@ -106,7 +138,7 @@ class BayesScorer(LowRankScorer):
             if transform.detection is None:
                 scores = with_noise(scores - shift, noise, transform.ends(columns), random)
             else:
-                scores = transform.detection.missed(rows[:, None], columns, scores, np.zeros(1), noise).draw(random)
+                scores = transform.detection.draw(rows, columns, scores, noise, random)
             yield transform.unclipped(scores, columns)
 
     def fold(self, layout: Layout, features: Floats, side: int) -> "BayesScorer":
@@ -114,31 +146,26 @@ class BayesScorer(LowRankScorer):
         if detection is not None and (side or (detection.slope >= HARD_SLOPE and detection.rows.any())):
             raise InputError("The new lines have no detection limits of their own. Fit again with them.")
         ready = replace(self.prepared_to_fold(layout, side), folded=True)
-        own, other = (self.columns, self.rows) if side else (self.rows, self.columns)
+        own = self.columns if side else self.rows
         cells, propensity = ready.transform.apply(layout.cells, np.float64), ready.propensity
         mechanism: Floats = np.zeros((len(features), 0))
         if isinstance(propensity, FactoredPropensity):
             mechanism = (propensity.right if side else propensity.left)[:, : len(own.prior.design.low)]
         occupied = np.append(cells.counts[side] > 0, False)
         prior_means = own.prior.design.apply(mechanism, features, occupied) @ own.prior.coefficients
-        covariances = lines.packed(other.covariances, self.rank + 1)
-        fixed = posterior.side_of(self.means(1 - side), covariances, other.precisions, np.float64)
-        if side:
-            means, columns = lines.columns_given(cells.turned(), fixed, own.prior, prior_means)
-            return replace(ready.with_side(1, means[:, :-1], means[:, -1]), columns=columns)
-
-        def given(cells: Cells, counts: Array) -> BayesScorer:
-            means, rows = lines.rows_given(cells, counts, fixed, own.prior, prior_means)
-            return replace(ready.with_side(0, means[:, :-1], means[:, -1]), rows=rows)
-
-        folded = given(cells, cells.counts[0])
+        folded = ready._given(side, cells, cells.counts[side], own.prior, prior_means, cells.counts[side], False)
         if detection is None or propensity is None:
             return folded
-        curve = replace(detection, rows=np.zeros(len(prior_means)))
-        sites = Sites(cells, layout.mask, len(propensity.columns.copies))
-        for _ in range(_FOLDING_STEPS):
-            folded = given(*sites.cells(curve, *folded.moments_at(sites))[:2])
-        return replace(folded, transform=replace(self.transform, detection=curve))
+        width, height = len(propensity.columns.copies), len(prior_means)
+        curve = replace(detection, rows=np.zeros(height))
+        if curve.side:  # no row's fills may depend on the rows that come with it
+            curve = replace(curve, off_rate=0.0, groupings=np.arange(height)[None])
+        evidence = Undetected(Sites(cells, undetected(layout.mask, width), width), curve, learn=False)
+        return folded.settled(evidence, 0, own.prior, prior_means, learn=False).with_detection(evidence)
+
+    def with_detection(self, evidence: Undetected) -> Self:
+        detection = evidence.detection(self.moments_at(evidence.sites)[2])
+        return replace(self, transform=replace(self.transform, detection=detection))
 
     def check(self, height: int, width: int, features: tuple[int, int]) -> None:
         super().check(height, width, features)
@@ -147,3 +174,5 @@ class BayesScorer(LowRankScorer):
         self.rows.check(height, size, mechanism_width, features[0])
         self.columns.check(width, size, mechanism_width, features[1])
         require(self.columns.covariances.shape[1] == size * (size + 1) // 2)
+        for shares in (self.rows.prior.tails, self.columns.prior.tails):
+            require(shares.shape in ((0,), tails.EVEN_SHARES.shape) and np.all(shares > 0))

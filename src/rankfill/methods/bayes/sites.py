@@ -9,11 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from rankfill import limits
-from rankfill.common.arrays import Floats
+from rankfill.common.arrays import Floats, Integers
 from rankfill.engine.cells import Cells, Local, gathered
 from rankfill.engine.shard import Pattern, Shard, starts_of
 from rankfill.errors import LimitError
-from rankfill.kinds.censoring import Detection
 
 
 def settling(steps: int) -> float:
@@ -45,40 +44,44 @@ class _SiteShard(Shard):
         return _SiteShard(0, self.pattern.flipped[0], values, weights, squares)
 
 
+def undetected(mask: Cells, width: int) -> tuple[Integers, Integers]:
+    """Every cell that applies and has no value."""
+    check_size((mask.shape[0], width))
+    missing = np.ones((mask.shape[0], width), bool)
+    missing[gathered(mask)[:2]] = False
+    rows, columns = np.nonzero(missing)
+    return rows, columns
+
+
 class Sites:
     """`observed` and `missing` list cells by row and column. `cells` must be in standard units."""
 
-    def __init__(self, cells: Cells, mask: Cells, width: int, least_noise: float = 0.0) -> None:
+    def __init__(self, cells: Cells, missing: tuple[Integers, Integers], width: int, least_noise: float = 0.0) -> None:
         self.shape, self.least_noise = (cells.shape[0], width), least_noise
-        check_size(self.shape)
         rows, columns, self.values = gathered(cells)
-        missing = np.ones(self.shape, bool)
-        missing[gathered(mask)[:2]] = False
-        missing_rows, missing_columns = np.nonzero(missing)
-        self.observed, self.missing = (rows, columns), (missing_rows, missing_columns)
-        applies = missing.copy()
-        applies[self.observed] = True
-        self.pattern = Pattern(starts_of(applies.sum(axis=1)), np.nonzero(applies)[1].astype(np.int32), width)
-        places = np.cumsum(applies).reshape(self.shape) - 1
-        self.places = places[self.observed], places[self.missing]
+        self.observed, self.missing = (rows, columns), missing
+        rows, columns = np.r_[rows, missing[0]], np.r_[columns, missing[1]]
+        self.order = np.argsort(rows.astype(np.int64) * width + columns, kind="stable")
+        starts = starts_of(np.bincount(rows, minlength=self.shape[0]))
+        self.pattern = Pattern(starts, columns[self.order].astype(np.int32), width)
         self.terms: Floats | None = None
         self.steps = 0
 
-    def cells(
-        self, curve: Detection, means: Floats, uncertainty: Floats, noise: Floats
-    ) -> tuple[Cells, Floats, Floats]:
-        """All cells that apply, and the effective counts of the rows and columns. Arguments go by missing cell."""
-        gradient, curvature, squared_noise = curve.sites(*self.missing, means, uncertainty, noise)
+    def cells(self, said: Floats, means: Floats, uncertainty: Floats, noise: Floats) -> tuple[Cells, Floats, Floats]:
+        """All cells that apply, and the effective counts of the rows and columns.
+
+        Arguments go by missing cell. `said` is what `censoring.sites` gives for them.
+        """
+        gradient, curvature, excess = said
         weights = np.maximum(curvature * noise, 1e-12)
         weighted = weights * means - gradient * noise
         # Chosen so that the cell's expected squared residual, over its weight, moves the noise as EM would.
-        squares = squared_noise - noise * (1 - weights) + 2 * weighted * means - weights * (means**2 + uncertainty)
+        squares = excess + noise * weights + 2 * weighted * means - weights * (means**2 + uncertainty)
         terms = np.stack([weights, weighted, squares])
         self.terms = terms if self.terms is None else self.terms + 0.7 * settling(self.steps) * (terms - self.terms)
         self.steps += 1
-        whole = np.ones((3, len(self.pattern.indices)))
-        whole[1:, self.places[0]] = self.values, self.values**2 + self.least_noise
-        whole[:, self.places[1]] = self.terms
+        seen = np.stack([np.ones(len(self.values)), self.values, self.values**2 + self.least_noise])
+        whole = np.hstack([seen, self.terms]).take(self.order, axis=1)
         shard = _SiteShard(0, self.pattern, whole[1] / whole[0], whole[0], whole[2])
         cells: Cells = Local(self.shape, [0, self.shape[0]], [shard])
         return cells, self.pattern.row_sums(shard.weights), self.pattern.column_sums(shard.weights)

@@ -1,0 +1,94 @@
+"""What the cells without an exact value say, as the fit moves: those that went undetected, or lie past a limit."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+import numpy as np
+
+from rankfill.common.arrays import Booleans, Floats
+from rankfill.engine.cells import Cells
+from rankfill.kinds import censoring
+from rankfill.kinds.censoring import HARD_SLOPE, Detection, Missed, without_site
+from rankfill.methods.bayes.causes import Causes
+from rankfill.methods.bayes.curve import CurveLearner
+from rankfill.methods.bayes.sites import Sites
+
+# At first the rates stand. Otherwise dropouts would explain the gaps before the curve had formed.
+_HELD_STEPS, _GROUPING_STEP = 5, 7
+_BRIGHT, _LEAST_LOST = 0.03, 0.15
+_FIRST_CURVE_STEPS = 8
+
+
+class Evidence(ABC):
+    """Every argument goes by missing cell: the posterior's means, uncertainty and noise."""
+
+    sites: Sites
+
+    @abstractmethod
+    def cells(self, means: Floats, uncertainty: Floats, noise: Floats) -> tuple[Cells, Floats, Floats]:
+        """One step on, and then `Sites.cells`."""
+
+
+class PastLimits(Evidence):
+    """Each missing cell lies below its own limit or, where `above`, above it."""
+
+    def __init__(self, sites: Sites, limits: Floats, above: Booleans) -> None:
+        self.sites, self.slopes = sites, np.where(above, -HARD_SLOPE, HARD_SLOPE)
+        self.intercepts = -self.slopes * limits
+
+    def said(self, *posterior: Floats) -> Floats:
+        return np.array(censoring.sites(self.intercepts, self.slopes, *posterior))
+
+    def cells(self, means: Floats, uncertainty: Floats, noise: Floats) -> tuple[Cells, Floats, Floats]:
+        return self.sites.cells(self.said(means, uncertainty, noise), means, uncertainty, noise)
+
+
+class Undetected(Evidence):
+    """Each missing cell fell under the detection curve, lies where its line is switched off, or dropped out.
+
+    With `learn`, the rates of those causes are learned on the way, and so is the curve unless it is a known limit.
+    """
+
+    def __init__(self, sites: Sites, curve: Detection, learn: bool) -> None:
+        self.sites, self.curve, self.causes, self.learn = sites, curve, Causes(sites, curve), learn
+        # Gaps that cluster in a sample are low values. Only what is measured has a detectability of its own.
+        free = curve.replicates or curve.side == 1, curve.replicates or curve.side == 0
+        self.learner = (
+            CurveLearner(sites, free, float(curve.columns[0])) if learn and curve.slope < HARD_SLOPE else None
+        )
+        self.shares: Floats = np.outer([1.0, 0.0], np.ones(len(sites.missing[0])))
+
+    def _said(self, *posterior: Floats) -> Floats:
+        intercepts = self.curve.intercepts(*self.sites.missing)
+        return np.asarray(self.shares[0] * np.array(censoring.sites(intercepts, self.curve.slope, *posterior)))
+
+    def cells(self, means: Floats, uncertainty: Floats, noise: Floats) -> tuple[Cells, Floats, Floats]:
+        steps, centres, variances = self.sites.steps, means, uncertainty
+        if steps:
+            centres, variances = without_site(means, uncertainty, *self._said(means, uncertainty, noise)[:2])
+        for _ in range(_FIRST_CURVE_STEPS if self.learner and not steps else 1):
+            under = Missed(centres, variances + noise, self.curve.intercepts(*self.sites.missing), self.curve.slope)
+            self.shares = self.causes.shares(self.curve, under.chance)
+            if self.learner is not None:
+                self.curve = self.learner.step(self.curve, centres, variances + noise, self.shares[0])
+        if self.learn and steps >= _HELD_STEPS:
+            self.curve = self.causes.learned(self.curve, self.shares)
+            self.curve = self.causes.regrouped(self.curve) if steps == _GROUPING_STEP else self.curve
+        return self.sites.cells(self._said(means, uncertainty, noise), means, uncertainty, noise)
+
+    def detection(self, noise: Floats) -> Detection:
+        """`noise` goes by missing cell. A line is named as switched off by the outcome, whichever cause explains it:
+        it has several low cells that, at the level of its observed ones, would have been detected."""
+        curve, sites = self.curve, self.sites
+        shares = np.zeros((2, len(curve.rows), len(curve.columns)), np.float32)
+        shares[:, *sites.missing] = self.shares
+        count, seen, lines = shares.shape[1 + curve.side], sites.observed[curve.side], sites.missing[curve.side]
+        sizes = np.bincount(seen, minlength=count)
+        levels = np.bincount(seen, sites.values, count) / np.maximum(sizes, 1)
+        bright = Missed(levels[lines], noise, curve.intercepts(*sites.missing), curve.slope).chance < _BRIGHT
+        lost = np.bincount(lines, bright & (self.shares.sum(axis=0) > 0.5), count)
+        return replace(
+            curve,
+            shares=shares,
+            switched=curve.replicates & (sizes > 1) & (lost > np.maximum(1, _LEAST_LOST * (sizes + lost))),
+        )
