@@ -68,12 +68,18 @@ def fits():
         yield f"limits{suffix}", rf.complete(low, rf.Bayes(limits=7.5), log=log)
     yield "below-limit-features", rf.complete(low, rf.Bayes(below_limit=True), **both)
     yield "auto", rf.complete(data)
+    (recommending := rf.complete(data)).recommend()
     yield "auto-censored", rf.complete(data.astype(object).mask(data < 7.5, "<7.5").mask(data > 11, ">11"))
     yield "below-limit-tails", rf.complete(tall.where(tall > 7.5), rf.Bayes(below_limit=True))
     yield "auto-features-log", rf.complete(data, log=True, **both)
     yield "auto-panel", rf.complete(data.cumsum(axis=1), order="columns")
     yield "auto-series", rf.complete(series(), order="rows")
     yield "auto-curves", rf.complete(curves())
+    yield "auto-recommending", recommending
+    yield (
+        "bayes-kernel",
+        rf.complete(data, "bayes", column_features=np.random.default_rng(0).random((len(COLUMNS), 310)) < 0.1),
+    )
     yield "folded", rf.complete(data, "bayes").calibrate().fold_in(table(2))
 
 
@@ -92,6 +98,8 @@ def answers(name, fit):
         found["deviation"] = fit.deviation(rows, COLUMNS)
     if fit.summary["below_limit"]:
         found["detection"] = fit.detection("r1", COLUMNS, 7.4)
+    if "recommending" in name:
+        found["recommend"] = folded.recommend(2)["score"]
     if fit.summary["mechanism"]:
         found["propensity"] = fit.propensity.predict("r1", COLUMNS)
     return {key: [float(f"{each:.7g}") for each in np.ravel(value)] for key, value in found.items()}

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from rankfill.api import complete
-from rankfill.assess import splits
+from rankfill.assess import lists, splits
+from rankfill.assess.lists import ListScore
 from rankfill.assess.scores import Sampling, Score, plain_mean, score_of
 from rankfill.check.gaps import is_sparse
 from rankfill.check.sampling import effective_size
@@ -28,7 +29,7 @@ from rankfill.model.model import Model
 from rankfill.presets import resolve
 
 _HEADINGS = {"naive": "naive", "ips": "IPS", "self_normalised": "self-normalised", "doubly_robust": "doubly robust"}
-_BASELINES = ("offsets", "constant")
+_BASELINES = ("offsets", "constant", lists.POPULARITY)
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +38,7 @@ class Evaluation:
     "doubly_robust" for a split by cells, "naive" alone for gaps and blocks, and "test" for the user's own test cells.
 
     `wrong[method]` is the share of categories' cells given a wrong level. For "constant", that is the commonest one.
+    For sparse data, `lists[method]` scores `recommend`, beside "popularity".
     """
 
     scores: dict[str, dict[str, Score]]
@@ -48,11 +50,14 @@ class Evaluation:
     log: bool
     notes: tuple[str, ...]
     wrong: dict[str, float]
+    lists: dict[str, ListScore]
 
     @property
     def estimator(self) -> str:
         """The estimator to go by."""
-        return {"cells": "doubly_robust", "gaps": "naive", "blocks": "naive", "test": "test"}[self.split]
+        return {"cells": "doubly_robust", "gaps": "naive", "blocks": "naive", "time": "naive", "test": "test"}[
+            self.split
+        ]
 
     @property
     def best(self) -> str:
@@ -68,17 +73,24 @@ class Evaluation:
             "cells": "held-out cells",
             "gaps": "cells like the gaps",
             "blocks": "cells in trailing blocks",
+            "time": "latest cells",
             "test": "test cells",
         }[self.split]
         lines = [
             f"Errors{' of logarithms' * self.log} on {self.scored_cells:,} {kind}, from fits to "
             f"{self.training_cells:,} (± one standard error)"
         ]
-        for measure in ("rmse", "mae"):
+        clicks = bool(self.lists) and not self.scores["constant"][self.estimator].mse
+        for measure in () if clicks else ("rmse", "mae"):
             table = [[measure.upper(), *(_HEADINGS.get(name, name) for name in self.scores["constant"])]]
             table += [[name, *(_shown(score, measure) for score in row.values())] for name, row in self.scores.items()]
-            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-            lines += ["", *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
+            lines += _aligned(table)
+        if self.lists:
+            shown = ["ndcg", "recall"] + ["auc"] * (self.lists[lists.POPULARITY].auc is not None)
+            table = [[name, *(f"{getattr(score, each):.3f}" for each in shown)] for name, score in self.lists.items()]
+            lines += _aligned([["Lists of ten", "NDCG", "recall", "AUC"][: 1 + len(shown)], *table])
+        if clicks:
+            return "\n".join(lines)
         if self.wrong:
             lines += ["", "  Wrong levels: " + ", ".join(f"{name} {share:.1%}" for name, share in self.wrong.items())]
         closing = f"Lowest {_HEADINGS.get(self.estimator, self.estimator)} RMSE: {self.best}."
@@ -88,6 +100,11 @@ class Evaluation:
                 f"effective {self.effective_size:,.0f} held-out cells (propensities: {self.propensity})."
             )
         return "\n".join([*lines, "", *(textwrap.fill(text, 88) for text in (closing, *self.notes))])
+
+
+def _aligned(table: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["", *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
 
 
 def _shown(score: Score, measure: str) -> str:
@@ -132,7 +149,7 @@ def _options_by_method(methods: dict[str, Method], options: dict[str, Any]) -> t
 def _scores(errors: Floats, kind: str, rows: Integers, sampling: Sampling | None) -> dict[str, Score]:
     unit = float(np.abs(errors).max()) or 1.0  # keeps fourth powers in range
     losses = (errors / unit) ** 2, np.abs(errors / unit)
-    groups = rows if kind in ("blocks", "gaps") else None
+    groups = rows if kind in ("blocks", "gaps", "time") else None
     means = {"test" if kind == "test" else "naive": [plain_mean(each, groups) for each in losses]}
     if sampling is not None:
         means |= {name: [getattr(sampling, name)(each) for each in losses] for name in list(_HEADINGS)[1:]}
@@ -154,11 +171,12 @@ def evaluate(
 
     `methods` holds names or settings, or maps names of your own to them. With `test`, all of `data` is fitted and those
     cells are scored. Otherwise a share `holdout` is hidden from values and mask alike: cells like the table's own
-    "gaps", random "cells" (the default for sparse data), or the trailing "blocks" of some rows.
+    "gaps", random "cells" (the default for sparse data), the trailing "blocks" of some rows, or each row's latest
+    cells by "time".
     `propensity` is a matrix of known probabilities or a model of them, for the corrected scores.
     Other options go to `complete`; under `log`, errors are those of the logarithms.
     """
-    check_choice("split", split, (None, "gaps", "cells", "blocks"))
+    check_choice("split", split, (None, "gaps", "cells", "blocks", "time"))
     check_count("seed", seed, 0)
     if not (isinstance(holdout, Real) and 0 < holdout < 1):
         raise InputError(f"holdout must lie between 0 and 1, such as 0.2; got {holdout!r}.")
@@ -188,16 +206,23 @@ def evaluate(
         elif kind == "gaps":
             observed.check_dense()
             parts = splits.by_gaps(pose(baseline, observed, skipped), observed, holdout, random)
+        elif kind == "time":
+            parts = splits.by_time(observed, holdout)
         else:
             parts = (splits.by_cells if kind == "cells" else splits.by_blocks)(observed, holdout, random)
-        predicted = {}
+        offsets, predicted, listed = fit(baseline, parts.train, skipped)[0], {}, {}
+        least = lists.least_liked(parts.train.values, offsets.scorer.transform.bounds)
+        ranked = (kind == "time" or offsets.clicks or is_sparse(observed)) and not offsets.categories
+        judge = lists.Judge(parts, least, test is not None, np.random.default_rng([seed, 8])) if ranked else None
         for done, (name, method) in enumerate(named.items()):
             announce("methods", done, len(named))
-            predicted[name] = _predictions(
-                complete(parts.train, method, seed=seed, **options[name]).model, parts, test is None
-            )
+            fitted = complete(parts.train, method, seed=seed, **options[name])
+            predicted[name] = _predictions(fitted.model, parts, test is None)
+            if judge is not None and len(judge.rows):
+                listed[name] = judge.method(fitted, predicted[name])
+        if judge is not None and listed:
+            listed[lists.POPULARITY] = judge.popularity()
         announce("methods", len(named), len(named))
-        offsets = fit(baseline, parts.train, skipped)[0]
         predicted["offsets"] = _predictions(offsets, parts, test is None)
         numeric, errors, wrong = _errors(predicted, parts, log)
         sampling, source = None, None
@@ -208,7 +233,9 @@ def evaluate(
     if offsets.scorer.transform.by_column:
         notes += ("Errors are in the data's units, so the columns that vary most count most.",)
     size = effective_size(sampling.weights) if sampling else float(numeric.sum())
-    return Evaluation(scores, kind, len(parts.train), len(parts.values), size, source, log, parts.notes + notes, wrong)
+    return Evaluation(
+        scores, kind, len(parts.train), len(parts.values), size, source, log, parts.notes + notes, wrong, listed
+    )
 
 
 def _predictions(model: Model, parts: splits.Split, were_observed: bool) -> Floats:

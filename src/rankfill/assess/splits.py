@@ -10,6 +10,7 @@ from rankfill.check.holdout import look_alikes_of
 from rankfill.check.sampling import Unobserved, fit_mechanism, marking, stand_ins
 from rankfill.common.arrays import Floats, Integers
 from rankfill.data.observations import Observations
+from rankfill.data.times import times_of
 from rankfill.engine.layout import lay_out
 from rankfill.errors import InputError
 from rankfill.methods.base import Problem
@@ -51,6 +52,19 @@ def by_blocks(data: Observations, share: float, random: np.random.Generator) -> 
     hidden = np.where(chosen, np.clip(np.round(root * counts), 1, counts - 1), 0)
     from_end = np.cumsum(counts)[data.rows] - np.arange(len(data))
     return _hiding(data, from_end <= hidden[data.rows])
+
+
+def by_time(data: Observations, share: float) -> Split:
+    """Each row loses the last `share` of its cells, by their timestamps."""
+    if (stamps := data.stamps) is None:
+        raise InputError("A split by time needs a long table with a column named timestamp, date or time.")
+    if (found := times_of(stamps.times, "timestamp")) is None:
+        raise InputError("Every line needs a timestamp, as a date or a number. Correct those that have none.")
+    cells, times = data.find(stamps.rows, stamps.columns), np.full(len(data), np.inf)
+    np.minimum.at(times, cells[cells >= 0], found[0][cells >= 0])
+    counts, places = np.bincount(data.rows), np.empty(len(data))
+    places[np.lexsort((times, data.rows))] = np.arange(1, len(data) + 1) - (np.cumsum(counts) - counts)[data.rows]
+    return _hiding(data, (places > (1 - share) * counts[data.rows] + 1e-9) & (places > 1))
 
 
 def by_gaps(problem: Problem, data: Observations, share: float, random: np.random.Generator) -> Split:

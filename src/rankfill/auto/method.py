@@ -17,15 +17,18 @@ from rankfill.common.stopping import Stop, quietly
 from rankfill.engine import threads
 from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.layout import empties_are_thin
+from rankfill.engine.shard import Shard
 from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.bayes.method import Bayes
 from rankfill.methods.blending import blend_weights
 from rankfill.methods.reference import tilt_for
 from rankfill.methods.scorer import Drawing, Scorer
+from rankfill.methods.simple import Additive
 
 # A sparse table goes straight to the low-rank model if it holds ratings, or has this many cells.
 MANY_SPARSE_CELLS = 20_000
+_CLICKS = "clicks: one value throughout, so the mechanism alone is fitted"
 _SHAPE_MERIT = 1.25  # draws that keep the columns' shapes are worth this much more squared error
 _SURE_GAIN = 0.25  # a share of the squared error
 _PATH_GAIN = 0.995  # the shrinkage is eased while that lowers the squared error to this share
@@ -66,6 +69,8 @@ class Auto(Method):
 
     def fit(self, problem: Problem) -> Scorer:
         low_rank = Bayes(column_scales=True if problem.categories else self.column_scales, mechanism=self.mechanism)
+        if _is_clicks(problem):
+            return replace(Additive().fit(problem), propensity=problem.mechanism, description=_CLICKS, method=self)
         if _goes_straight(problem):
             return low_rank.fit(problem)
         part = by_ratio(sample_of(problem) or problem)
@@ -170,6 +175,16 @@ def _bare(problem: Problem, sides: list[bool], *lines: Integers) -> list[Boolean
     return [
         (np.pad(each, (0, count - len(each)))[lines[at]] == 0) & sides[at] for at, (each, count) in enumerate(counts)
     ]
+
+
+def _ends(shard: Shard) -> tuple[float, float]:
+    return shard.values.min(initial=np.inf), -shard.values.max(initial=-np.inf)
+
+
+def _is_clicks(problem: Problem) -> bool:
+    """One value throughout a long table. A wide one may still be asked for draws."""
+    low, minus_high = np.min(problem.layout.cells.run(_ends), axis=0)
+    return bool(low == -minus_high) and (problem.layout.data is None or problem.data.is_long)
 
 
 def _goes_straight(problem: Problem) -> bool:

@@ -13,7 +13,7 @@ from rankfill.data.observations import Observations
 from rankfill.data.schema import Order
 from rankfill.engine.layout import empties_are_thin
 
-_SPARSE_SHARE = 0.25
+SPARSE_SHARE = 0.25
 _SMALL_TABLE, _MOST_EMPTY = 1_000_000, 20  # past this many cells, a dense table must have one in so many observed
 _CHOICES = 8  # of a line to give each pattern to
 _KEPT_SHARE = 0.8  # a line keeps this share of as many cells as its donor has
@@ -29,7 +29,7 @@ def is_sparse(data: Observations) -> bool:
     if data.shape[0] * data.shape[1] > max(_SMALL_TABLE, _MOST_EMPTY * len(data)):
         return True
     lines = (np.count_nonzero(np.bincount(side)) for side in (data.rows, data.columns))
-    return data.schema.order is None and len(data) < _SPARSE_SHARE * math.prod(map(int, lines))
+    return data.schema.order is None and len(data) < SPARSE_SHARE * math.prod(map(int, lines))
 
 
 def is_series(order: Order, shape: tuple[int, int]) -> bool:

@@ -16,6 +16,7 @@ for command in (
     complete.complete,
     predict.predict,
     predict.top,
+    predict.recommend,
     effect.effect,
     assess.evaluate,
     assess.diagnose,

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import rankfill
 from rankfill.cli import options
 from rankfill.cli.options import Fitting, Reading, option
-from rankfill.cli.running import print_json, say, working
+from rankfill.cli.running import say, show, working
 
 
 def evaluate(
@@ -16,8 +16,8 @@ def evaluate(
     ] = None,
     test: Annotated[str | None, option("Score on these cells, in place of held-out ones.", "FILE")] = None,
     split: Annotated[
-        Literal["gaps", "cells", "blocks"] | None,
-        option("Hold out cells like the gaps, single cells, or rows' last columns.", "gaps|cells|blocks"),
+        Literal["gaps", "cells", "blocks", "time"] | None,
+        option("Hold out cells like the gaps, single cells, rows' last columns, or their latest.", "HOW"),
     ] = None,
     holdout: Annotated[float, option("The share of cells to hold out.", "SHARE")] = 0.2,
     skip: options.Skip = None,
@@ -39,7 +39,7 @@ def evaluate(
     keywords |= {"test": inputs.read_beside(test, reading), "propensity": inputs.read_propensity(propensity, reading)}
     with working("Evaluating"):
         result = rankfill.evaluate(data, names, split=split, holdout=holdout, **keywords)
-    _show(result, as_json)
+    show(result, as_json)
 
 
 def diagnose(
@@ -60,7 +60,7 @@ def diagnose(
     data, skipped = _read(file, reading, skip)
     with working("Diagnosing"), using(threads):
         result = rankfill.diagnose(data, skip=skipped, log=log, seed=seed)
-    _show(result, as_json)
+    show(result, as_json)
 
 
 def _read(file: str, reading: Reading, skip: str | None) -> tuple["rankfill.Observations", Any]:
@@ -70,10 +70,3 @@ def _read(file: str, reading: Reading, skip: str | None) -> tuple["rankfill.Obse
     if advice := inputs.lack_of_gaps(data, reading):
         say(f"Warning: {advice}")
     return data, inputs.read_pairs(skip, data.row_labels, data.column_labels)
-
-
-def _show(result: Any, as_json: bool) -> None:
-    if as_json:
-        print_json(result.to_json())
-    else:
-        print(repr(result))

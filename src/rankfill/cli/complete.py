@@ -18,10 +18,15 @@ def complete(
     *,
     output: Annotated[str | None, option(f"The completed table: {options.FORMATS}.", "OUT", "--output", "-o")] = None,
     method: Annotated[str | None, option(f"{options.METHODS}.", "NAME", show_default="auto")] = None,
-    save: Annotated[str | None, option("Keep the model, for `predict`, `top` and --model.", "MODEL")] = None,
+    save: Annotated[
+        str | None, option("Keep the model, for `predict`, `top`, `recommend`, --model and --update.", "MODEL")
+    ] = None,
     report: Annotated[str | None, option("Write an HTML page on how far the fit can be trusted.", "PAGE")] = None,
     model: Annotated[
         str | None, option("Fold FILE's rows into a saved model, without refitting.", "MODEL", "--model")
+    ] = None,
+    update: Annotated[
+        str | None, option("Fit FILE, today's whole data, starting from this model and with its settings.", "MODEL")
     ] = None,
     interval: options.Interval = None,
     draws: Annotated[
@@ -46,7 +51,17 @@ def complete(
     from rankfill.cli import inputs
     from rankfill.io.destination import check_destination
 
-    sources = file, model, skip, hide, propensity, fitting.row_features, fitting.column_features, fitting.reference
+    sources = (
+        file,
+        model,
+        update,
+        skip,
+        hide,
+        propensity,
+        fitting.row_features,
+        fitting.column_features,
+        fitting.reference,
+    )
     inputs.check_files(sources, as_json, output=output, save=save, report=report, checkpoint=checkpoint)
     inputs.check_level(interval)
     if draws is not None:
@@ -60,10 +75,11 @@ def complete(
     changes = inputs.method_changes(settings)
     chosen = inputs.choose_method(method, changes)
     if model is not None:
-        unused = (
-            asdict(fitting) | asdict(settings) | asdict(cluster) | {"row_features": None, "seed": fitting.seed or None}
-        )
-        reason = "belongs to the fit that saved the model. Leave it out, or fit again without --model."
+        inputs.refuse("refits, and --model does not. Leave one out.", update=update)
+    if model is not None or update is not None:
+        unused = asdict(fitting) | asdict(settings) | asdict(cluster) | {"seed": fitting.seed or None}
+        unused |= dict.fromkeys(["row_features", "column_features"][: 1 + (update is not None)])
+        reason = "belongs to the fit that saved the model. Leave it out, or fit again without --model or --update."
         inputs.refuse(reason, method=method, propensity=propensity, checkpoint=checkpoint, **unused)
 
     said: tuple[str, ...] = ()
@@ -76,7 +92,8 @@ def complete(
             raise InputError("A fit on a cluster needs --save MODEL. `predict` and `top` then write from that model.")
         fit = remote.complete(file, chosen, reading, fitting, checkpoint, cluster)
     else:
-        saved = None if model is None else _load(model, interval, threads)
+        earlier = model or update
+        saved = None if earlier is None else _load(earlier, None if update else interval, threads)
         data = inputs.read_data(file, reading, saved.schema if saved else None)
         labels = data.row_labels, data.column_labels
         if hide is not None:
@@ -91,7 +108,13 @@ def complete(
         if output is not None:
             check_destination(output, data=data)
         skipped = inputs.read_pairs(skip, *labels)
-        if saved is not None:
+        if saved is not None and update is not None:
+            sides = {
+                name: each for name, each in inputs.fit_options(fitting, data, reading).items() if "features" in name
+            }
+            with working("Updating"):
+                fit = saved.update(data, skip=skipped, **sides)
+        elif saved is not None:
             features = inputs.read_features(fitting.row_features, data.row_labels, reading)
             with working("Folding in"):
                 fit = saved.fold_in(data, row_features=features, skip=skipped)

@@ -6,7 +6,7 @@ from typing import Annotated
 import rankfill
 from rankfill.cli import options
 from rankfill.cli.options import Reading, option
-from rankfill.cli.running import print_json, say, working
+from rankfill.cli.running import say, show, working
 
 
 def effect(
@@ -42,7 +42,4 @@ def effect(
         with atomic(plot) as partial:
             rankfill.report.effect(result).savefig(partial, format=kind, dpi=160)
         say(f"Wrote {plot}.")
-    if as_json:
-        print_json(result.to_json())
-    else:
-        print(repr(result))
+    show(result, as_json)

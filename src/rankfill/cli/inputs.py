@@ -101,7 +101,8 @@ def read_features(source: str | None, labels: Labels, reading: Reading) -> Featu
     if source is None:
         return None
     features = files.read_features(source, labels, decimal=reading.decimal, encoding=reading.encoding)
-    say(f"Read {shown(source)}: {len(features.columns):,} features of {len(features.labels):,} ids.")
+    count = len(features.columns or features.numeric)
+    say(f"Read {shown(source)}: {count:,} features of {len(features.labels):,} ids.")
     return features
 
 

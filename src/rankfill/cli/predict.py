@@ -11,6 +11,7 @@ from rankfill.cli.running import print_json, say, working
 from rankfill.errors import InputError
 
 if TYPE_CHECKING:
+    from rankfill import Completion
     from rankfill.common.arrays import Array
     from rankfill.model.model import Model
 
@@ -46,20 +47,24 @@ def predict(
     return _finish(output, as_json, _write(fit.prediction_batches(*cells, interval), output))
 
 
+Count = Annotated[int, option("How many columns for each row.", "N", "--count", "-n", min=1)]
+RowFeatures = Annotated[str | None, option("Features of the rows that are folded in.", "FILE")]
+
+
 def top(
     model: options.ModelFile,
     file: options.DataFile,
     *,
-    count: Annotated[int, option("How many columns for each row.", "N", "--count", "-n", min=1)] = 10,
+    count: Count = 10,
     output: Output = "-",
     skip: options.Skip = None,
-    row_features: Annotated[str | None, option("Features of the rows that are folded in.", "FILE")] = None,
+    row_features: RowFeatures = None,
     as_json: options.Json = False,
     threads: options.Threads = None,
     reading: Reading,
     cluster: Cluster,
 ) -> None:
-    """List each row's best columns among those it has no value in.
+    """List each row's columns of highest predicted value, among those it has no value in.
 
     FILE holds the observed cells. Rows that the model never saw are folded in.
     """
@@ -67,9 +72,58 @@ def top(
 
     if cluster.wanted:
         remote.refuse(reading, skip=skip, row_features=row_features, threads=threads)
-        return _finish(output, as_json, {"lines": remote.top(model, file, output, count, reading, cluster)})
+        return _finish(
+            output, as_json, {"lines": remote.lists("top", model, file, output, reading, cluster, count=count)}
+        )
     inputs.check_files((model, file, skip, row_features), as_json, output=output)
+    fit, facts = _given(rankfill.load(model, threads=threads), file, reading, skip, row_features)
+    return _finish(output, as_json, _write(fit.top_batches(count), output) | facts)
+
+
+def recommend(
+    model: options.ModelFile,
+    file: options.DataFile,
+    *,
+    count: Count = 10,
+    output: Output = "-",
+    candidates: Annotated[str | None, option("The only columns to offer: a list of ids, or pairs.", "FILE")] = None,
+    exclude: Annotated[str | None, option("Columns never to offer: a list of ids, or pairs.", "FILE")] = None,
+    skip: options.Skip = None,
+    row_features: RowFeatures = None,
+    as_json: options.Json = False,
+    threads: options.Threads = None,
+    reading: Reading,
+    cluster: Cluster,
+) -> None:
+    """List the columns that each row is most likely to choose and like.
+
+    FILE holds the observed cells. Rows that the model never saw are folded in.
+    """
+    from rankfill.cli import inputs, remote
+    from rankfill.io.reading import read_choices
+
+    named = {"candidates": candidates, "exclude": exclude}
+    inputs.check_files(
+        (model, file, skip, row_features, *named.values()), as_json, output=None if cluster.wanted else output
+    )
     fit = rankfill.load(model, threads=threads)
+    labels = fit.model.rows.labels, fit.model.columns.labels
+    chosen: dict[str, Any] = {name: path and read_choices(path, *labels) for name, path in named.items()}
+    if cluster.wanted:
+        remote.refuse(reading, skip=skip, row_features=row_features, threads=threads)
+        lines = remote.lists("recommend", model, file, output, reading, cluster, count=count, **chosen)
+        return _finish(output, as_json, {"lines": lines})
+    fit, facts = _given(fit, file, reading, skip, row_features)
+    with working("Recommending"):
+        batches = fit.recommend_batches(count, **chosen)
+    return _finish(output, as_json, _write(batches, output) | facts)
+
+
+def _given(
+    fit: "Completion", file: str, reading: Reading, skip: str | None, row_features: str | None
+) -> "tuple[Completion, dict[str, Any]]":
+    from rankfill.cli import inputs
+
     data = inputs.read_data(file, reading, fit.schema)
     if advice := inputs.lack_of_gaps(data, reading):
         raise InputError(f"{inputs.shown(file)}: {advice}")
@@ -79,8 +133,7 @@ def top(
         fit = fit.given(data, row_features=features, skip=skipped)
     if fit.folded_in:
         say(fit.summary["notes"][-1])
-    facts = _write(fit.top_batches(count), output) | {"rows": data.shape[0], "folded_in": fit.folded_in}
-    return _finish(output, as_json, facts)
+    return fit, {"rows": data.shape[0], "folded_in": fit.folded_in}
 
 
 def _read_cells(source: str, reading: Reading, model: "Model") -> "tuple[Array, Array]":

@@ -55,11 +55,12 @@ def predict(model: str, pairs: str, output: str, level: float | None, reading: R
         return remote.predict(fit, pairs, output, client=client, columns=(reading.row, reading.column), level=level)
 
 
-def top(model: str, folder: str, output: str, count: int, reading: Reading, cluster: Cluster) -> int:
+def lists(name: str, model: str, folder: str, output: str, reading: Reading, cluster: Cluster, **asked: Any) -> int:
+    """`name` is "top" or "recommend"."""
     _check_output(output)
     fit, columns = rankfill.load(model), (reading.row, reading.column, reading.value)
     with remote.connect(cluster.scheduler, cluster.workers) as client, working("Ranking"):
-        return remote.top(fit, folder, output, client=client, count=count, columns=columns)
+        return int(getattr(remote, name)(fit, folder, output, client=client, columns=columns, **asked))
 
 
 def _check_output(output: str) -> None:

@@ -30,6 +30,13 @@ def print_json(facts: dict[str, Any]) -> None:
     print(json.dumps(facts, indent=2, default=lambda number: number.item()))
 
 
+def show(result: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_json())
+    else:
+        print(repr(result))
+
+
 def for_the_command(context: AbstractContextManager[None]) -> None:
     """Enter a context, and leave it when the command ends."""
     _command.enter_context(context)

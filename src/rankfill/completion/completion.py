@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from rankfill.check.gaps import is_sparse
 from rankfill.check.holdout import HeldOut
 from rankfill.common.arrays import Array, Booleans, Floats
 from rankfill.common.certificate import Certificate
 from rankfill.common.settings import check_choice, check_count, check_level
-from rankfill.completion import answers, matching, ranking
+from rankfill.completion import answers, matching, ranking, recommending, similarity
 from rankfill.completion.answers import Placed
+from rankfill.completion.recommending import Recommender
 from rankfill.completion.summary import check_frame, describe, summarise
 from rankfill.data.labels import as_ids, identity, label_series
+from rankfill.data.observations import Observations
 from rankfill.data.rebuilding import in_library_of
 from rankfill.data.roles import unused_name
 from rankfill.data.schema import Schema
@@ -27,7 +30,7 @@ from rankfill.io.destination import no_wider_than
 from rankfill.io.source import Source
 from rankfill.methods.base import Method
 from rankfill.methods.scorer import Posterior, Tuning
-from rankfill.model import fitting, folding
+from rankfill.model import fitting, folding, updating
 from rankfill.model.fitting import Options
 from rankfill.model.model import Model
 from rankfill.propensity import FactoredPropensity, Propensity
@@ -52,6 +55,8 @@ class Completion:
     ) -> None:
         self.model, self.placed, self.options, self._held = model, placed, options, held
         self._threads, self.mode = thread_count, mode & (placed.data.mode if placed else mode)
+        self._origin: Completion | None = None  # the fit that these rows were folded into, until it has neighbours
+        self._recommender: Recommender | None = None
 
     def __repr__(self) -> str:
         return describe(self.model)
@@ -208,6 +213,72 @@ class Completion:
         model, placed = self._on(None, None, "top")
         return self._worked(ranking.top_batches(model, placed, count, np.arange(placed.data.shape[0])))
 
+    def recommend(
+        self,
+        count: int = 10,
+        rows: Any = None,
+        candidates: Any = None,
+        *,
+        exclude: Any = None,
+        data: Any = None,
+        skip: Any = None,
+    ) -> Any:
+        """A long frame of the columns that each row is most likely to choose and like: row, column, rank, value, score.
+
+        `candidates` and `exclude` are lists of columns, or sets of cells. The first call learns what rows choose.
+        """
+        check_count("count", count)
+        recommender = self._given_cells(data, skip, "recommend")._recommending(candidates, exclude)
+        source = recommender.placed.data
+        if len(chosen := ranking.chosen_rows(source, rows, count)) == 1:
+            return in_library_of(source, recommender.frame(chosen, count))
+        with self.working():
+            return in_library_of(source, pl.concat(recommender.batches(chosen, count)))
+
+    def recommend_batches(self, count: int = 10, candidates: Any = None, exclude: Any = None) -> Iterator[pl.DataFrame]:
+        """`recommend` for every row, as polars frames of bounded size."""
+        check_count("count", count)
+        recommender = self._given_cells(None, None, "recommend")._recommending(candidates, exclude)
+        return self._worked(recommender.batches(np.arange(recommender.placed.data.shape[0]), count))
+
+    def _recommending(self, candidates: Any, exclude: Any) -> Recommender:
+        assert self.placed is not None
+        self._learn_neighbours()
+        if candidates is not None or exclude is not None:
+            return Recommender(self.model, self.placed, candidates, exclude)
+        self._recommender = self._recommender or Recommender(self.model, self.placed)
+        return self._recommender
+
+    def _learn_neighbours(self) -> None:
+        if self.model.neighbours is None and self._origin is not None:
+            self._origin._learn_neighbours()
+            self.model, self._origin = replace(self.model, neighbours=self._origin.model.neighbours), None
+        if self.model.neighbours is None and self.placed is not None:
+            with self.working():
+                self.model = recommending.with_neighbours(self.model, recommending.cells_of(self.model, self.placed))
+
+    def similar(self, column: Any, count: int = 10) -> Any:
+        """A frame of the columns most like this one: column, rank and similarity, from −1 to 1."""
+        check_count("count", count)
+        if np.ndim(position := self.model.columns.labels.locate(column)) or position < 0:
+            raise InputError(
+                f"Give one column of the fit, such as {self.model.columns.labels.show(0)}; got {column!r}."
+            )
+        with self.working():
+            return self._frame(similarity.similar(self.model, int(position), count))
+
+    def update(
+        self, data: Any, *, row_features: Any = None, column_features: Any = None, skip: Any = None
+    ) -> "Completion":
+        """The fit of today's whole data, with its new rows, columns and cells, starting from this one."""
+        options = updating.options_of(self.model, self.options, row_features, column_features)
+        observations = fitting.suited(Observations.of(data, like=self.schema), options.method, strict=False)
+        observations, skipped = fitting.skipping(observations, skip)
+        with self.working():
+            model, held = updating.updated(self.model, options, observations, skipped)
+        placed = Placed(observations, skipped, np.arange(observations.shape[1]))
+        return Completion(model, placed, options, held, self._threads, self.mode)
+
     def prediction_batches(self, rows: Any, columns: Any, level: float | None = None) -> Iterator[pl.DataFrame]:
         """A line for each pair of ids, in order, as polars frames of bounded size: value, any interval, supported."""
         ids = [each if isinstance(each, pl.Series) else label_series(as_ids(each)) for each in (rows, columns)]
@@ -252,7 +323,7 @@ class Completion:
                     f"Folded in the rows whose cells the model was not fitted on: {changed.sum():,}, such as {example}."
                 )
                 model = replace(model, notes=(*notes, said))
-        found = Completion(model, Placed(data, skipped, columns), None, None, self._threads, self.mode)
+        found = self._derived(model, Placed(data, skipped, columns))
         found.folded_in = int(changed.sum())
         return found
 
@@ -290,7 +361,12 @@ class Completion:
                     folding.fold_columns(self.model, data, skipped, rows, column_features),
                     np.arange(data.shape[1]),
                 )
-        return Completion(model, Placed(data, skipped, columns), None, None, self._threads, self.mode)
+        return self._derived(model, Placed(data, skipped, columns), side == "rows")
+
+    def _derived(self, model: Model, placed: Placed, same_columns: bool = True) -> "Completion":
+        found = Completion(model, placed, None, None, self._threads, self.mode)
+        found._origin = self if same_columns and model.neighbours is None else None
+        return found
 
     def without_cells(self, *, rows: bool = True) -> "Completion":
         """What a model file would hold. With `rows=False`, that is nothing about any one row."""
@@ -302,6 +378,9 @@ class Completion:
 
     def save(self, path: Source, *, rows: bool = True) -> None:
         """Write one file, without the observed cells. docs/model-file.md says what it reveals."""
+        data = self.placed and self.placed.data
+        if self.options and data and data.schema.order is None and (self.model.clicks or is_sparse(data)):
+            self._learn_neighbours()  # the model may have to recommend without these cells
         with self.working():
             save_model(path, self.without_cells(rows=rows).model)
 
@@ -325,13 +404,16 @@ class Completion:
         return self.model if level is None else self.calibrate().model
 
     def _on(self, data: Any, skip: Any, name: str) -> tuple[Model, Placed]:
+        fit = self._given_cells(data, skip, name)
+        assert fit.placed is not None
+        return fit.model, fit.placed
+
+    def _given_cells(self, data: Any, skip: Any, name: str) -> "Completion":
         if data is None and self.placed is None:
             raise InputError(f"This model holds none of the observed cells, so `{name}` needs them: pass data=.")
         if data is None and skip is not None:
             raise InputError("skip= goes with data=. For the data that was fitted, give it to `complete`.")
-        fit = self if data is None else self.given(data, skip=skip)
-        assert fit.placed is not None
-        return fit.model, fit.placed
+        return self if data is None else self.given(data, skip=skip)
 
     def _frame(self, frame: pl.DataFrame) -> Any:
         return in_library_of(self.placed.data if self.placed else None, frame)

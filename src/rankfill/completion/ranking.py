@@ -1,16 +1,16 @@
 """Each row's best unobserved columns, a block of rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from rankfill import limits
-from rankfill.common.arrays import Floats, Integers
+from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.common.progress import announce
 from rankfill.completion.answers import Placed, id_names
-from rankfill.data.labels import as_ids, label_series
+from rankfill.data.labels import as_ids
 from rankfill.data.observations import Observations
 from rankfill.data.roles import unused_name
 from rankfill.engine import threads
@@ -69,14 +69,16 @@ def chosen_rows(data: Observations, rows: Any, count: int) -> Integers:
 def top_batches(model: Model, placed: Placed, count: int, rows: Integers) -> Iterator[pl.DataFrame]:
     """A long table of row, column, rank and value for `rows`, which are positions in the table."""
     data = placed.data
+    if model.clicks and len(data) > 1:
+        raise InputError(
+            "Every cell holds the same value, so no column is predicted above another. For clicks, use `recommend`."
+        )
     offered = candidates(model, placed.columns, count)
     places = np.full(data.shape[1], -1)
     places[offered] = np.arange(len(offered))
     parts = [part for part in (data, placed.skipped, data.censored) if part is not None]
     starts = [np.searchsorted(part.rows, np.arange(data.shape[0] + 1, dtype=part.rows.dtype)) for part in parts]
-    row_ids, column_ids = label_series(data.row_labels), label_series(data.column_labels)
-    names = id_names(data.row_labels, data.column_labels)
-    names += [unused_name(name, names) for name in ("rank", "value")]
+    lists = Lists(data)
 
     def block(chosen: Integers) -> pl.DataFrame:
         lines, taken = [], []
@@ -88,10 +90,26 @@ def top_batches(model: Model, placed: Placed, count: int, rows: Integers) -> Ite
         line, column = np.concatenate(lines), np.concatenate(taken)
         left_out = line[column >= 0], column[column >= 0]
         found, best, ranks, values = best_columns(model, chosen, placed.columns[offered], count, left_out)
-        table = row_ids.gather(chosen[found]), column_ids.gather(offered[best]), ranks, values
-        return pl.DataFrame(dict(zip(names, table, strict=True)))
+        return lists.frame(chosen[found], offered[best], ranks, values)
 
-    blocks = np.array_split(rows, min(max(len(rows), 1), 1 + len(rows) * len(offered) // _BLOCK_CELLS))
+    return in_batches(block, rows, _BLOCK_CELLS // max(len(offered), 1))
+
+
+class Lists:
+    """Long frames of row, column, rank and value, and any `more` columns."""
+
+    def __init__(self, data: Observations, *more: str) -> None:
+        names = id_names(data.row_labels, data.column_labels)
+        self.names = names + [unused_name(name, names) for name in ("rank", "value", *more)]
+        self.ids = data.row_labels.series, data.column_labels.series
+
+    def frame(self, rows: Integers, columns: Integers, *numbers: Array) -> pl.DataFrame:
+        ids = [side[at.astype(np.uint32)] for side, at in zip(self.ids, (rows, columns), strict=True)]
+        return pl.DataFrame(dict(zip(self.names, (*ids, *numbers), strict=True)))
+
+
+def in_batches(block: Callable[[Integers], pl.DataFrame], rows: Integers, size: int) -> Iterator[pl.DataFrame]:
+    blocks = np.array_split(rows, 1 + max(len(rows) - 1, 0) // max(size, 1))
     for first in range(0, len(blocks), _BLOCKS_AT_ONCE):
         yield pl.concat(threads.each(block, blocks[first : first + _BLOCKS_AT_ONCE]))
         announce("Writing", min(first + _BLOCKS_AT_ONCE, len(blocks)), len(blocks))

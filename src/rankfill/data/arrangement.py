@@ -7,7 +7,7 @@ import polars as pl
 from rankfill.data.censored import relation_columns
 from rankfill.data.inference import Inference
 from rankfill.data.ordering import panel_keys
-from rankfill.data.roles import ROLES, names_time, plays
+from rankfill.data.roles import ROLES, names_stamps, names_time, plays
 from rankfill.data.spelling import Spelling
 from rankfill.data.table import ColumnKey, Table, find_column, option
 from rankfill.data.times import looks_like_dates
@@ -67,6 +67,34 @@ def long_places(table: Table, keys: Keys, spelling: Spelling, known: bool) -> li
         elif not known and ((len(times) > 1 and width > 3) or not _is_long(table, spelling)):
             return None
     return assign_roles(table.header, width, keys)
+
+
+def click_places(table: Table, keys: Keys, spelling: Spelling, known: bool) -> list[int] | None:
+    """The places of the row and column of a table that has only those and perhaps a timestamp; otherwise None."""
+    width, header = len(table.columns), table.header or [""] * len(table.columns)
+    if width not in (2, 3) or not len(table):
+        return None
+    named = all(any(plays(name, role) for name in header) for role in ROLES[:2])
+    rest = [at for at in range(width) if not _holds_stamps(table.columns[at], header[at], named)]
+    if len(rest) != 2 or (width == 3 and rest[1] == 2 and not named):  # a leading date labels the rows of a series
+        return None
+    ids = [table.columns[at].head(_SAMPLE_ROWS) for at in rest]
+    kinds, complete = [_id_kind(each.drop_nulls(), spelling) for each in ids], ids[0].count() == ids[1].count()
+    if None in kinds or not (
+        known or named or (complete and all(map(_repeats, ids)) and (width == 3 or kinds == ["text"] * 2))
+    ):
+        return None
+    given = [None if key is None else find_column(key, table.header, width, "row") for key in keys[:2]]
+    own = tuple(rest.index(at) + 1 if at in rest else None for at in given)
+    return [rest[at] for at in assign_roles(table.header and [header[at] for at in rest], 2, own)]
+
+
+def _holds_stamps(cells: pl.Series, name: str, named: bool) -> bool:
+    """A time may also be what was measured, unless it is in dates or in seconds since 1970."""
+    if not (names_stamps(name) or not name):
+        return False
+    seconds = cells.head(_SAMPLE_ROWS).drop_nulls().cast(pl.String).str.contains(r"^[1-9][0-9]{8,12}(\.[0-9]+)?$").all()
+    return seconds or (named and name.lower() == "timestamp") or looks_like_dates(cells)
 
 
 def _measurements(table: Table, spelling: Spelling, keys: tuple[int, int]) -> list[int]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from rankfill import limits
 from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.data.features import Features
+from rankfill.data.kernel import KernelCoding
 from rankfill.data.labels import Labels, identity
 from rankfill.errors import InputError, LimitError
 
@@ -57,15 +59,17 @@ class CategoryCoding:
 
 @dataclass(frozen=True)
 class FeatureCoding:
-    parts: tuple[NumberCoding | CategoryCoding, ...]
+    parts: tuple[NumberCoding | CategoryCoding | KernelCoding, ...]
     notes: tuple[str, ...] = ()
 
     @classmethod
     def learn(cls, features: Features) -> FeatureCoding:
         parts: list[NumberCoding | CategoryCoding] = []
         tallies: dict[str, Counter[str]] = {}
-        notes = []
+        notes, wide = [], _learn_kernel(features)
         for name, raw in features.columns.items():
+            if wide and raw.dtype != object:
+                continue
             if raw.dtype == object:
                 tally = Counter(item for item in raw if item is not None)
                 if 1 < len(tally) < tally.total():
@@ -78,10 +82,11 @@ class FeatureCoding:
             else:
                 notes.append(f"The feature {name!r} is left out: it never varies.")
         room = limits.FEATURE_WIDTH - sum(part.width for part in parts)
+        room = max(room, min(2 * len(tallies), limits.FEATURE_WIDTH))
         if room < 2 * len(tallies):
             raise LimitError(
-                f"The features need more than the limit of {limits.FEATURE_WIDTH} coded columns. "
-                "Keep the most useful, or reduce them to their principal components."
+                f"The features of text need more than the limit of {limits.FEATURE_WIDTH} coded columns. "
+                "Keep the most useful, or give them as columns of 0 and 1."
             )
         # Narrow columns go first, so that the wide ones share whatever room they leave.
         for done, name in enumerate(sorted(tallies, key=lambda name: len(tallies[name]))):
@@ -91,7 +96,10 @@ class FeatureCoding:
             if category.pooled:
                 notes.append(f"The {len(category.pooled):,} rarest levels of the feature {name!r} are pooled.")
         order = {name: place for place, name in enumerate(features.columns)}
-        return cls(tuple(sorted(parts, key=lambda part: order[part.name])), tuple(notes))
+        notes += [
+            f"{len(features.numeric):,} features are taken as {each.width:,} components of a kernel." for each in wide
+        ]
+        return cls((*sorted(parts, key=lambda part: order[part.name]), *wide), tuple(notes))
 
     @property
     def width(self) -> int:
@@ -100,10 +108,14 @@ class FeatureCoding:
     @property
     def groups(self) -> Integers:
         """For each coded column, its group: the columns of a group share a prior variance."""
-        numbers: dict[str | None, int] = {}
-        keys = [None if isinstance(part, NumberCoding) and part.binary else part.name for part in self.parts]
-        groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
-        return np.repeat(groups, [part.width for part in self.parts])
+        numbers: dict[Any, int] = {}
+        keys: list[Any] = []
+        for part in self.parts:
+            if isinstance(part, KernelCoding):
+                keys += part.bands.tolist()
+            else:
+                keys += [None if isinstance(part, NumberCoding) and part.binary else part.name] * part.width
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
 
     def encode(self, features: Features, labels: Labels) -> Floats:
         """A row for each of `labels`: zeros, which is the mean, for an id without features."""
@@ -112,11 +124,22 @@ class FeatureCoding:
         coded = np.zeros((len(labels), self.width))
         start = 0
         for part in self.parts:
-            if part.name not in features.columns:
+            if isinstance(part, KernelCoding):
+                raw = features.matrix(part.names)
+            elif (raw := features.columns.get(part.name)) is None:
                 raise InputError(f"The features lack the column {part.name!r}, which the model was fitted with.")
-            coded[known, start : start + part.width] = part.encode(features.columns[part.name][source[known]])
+            coded[known, start : start + part.width] = part.encode(raw[source[known]])
             start += part.width
         return coded
+
+
+def _learn_kernel(features: Features) -> list[KernelCoding]:
+    """One for all the numbers, where they are too many to take singly."""
+    if len(names := features.numeric) <= limits.FEATURE_WIDTH:
+        return []
+    own = Labels.of(names).search(features.labels.values)
+    square = np.arange(len(names)) if len(names) == len(own) else None
+    return [KernelCoding.learn(names, features.matrix(names), own if np.all(own >= 0) else square)]
 
 
 def _learn_number(name: str, raw: Floats) -> NumberCoding | None:

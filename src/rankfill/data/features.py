@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from rankfill import limits
 from rankfill.common.arrays import Array
 from rankfill.data.frames import as_frame, index_of, table_of
 from rankfill.data.inference import Inference
@@ -21,21 +23,46 @@ from rankfill.errors import InputError
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Features:
-    """`columns` maps a name to float64 with NaN, or to text with None; each has an entry for each of `labels`."""
+    """`columns` maps a name to float64 with NaN, or to text with None; each has an entry for each of `labels`.
+
+    A wide sparse matrix stays as it is, in `bits`, and its columns are named by position.
+    """
 
     labels: Labels
     columns: dict[str, Array]
+    bits: Any = None
 
     def __post_init__(self) -> None:
         for name, column in self.columns.items():
             column.flags.writeable = False
             if column.dtype != object and (infinite := np.flatnonzero(np.isinf(column))).size:
                 raise InputError(f"The feature {name!r} is infinite for {self.labels.show(infinite[0])}. Correct it.")
-        if not self.columns:
+        if self.bits is not None and not np.isfinite(self.bits.data).all():
+            raise InputError("A sparse matrix of features must hold finite numbers only.")
+        if not self.columns and self.bits is None:
             raise InputError("The features have no column beside the ids.")
 
     def __repr__(self) -> str:
         return f"Features({len(self.labels):,} ids, {len(self.columns):,} columns)"
+
+    @property
+    def numeric(self) -> list[str]:
+        if self.bits is not None:
+            return list(map(str, range(self.bits.shape[1])))
+        return [name for name, column in self.columns.items() if column.dtype != object]
+
+    def matrix(self, names: Sequence[str]) -> Any:
+        """These columns, as a sparse matrix."""
+        from scipy import sparse
+
+        if absent := set(names) - set(self.numeric):
+            raise InputError(f"The features lack the numbers {min(absent)!r}, which the model was fitted with.")
+        if self.bits is not None:
+            return self.bits[:, list(map(int, names))]
+        parts = (names[first : first + 256] for first in range(0, len(names), 256))
+        return sparse.hstack(
+            [sparse.csr_array(np.column_stack([self.columns[name] for name in part])) for part in parts], "csr"
+        )
 
     @classmethod
     def of(cls, table: Any, labels: Labels) -> Features:
@@ -44,6 +71,8 @@ class Features:
             features = table
         elif (frame := as_frame(table)) is not None:
             features = cls.from_table(table_of(frame.to_native()), labels, Spelling())
+        elif hasattr(table, "tocsr") and table.shape[1] > limits.FEATURE_WIDTH:
+            features = cls(_by_position(table.shape[0], labels), {}, table.tocsr().astype(np.float64))
         else:
             array = _matrix(table)
             features = cls(_by_position(len(array), labels), {str(at): part for at, part in enumerate(array.T)})

@@ -140,6 +140,10 @@ class Labels:
         order = np.argsort(self.values)
         return self.values[order], order
 
+    @cached_property
+    def series(self) -> pl.Series:
+        return label_series(self)
+
     def search(self, keys: Any) -> Integers:
         """Like `locate`, but an unknown key is -1 for positional labels too."""
         if isinstance(keys, pl.Series) and keys.dtype == pl.String and len(keys) > _MANY_KEYS:

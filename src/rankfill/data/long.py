@@ -1,6 +1,7 @@
 """The one interpreter of long tables, with a line for each cell."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import narwhals as nw
@@ -12,6 +13,7 @@ from rankfill.data.censored import Censored, censored_in, relation_columns
 from rankfill.data.inference import refuse_codes
 from rankfill.data.labels import Labels, label_series
 from rankfill.data.ordering import order_in_labels
+from rankfill.data.roles import names_stamps
 from rankfill.data.schema import NUMERIC, Column, Declared, Schema, numeric_kinds
 from rankfill.data.sorting import arrange, factorize
 from rankfill.data.spelling import parse_limits
@@ -22,12 +24,22 @@ from rankfill.errors import InputError
 FILLED = "filled"  # the column that says which lines of a completed table were filled
 _MOST_COMPARED_IDS = 300_000
 _SAMPLE = 100_000
+_MOST_STAMPS = 30_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Stamps:
+    """When each line was recorded, as the table spells it, with the line's row and column."""
+
+    rows: Integers
+    columns: Integers
+    times: pl.Series
 
 
 def interpret(
     ids: list[nw.Series[Any]], table: Table, place: int, names: list[Any], declared: Declared, duplicates: str | None
-) -> tuple[Integers, Integers, Floats, Labels, Labels, Schema, Censored | None]:
-    """Sorted cells, their labels, the schema and the censored cells, from the ids and the table's column at `place`.
+) -> tuple[Integers, Integers, Floats, Labels, Labels, Schema, Censored | None, Stamps | None]:
+    """Sorted cells, their labels, the schema, censored cells and stamps, from the ids and the values at `place`.
 
     Adds to the table's notes, and takes its columns and the ids away: they are the largest things in memory.
     """
@@ -61,6 +73,8 @@ def interpret(
     if signs is not None:
         censored = censored_in(rows, columns, values, signs, table.notes)
         values = np.where(signs, np.nan, values)
+    timed = [at for at, name in enumerate(table.header or ()) if names_stamps(name) and name not in names]
+    stamps = Stamps(rows, columns, table.columns[timed[0]]) if timed and len(rows) <= _MOST_STAMPS else None
     table.columns = []
     ids.clear()
     rows, columns, values, repeats = arrange(
@@ -74,7 +88,7 @@ def interpret(
     value = Column("value", kind, dtype=dtypes[2], declared=bool(declared.kinds))
     order = order_in_labels(declared, row_labels, column_labels, table.notes)
     schema = Schema("long", dict(zip(names, (*described, value), strict=True)), order)
-    return rows, columns, values, row_labels, column_labels, schema, censored
+    return rows, columns, values, row_labels, column_labels, schema, censored, stamps
 
 
 def _look_alikes(labels: Labels) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
 from rankfill import limits
@@ -17,7 +18,7 @@ from rankfill.data.censored import Censored, relation_signs
 from rankfill.data.frames import as_frame, table_of
 from rankfill.data.labels import Labels, is_missing
 from rankfill.data.ordering import order_in_labels
-from rankfill.data.roles import ROLES, plays
+from rankfill.data.roles import ROLES, names_stamps, plays, unused_name
 from rankfill.data.schema import NUMERIC, Column, Declared, Schema, numeric_kinds
 from rankfill.data.selection import is_sparse, locate_cells, translate
 from rankfill.data.sorting import arrange
@@ -47,6 +48,7 @@ class Observations:
     declared: Declared = field(default_factory=Declared)
     mode: int = 0o777
     censored: Censored | None = None
+    stamps: long.Stamps | None = None
 
     def __post_init__(self) -> None:
         for array in (self.rows, self.columns, self.values):
@@ -123,12 +125,19 @@ class Observations:
         return cls(rows, columns, values, row_labels, column_labels, tuple(notes), schema)
 
     @classmethod
-    def from_long(cls, frame: Any, *, row: Any, column: Any, value: Any, duplicates: str | None = None) -> Observations:
+    def from_long(
+        cls, frame: Any, *, row: Any, column: Any, value: Any = None, duplicates: str | None = None
+    ) -> Observations:
         """From a frame with a line for each cell. A cell given two values is refused, unless `duplicates` is
-        "mean" or "last". A line with a missing value still puts its ids in the shape."""
-        lines, names = as_frame(frame), [row, column, value]
+        "mean" or "last". A line with a missing value still puts its ids in the shape. Without `value`, the lines are
+        clicks."""
+        lines = as_frame(frame)
         if lines is None:
             raise InputError(f"from_long takes a pandas or polars frame, not {type(frame).__name__}.")
+        if value is None:
+            value = unused_name("value", lines.columns)
+            lines = lines.with_columns(nw.lit(1.0).alias(value))
+        names = [row, column, value]
         for name in names:
             if name not in lines.columns:
                 raise InputError(f"The frame has no column {name!r}. Its columns are {lines.columns}.")
@@ -137,6 +146,7 @@ class Observations:
         marks = [name for name in lines.columns if str(name).rstrip("_") == long.FILLED and name not in names]
         others = [name for name in lines.columns if name not in (*names, *marks) and not lines[name].dtype.is_numeric()]
         texts = table_of(lines.head(1000).to_native()[others]).columns if others else []
+        marks += [name for name in lines.columns if names_stamps(str(name)) and name not in names]
         marks += [
             name
             for name, text in zip(others, texts, strict=True)
@@ -150,7 +160,7 @@ class Observations:
         cells = long.interpret(ids, table, place, names, Declared(), duplicates)
         heads = lines.head(1).to_native()[names[:2]]
         native = heads.copy() if hasattr(heads, "iloc") else heads
-        return cls(*cells[:5], tuple(table.notes), cells[5], native=native).with_censored(cells[6])
+        return cls(*cells[:5], tuple(table.notes), cells[5], native=native, stamps=cells[7]).with_censored(cells[6])
 
     @classmethod
     def from_cells(
@@ -312,6 +322,9 @@ def _needs_table(declared: Declared) -> bool:
 
 def _refuse_long(names: list[Any]) -> None:
     found = {role: next((name for name in names if plays(str(name), role)), None) for role in ROLES}
+    stamps = [name for name in names if names_stamps(str(name))]
+    if len(names) - len(stamps) == 2 and found["value"] is None:  # clicks
+        del found["value"]
     if None not in found.values():
         keywords = ", ".join(f"{role}={name!r}" for role, name in found.items())
         raise InputError(

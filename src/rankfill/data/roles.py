@@ -25,6 +25,11 @@ def names_time(name: str | None) -> bool:
     return bool(name and (DATE_NAME.fullmatch(name) or PERIOD_NAME.fullmatch(name)))
 
 
+def names_stamps(name: str) -> bool:
+    """Whether a long table's column of this name says when each line was recorded."""
+    return bool(DATE_NAME.fullmatch(name)) or name.lower() in ("time", "ts", "created_at")
+
+
 def names_rows(name: str) -> bool:
     """Whether a column of this name holds ids rather than measurements."""
     usual = name.lower() in ("name", "label", "sample", "year") or DATE_NAME.fullmatch(name)

@@ -70,6 +70,10 @@ class Pattern:
 
         Each task copies out one strip of a table, which then stays in that core's cache for all the rows.
         """
+        if len(self.indices) < self.width:  # too few cells to pay for the copies
+            for coefficients, table, out in jobs:
+                add_products(self.starts, self.indices, coefficients * scales[self.indices], table, out, 0)
+            return
 
         def strip(task: tuple[Floats, Floats, Floats, int]) -> None:
             coefficients, table, out, skip = task

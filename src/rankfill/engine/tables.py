@@ -5,10 +5,12 @@ from numpy.typing import DTypeLike
 
 from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.engine import threads
+from rankfill.engine.kernels.products import pair_dots
 from rankfill.engine.kernels.vectors import LANES
 
 _CACHE_LINE = 64
 _SLICE_NUMBERS = 1 << 16
+_COMPILED_PAIRS = 4096
 
 
 def empty(count: int, width: int, dtype: DTypeLike) -> Floats:
@@ -105,10 +107,12 @@ def balance(left: Floats, right: Floats) -> tuple[Floats, Floats, Floats]:
 
 def pair_products(left: Floats, right: Floats, rows: Integers, columns: Integers) -> Floats:
     """left[row] · right[column] for each pair, in float64."""
-    out = np.empty(len(rows))
+    if len(rows) < _COMPILED_PAIRS:
+        return np.asarray(np.einsum("ij,ij->i", left[rows], right[columns], dtype=np.float64))
+    out, sides = np.empty(len(rows)), [np.require(side, requirements=["C", "W"]) for side in (left, right)]
 
     def part(pairs: slice) -> None:
-        out[pairs] = np.einsum("ij,ij->i", left[rows[pairs]], right[columns[pairs]], dtype=np.float64)
+        pair_dots(sides[0], sides[1], rows[pairs].astype(np.int32), columns[pairs].astype(np.int32), out[pairs])
 
-    threads.each(part, slices(len(rows), left.shape[1]))
+    threads.each(part, slices(len(rows), 1))
     return out

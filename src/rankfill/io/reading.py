@@ -12,7 +12,7 @@ import polars as pl
 
 from rankfill.common.arrays import Array
 from rankfill.data import long
-from rankfill.data.arrangement import assign_roles, long_places
+from rankfill.data.arrangement import assign_roles, click_places, long_places
 from rankfill.data.censored import relation_columns
 from rankfill.data.features import Features
 from rankfill.data.labels import Labels
@@ -75,6 +75,13 @@ def read(
             table = Table.numbered([pl.Series(part.tolist()) for part in table.T], None)
         if not isinstance(table, Table):
             data = _from_matrix(table, spelling, duplicates, said)
+        elif (
+            layout != "wide"
+            and value is None
+            and not _implies_wide(declared, table)
+            and (places := click_places(table, keys, spelling, is_long))
+        ):
+            data = _from_long(_with_ones(table), [*places, len(table.columns) - 1], declared, duplicates)
         elif (is_long or (layout is None and not _implies_wide(declared, table))) and (
             places := long_places(table, keys, spelling, is_long)
         ):
@@ -83,6 +90,14 @@ def read(
             data = Observations.from_wide(table, declared)
     taken = (f"Taken as missing: {', '.join(spelling.missing)}.",) * bool(spelling.missing)
     return replace(data, notes=data.notes + taken, mode=mode_of(source))
+
+
+def _with_ones(table: Table) -> Table:
+    table.drop_blank_rows()
+    table.columns = [*table.columns, pl.ones(len(table), eager=True)]
+    table.header = table.header and [*table.header, unused_name("value", table.header)]
+    table.notes.append("There is no column of values: each line is a click, with the value 1.")
+    return table
 
 
 def _implies_wide(declared: Declared, table: Table) -> bool:
@@ -108,7 +123,9 @@ def _from_long(table: Table, places: list[int], declared: Declared, duplicates: 
     ids = [nw.from_native(id_column(table, places[side]).alias(names[side]), series_only=True) for side in (0, 1)]
     table.given = None
     cells = long.interpret(ids, table, places[2], names, declared, duplicates)
-    return Observations(*cells[:5], tuple(table.notes), cells[5], declared=declared).with_censored(cells[6])
+    return Observations(*cells[:5], tuple(table.notes), cells[5], declared=declared, stamps=cells[7]).with_censored(
+        cells[6]
+    )
 
 
 def read_pairs(
@@ -149,6 +166,16 @@ def read_pairs(
         sides = [factorize(nw.from_native(id_column(table, place), series_only=True)) for place in places]
     rows, columns = (labels.take(codes) for codes, labels in sides)
     return rows, columns
+
+
+def read_choices(source: Source, rows: Labels, columns: Labels) -> Any:
+    """A list of column ids, with or without a header; or pairs, as `read_pairs` gives them."""
+    with _naming(source):
+        table = _open(source, None, None, Spelling(), None)
+    if not isinstance(table, Table) or len(table.columns) > 1:
+        return read_pairs(source, names=(rows.name, columns.name))
+    ids = [*(table.header or ()), *table.columns[0].drop_nulls().to_list()]
+    return ids[1:] if ids and columns.search(ids[0]) < 0 and (table.header or ids[0] == columns.name) else ids
 
 
 def read_features(

@@ -126,6 +126,10 @@ class LowRankScorer(Scorer):
     row_offsets: Floats
     column_offsets: Floats
 
+    def __post_init__(self) -> None:
+        for name in ("left", "right"):  # the kernels would otherwise copy them at each call
+            object.__setattr__(self, name, np.ascontiguousarray(getattr(self, name)))
+
     def scores(self, rows: Integers, columns: Integers) -> Floats:
         if rows.ndim == 1:
             products = tables.pair_products(self.left, self.right, rows, columns)
@@ -145,6 +149,12 @@ class LowRankScorer(Scorer):
         own = self.propensity
         folded = replace(self, propensity=own.fold(layout, side) if isinstance(own, FactoredPropensity) else None)
         return replace(folded, transform=self.transform.for_columns(layout.cells)) if side else folded
+
+    def on_lines(self, rows: Integers, columns: Integers) -> Self:
+        """With these of its lines, as a start for another fit."""
+        return self.with_side(0, self.left[rows], self.row_offsets[rows]).with_side(
+            1, self.right[columns], self.column_offsets[columns]
+        )
 
     def with_side(self, side: int, factors: Floats, offsets: Floats) -> Self:
         if side:

@@ -1,7 +1,7 @@
 """From the user's data and options to a method's problem, and from its scorer to a Model."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ from rankfill.methods.base import Covariates, Method, Problem, Reference
 from rankfill.methods.bayes import tobit
 from rankfill.model import remarks
 from rankfill.model.model import Model
+
+Warm = Callable[[Problem], Problem] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,12 +110,14 @@ def laid_out(options: Options, data: Observations, skipped: Observations | None)
     return lay_out(*scores_of(data, skipped, categories, labels), apart)
 
 
-def fit(options: Options, data: Observations, skipped: Observations | None) -> tuple[Model, HeldOut | None]:
-    """The model, and the cells that its method held out, if it did."""
+def fit(
+    options: Options, data: Observations, skipped: Observations | None, warm: Warm = None
+) -> tuple[Model, HeldOut | None]:
+    """The model, and the cells that its method held out, if it did. `warm` gives the problem a start."""
     with threads.using(options.threads):
         layout = laid_out(options, data.estimated(), skipped)
         if (cells := data.censored) is None:
-            return fit_layout(options, layout, data.schema, data.notes)
+            return fit_layout(options, layout, data.schema, data.notes, warm)
         # Censored cells are estimated first, by a model that knows them as such. Any method can then use the estimates.
         problem = _posed(replace(options, reference=None), layout, data.schema)[0]
         signed = np.bincount(layout.columns.slots[problem.data.columns], problem.data.values <= 0, problem.lines[1]) > 0
@@ -121,7 +125,7 @@ def fit(options: Options, data: Observations, skipped: Observations | None) -> t
         lines = layout.rows.slots[cells.rows], layout.columns.slots[cells.columns]
         limited = tobit.expected(problem, cells, lines, positive)
         estimated = laid_out(options, data.estimated(limited.fills), skipped)
-        model, held = fit_layout(options, estimated, data.schema, data.notes)
+        model, held = fit_layout(options, estimated, data.schema, data.notes, warm)
         return replace(model, limited=limited, digests=_digests(layout, len(model.row_counts))), held
 
 
@@ -130,10 +134,11 @@ def _digests(layout: Layout, height: int) -> Integers:
 
 
 def fit_layout(
-    options: Options, layout: Layout, schema: Schema, notes: tuple[str, ...]
+    options: Options, layout: Layout, schema: Schema, notes: tuple[str, ...], warm: Warm = None
 ) -> tuple[Model, HeldOut | None]:
     """`fit`, for cells that are already laid out, here or on a cluster."""
     problem, axes, codings = _posed(options, layout, schema)
+    problem = warm(problem) if warm else problem
     if options.checkpoint is not None:
         problem = replace(problem, checkpoint=Checkpoint(options.checkpoint, _fingerprint(options.method, problem)))
     scorer = options.method.fit(problem)

@@ -10,6 +10,7 @@ import numpy as np
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.coding import FeatureCoding
 from rankfill.data.features import Features
+from rankfill.data.kernel import KernelCoding
 from rankfill.data.labels import Labels
 from rankfill.data.observations import Observations
 from rankfill.engine.layout import Axis, Layout, lay_out_on
@@ -19,6 +20,7 @@ from rankfill.kinds.limited import Limited
 from rankfill.methods.scorer import Folding, Posterior, Scorer
 from rankfill.model.fitting import check_positive, scores_of
 from rankfill.model.model import Model
+from rankfill.propensity.neighbours import FEWEST_CELLS
 
 
 def lay_out_rows(
@@ -181,12 +183,15 @@ def _fold_columns(
         blank=np.flatnonzero((counts[axis.slots] == 0) & model.scorer.transform.differ_in_unit),
         notes=(*data.notes, "These columns were folded into a model fitted on others."),
         calibration=model.calibration and model.calibration.for_columns(len(counts)),
+        neighbours=None,
         limited=None,
     )
 
 
 def without_rows(model: Model) -> Model:
     """What the model learned of the columns. One empty row stands where its own were, and no note is kept."""
+    if model.row_coding and any(isinstance(part, KernelCoding) for part in model.row_coding.parts):
+        raise InputError("Wide row features are kept as the rows' own, so this model cannot be saved without its rows.")
     order, none = model.schema.order, np.zeros(0, int)
     if order is not None and order.axis == "rows":
         order = replace(order, times=np.zeros(1), groups=None if order.groups is None else np.zeros(1, int))
@@ -194,7 +199,8 @@ def without_rows(model: Model) -> Model:
     empty = Observations.from_cells(none, none, none, labels, model.columns.labels.head(model.shape[1]))
     empty = replace(empty, schema=replace(model.schema, order=order))
     bare = fold_rows(model, empty, None, np.arange(model.shape[1]), None)
-    return replace(bare, notes=("This model holds nothing about any one row. Fold rows into it.",))
+    shared = model.neighbours and model.neighbours.among(model.column_counts >= FEWEST_CELLS)
+    return replace(bare, neighbours=shared, notes=("This model holds nothing about any one row. Fold rows into it.",))
 
 
 def changed_rows(

@@ -14,6 +14,7 @@ from rankfill.engine.layout import Axis
 from rankfill.kinds.category import Categories, chances
 from rankfill.kinds.limited import Limited
 from rankfill.methods.scorer import Posterior, Scorer
+from rankfill.propensity.neighbours import Neighbours
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,8 @@ class Model:
     Position −1 is an id never seen. As for a scorer, `rows` may be a column (n, 1), to ask for a grid.
 
     Counts and `digests` of observed cells go by line. The `blank` columns have no value in a unit of their own, and are
-    left empty. The cells that were censored have answers of their own, in `limited`.
+    left empty. The cells that were censored have answers of their own, in `limited`. `neighbours` are learned
+    when first needed, to recommend. `stale_cells` have changed since the mechanism was fitted.
     """
 
     rows: Axis
@@ -39,6 +41,8 @@ class Model:
     notes: tuple[str, ...] = ()
     calibration: Calibration | None = None
     limited: Limited | None = None
+    neighbours: Neighbours | None = None
+    stale_cells: int = 0
 
     @cached_property
     def categories(self) -> Categories:
@@ -48,6 +52,12 @@ class Model:
     def censored(self) -> bool:
         """Whether predictions are for cells known to have gone undetected. Held-out cells cannot calibrate those."""
         return self.scorer.transform.detection is not None
+
+    @cached_property
+    def clicks(self) -> bool:
+        """Whether every cell holds one value, so that only the mask says anything."""
+        transform = self.scorer.transform
+        return not (transform.scales.any() or np.ptp(transform.centres))
 
     def lines(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
         return self.rows.at(rows), self.columns.at(columns)
@@ -116,6 +126,8 @@ class Model:
             require(not self.column_counts[len(self.scorer.propensity.columns.copies) :].any())
         if self.limited is not None:
             self.limited.check()
+        if self.neighbours is not None:
+            self.neighbours.check(width)
         corner = np.array([0, -1])
         require(np.isfinite(self.scorer.predict(corner, corner)).all())
         if self.calibration is not None:

@@ -14,6 +14,7 @@ from rankfill.common.certificate import Certificate
 from rankfill.common.settings import require
 from rankfill.common.stopping import Stop
 from rankfill.data.coding import CategoryCoding, FeatureCoding, NumberCoding
+from rankfill.data.kernel import KernelCoding
 from rankfill.data.labels import Labels, identity
 from rankfill.data.schema import KINDS, Column, Order, Schema
 from rankfill.engine.layout import Axis
@@ -37,6 +38,7 @@ from rankfill.methods.ordered.series import Block, SeriesScorer
 from rankfill.methods.scorer import Tuning
 from rankfill.model.model import Model
 from rankfill.propensity import FactoredPropensity, Propensity
+from rankfill.propensity.neighbours import Neighbours
 from rankfill.storage.records import Record, schema_of
 
 _REASONS = {
@@ -104,6 +106,14 @@ def _read_category(**fields: Any) -> CategoryCoding:
     return CategoryCoding(**fields)
 
 
+def _write_neighbours(own: Neighbours) -> dict[str, Any]:
+    return {"columns": own.columns.astype(np.min_scalar_type(len(own.columns))), "weights": own.weights.astype("f2")}
+
+
+def _read_neighbours(columns: Any, weights: Any) -> Neighbours:
+    return Neighbours(columns.astype(np.int32), weights.astype(np.float32))
+
+
 BINDINGS = {
     "model": Binding(Model),
     "axis": Binding(Axis),
@@ -118,6 +128,8 @@ BINDINGS = {
     "bounds": Binding(Bounds),
     "detection": Binding(Detection),
     "limited": Binding(Limited),
+    "neighbours": Binding(Neighbours, write=_write_neighbours, read=_read_neighbours),
+    "kernel-coding": Binding(KernelCoding),
     "stop": Binding(
         Stop,
         write=lambda stop: {"reason": next(name for name, each in _REASONS.items() if each is stop)},

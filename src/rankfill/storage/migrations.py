@@ -149,6 +149,8 @@ def _from_1(file: Record) -> Record:
         scorer=_scorer(old),
         digests=None,
         limited=None,
+        neighbours=None,
+        stale_cells=0,
         row_coding=_coding(old["row_coding"]),
         column_coding=None,
         blank=np.zeros(0, int),

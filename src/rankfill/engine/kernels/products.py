@@ -93,3 +93,13 @@ def weigh_residuals(values: Floats, weights: Floats, fitted: Floats) -> tuple[fl
         squares += np.float64(descent * residual)
         along += np.float64(descent * values[cell])
     return squares, along
+
+
+@kernel
+def pair_dots(left: Floats, right: Floats, rows: Integers, columns: Integers, out: Floats) -> None:
+    """out[pair] = left[row] · right[column], in float64, for tables of any width."""
+    for pair in range(len(out)):
+        ours, theirs, dot = left[rows[pair]], right[columns[pair]], 0.0
+        for place in range(len(ours)):
+            dot += np.float64(ours[place]) * np.float64(theirs[place])
+        out[pair] = dot

@@ -43,6 +43,9 @@ class Lines:
     prior_means: Floats
     prior: LinePrior
 
+    def take(self, lines: Array) -> "Lines":
+        return Lines(self.covariances[lines], self.precisions[lines], self.prior_means[lines], self.prior)
+
     def check(self, count: int, size: int, mechanism_width: int, feature_width: int) -> None:
         prior, design = self.prior, self.prior.design
         require(self.covariances.shape in ((count, size), (count, size * (size + 1) // 2)))

@@ -10,6 +10,7 @@ from rankfill.common.arrays import Array, Floats
 # Degrees of freedom on offer. Rows get no heavier tails than the first: that would discount the very rows that show
 # the weaker dimensions.
 ROW_FREEDOMS = (30.0, 100.0, 300.0, 3000.0)
+EQUAL_ROWS = 1e7  # so many that every row's weight is 1
 COLUMN_FREEDOMS = (4.0, 10.0, 30.0, 100.0, 1000.0)
 SMALLEST_VARIANCE = 1e-11
 LEAST_SHARE = 0.3
@@ -27,11 +28,18 @@ class Counts:
     def of(cls, counts: Array) -> "Counts":
         return cls(counts.astype(np.float64), *np.unique(counts, return_counts=True))
 
+    def constant(self, freedom: float, variance: float) -> float:
+        """The part of `evidence` that does not depend on the residuals."""
+        constant = self.repeats @ (gammaln((freedom + self.distinct) / 2) - gammaln(freedom / 2))
+        return float(constant - self.repeats @ self.distinct / 2 * np.log(np.pi * freedom * variance))
+
     def evidence(self, freedom: float, variance: float, squares: Floats) -> float:
         """log ∫ Π N(residual | 0, 1/p) Gamma(p | freedom/2, freedom · variance/2) dp, summed over the lines."""
-        constant = self.repeats @ (gammaln((freedom + self.distinct) / 2) - gammaln(freedom / 2))
-        constant -= self.each.sum() / 2 * np.log(np.pi * freedom * variance)
-        return float(constant - (freedom + self.each) @ np.log1p(squares / (freedom * variance)) / 2)
+        return self.constant(freedom, variance) - misfit_cost(self.each, freedom, variance, squares)
+
+
+def misfit_cost(counts: Floats, freedom: float, variance: float, squares: Floats) -> float:
+    return float((freedom + counts) @ np.log1p(squares / (freedom * variance)) / 2)
 
 
 def _neighbours(freedom: float, offered: tuple[float, ...]) -> tuple[float, ...]:
@@ -39,8 +47,8 @@ def _neighbours(freedom: float, offered: tuple[float, ...]) -> tuple[float, ...]
     return offered[max(place - 1, 0) : place + 2]
 
 
-def best_row_freedom(counts: Counts, freedom: float, misfits: Floats) -> float:
-    return max(_neighbours(freedom, ROW_FREEDOMS), key=lambda each: counts.evidence(each, 1.0, misfits))
+def row_freedoms_near(freedom: float) -> tuple[float, ...]:
+    return _neighbours(freedom, ROW_FREEDOMS) if freedom in ROW_FREEDOMS else (freedom,)
 
 
 def best_column_prior(counts: Counts, freedom: float, variance: float, squares: Floats) -> tuple[float, float]:

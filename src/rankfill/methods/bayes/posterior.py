@@ -149,20 +149,3 @@ def add_into_columns(shard: Shard, means: Floats, moments: Floats, weights: Floa
         (flipped.weighted_squares, weighted, sums[2]),
     ]
     flipped.pattern.add_scaled_products(np.ones(len(means), means.dtype), jobs)
-
-
-def sweep_shard(
-    shard: Shard,
-    columns: Side,
-    counts: Floats,
-    freedom: float,
-    prior_precision: Floats,
-    prior_means: Floats,
-    means: Floats,
-    facts: Floats,
-    *sums: Floats,
-) -> Floats:
-    """Update a shard's rows and add them into the columns' sums. The rows' covariances are never kept."""
-    moments, summary = update_rows(shard, columns, counts, freedom, prior_precision, prior_means, means, facts)
-    add_into_columns(shard, means, moments, facts[:, WEIGHT], *sums)
-    return summary

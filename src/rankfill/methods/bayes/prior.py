@@ -5,6 +5,7 @@ and a group that speaks of some dimensions only is shrunk in the others.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
@@ -100,39 +101,42 @@ class Prior:
         return replace(self, coefficients=self.coefficients @ matrix, covariance=covariance, spreads=spreads)
 
 
-def _weighted_grams(features: Floats, weights: Floats | None, departures: Floats) -> tuple[Floats, Floats]:
-    def block(lines: slice) -> Floats:
-        weighted = features[lines] if weights is None else features[lines] * weights[lines, None]
-        return np.hstack([weighted.T @ features[lines], weighted.T @ departures[lines]])
+@dataclass(frozen=True, eq=False)
+class Gram:
+    """Σ ω ffᵀ over the lines, with the eigenvalues and eigenvectors of each group's block."""
 
-    grams = np.array(threads.each(block, tables.slices(len(features), 64)), np.float64).sum(axis=0)
-    return grams[:, : features.shape[1]], grams[:, features.shape[1] :]
+    matrix: Floats
+    edges: tuple[int, ...]
+
+    @cached_property
+    def spectra(self) -> list[tuple[Floats, Floats]]:
+        blocks = (np.linalg.eigh(self.matrix[first:last, first:last]) for first, last in pairwise(self.edges))
+        return [(np.maximum(values, 0), vectors) for values, vectors in blocks]
 
 
 def update_prior(
     prior: Prior,
-    edges: tuple[int, ...],
-    features: Floats,
-    weights: Floats | None,
-    means: Floats,
+    features: Gram,
+    cross: Floats,
     second_moments: Floats,
     log_determinant: float,
+    count: int,
+    rounding: float,
     learn: bool,
 ) -> tuple[Prior, float]:
     """Improve B and, if `learn`, Ω and Σ. Returns the new prior and this side's share of the evidence bound.
 
-    `second_moments` is Σ E[ω aaᵀ] over the lines, and `log_determinant` that of their covariances, summed.
+    Over the `count` lines, `cross` is Σ ω f aᵀ, `second_moments` is Σ E[ω aaᵀ], and `log_determinant` is the sum of
+    their covariances'. `rounding` is the relative error of the arithmetic behind them.
     """
-    count, size = means.shape
-    gram, cross = _weighted_grams(features, weights, means)
+    size, gram = len(second_moments), features.matrix
     coefficients, spreads, precision = prior.coefficients.copy(), prior.spreads.copy(), prior.precision
     coefficients[0, -1] += (cross[0] - gram[0] @ coefficients) @ precision[-1] / (gram[0, 0] * precision[-1, -1])
     uncertainty, divergence = np.zeros((size, size)), 0.0
-    for group, (first, last) in enumerate(pairwise(edges)):
+    for group, (first, last) in enumerate(pairwise(features.edges)):
         lines = slice(first, last)
         # In the eigenvectors of the features' Gram matrix and of Ω against Σ, every coefficient stands alone.
-        strengths, turn = np.linalg.eigh(gram[lines, lines])
-        strengths = np.maximum(strengths, 0)
+        strengths, turn = features.spectra[group]
         ratios, basis = scipy.linalg.eigh(spreads[group], prior.covariance, check_finite=False)
         back = basis.T @ prior.covariance
         target = cross[lines] - gram[lines] @ coefficients + gram[lines, lines] @ coefficients[lines]
@@ -155,7 +159,7 @@ def update_prior(
     covariance = prior.covariance
     if learn:
         values, vectors = np.linalg.eigh(scatter / count)
-        floor = max(_SMALLEST_VARIANCE, 30 * np.finfo(means.dtype).eps * second_moments.diagonal().max() / count)
+        floor = max(_SMALLEST_VARIANCE, 30 * rounding * second_moments.diagonal().max() / count)
         covariance = (vectors * np.maximum(values, floor)) @ vectors.T
     divergence += np.trace(np.linalg.solve(covariance, scatter)) + count * (np.linalg.slogdet(covariance)[1] - size)
     return Prior(coefficients, covariance, spreads), float(log_determinant - divergence) / 2

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from rankfill.kinds.noise import with_noise
 from rankfill.methods.bayes import gibbs, lines, posterior, tails
 from rankfill.methods.bayes.evidence import Evidence, Undetected
 from rankfill.methods.bayes.lines import LinePrior, Lines
+from rankfill.methods.bayes.noise import EQUAL_ROWS
 from rankfill.methods.bayes.prior import Prior
 from rankfill.methods.bayes.sites import Sites, undetected
 from rankfill.methods.bayes.sweep import Inputs, State
@@ -57,19 +59,22 @@ class BayesScorer(LowRankScorer):
 
     def as_state(self, data: Inputs) -> State:
         """A warm start on the same lines. The designs may differ, so the priors' means are regressed on them anew."""
-        priors, size = [], self.rank + 1
+        priors = []
         for side, own in enumerate((self.rows, self.columns)):
-            features = data.features[side].astype(np.float64)
+            features = data.lines[side][: data.cells.shape[side]]
             gram = tables.gram(features, features) + np.eye(features.shape[1])
             coefficients = np.linalg.solve(gram, tables.gram(features, own.prior_means[: len(features)].astype(float)))
             coefficients[0, :-1] = 0
             groups = len(data.designs[side].edges) - 1
             priors.append(Prior(coefficients, own.prior.covariance, np.tile(own.prior.covariance, (groups, 1, 1))))
-        height, width = data.cells.shape
-        own = self.columns
+        width, own = data.cells.shape[1], self.columns
         columns = posterior.side_of(self.means(1)[:width], own.covariances[:width], own.precisions[:width], data.dtype)
-        noise = self.rows.prior.freedom, own.prior.freedom, own.prior.variance
-        return State(columns, priors[0], priors[1], np.zeros((height, size), data.dtype), *noise)
+        freedom = self.rows.prior.freedom if data.first_row_freedom != EQUAL_ROWS else EQUAL_ROWS
+        noise = freedom, own.prior.freedom, own.prior.variance
+        return State(columns, priors[0], priors[1], tables.gram(self.left, self.left) / len(self.left), *noise)
+
+    def on_lines(self, rows: Integers, columns: Integers) -> Self:
+        return replace(super().on_lines(rows, columns), rows=self.rows.take(rows), columns=self.columns.take(columns))
 
     def means(self, side: int) -> Floats:
         return np.column_stack([self.right, self.column_offsets] if side else [self.left, self.row_offsets])
@@ -98,16 +103,29 @@ class BayesScorer(LowRankScorer):
         uncertainty, noise = self.variances(*grid)
         return self.scores(*grid)[sites.missing], uncertainty[sites.missing], noise[sites.missing]
 
+    @cached_property
+    def _fixed_columns(self) -> posterior.Side:
+        """Kept, since a server folds in one row after another."""
+        return self._fixed(1)
+
     def _fixed(self, side: int) -> posterior.Side:
         own = self.columns if side else self.rows
         covariances = lines.packed(own.covariances, self.rank + 1)
         return posterior.side_of(self.means(side), covariances, own.precisions, np.float64)
 
     def _given(
-        self, side: int, cells: Cells, counts: Array, prior: LinePrior, prior_means: Floats, seen: Array, learn: bool
+        self,
+        side: int,
+        cells: Cells,
+        fixed: posterior.Side,
+        counts: Array,
+        prior: LinePrior,
+        prior_means: Floats,
+        seen: Array,
+        learn: bool,
     ) -> Self:
         """With one side's lines fitted to these cells, and the other's held fixed. `seen` counts the observed."""
-        cells, fixed = cells.turned() if side else cells, self._fixed(1 - side)
+        cells = cells.turned() if side else cells
         if len(prior.tails):
             means, found = tails.lines_given(cells, counts.astype(float), fixed, prior, prior_means, seen == 0, learn)
         elif side:
@@ -120,9 +138,10 @@ class BayesScorer(LowRankScorer):
     def settled(self, evidence: Evidence, side: int, prior: LinePrior, prior_means: Floats, learn: bool) -> Self:
         """`_given`, in turn with what the missing cells say."""
         scorer, seen = self, np.bincount(evidence.sites.observed[side], minlength=evidence.sites.shape[side])
+        fixed = self._fixed(1 - side)
         for _ in range(_SETTLING_STEPS if len(evidence.sites.missing[0]) else 0):
             cells, *counts = evidence.cells(*scorer.moments_at(evidence.sites))
-            scorer = scorer._given(side, cells, counts[side], prior, prior_means, seen, learn)
+            scorer = scorer._given(side, cells, fixed, counts[side], prior, prior_means, seen, learn)
             prior = (scorer.rows, scorer.columns)[side].prior
         return scorer
 
@@ -153,7 +172,8 @@ class BayesScorer(LowRankScorer):
             mechanism = (propensity.right if side else propensity.left)[:, : len(own.prior.design.low)]
         occupied = np.append(cells.counts[side] > 0, False)
         prior_means = own.prior.design.apply(mechanism, features, occupied) @ own.prior.coefficients
-        folded = ready._given(side, cells, cells.counts[side], own.prior, prior_means, cells.counts[side], False)
+        fixed = self._fixed(0) if side else self._fixed_columns
+        folded = ready._given(side, cells, fixed, cells.counts[side], own.prior, prior_means, cells.counts[side], False)
         if detection is None or propensity is None:
             return folded
         width, height = len(propensity.columns.copies), len(prior_means)

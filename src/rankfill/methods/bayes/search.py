@@ -54,7 +54,7 @@ def in_double(state: State) -> State:
     old = state.columns
     means, moments = (tables.padded(each, np.float64) for each in (old.means, old.moments))
     columns = Side(means, moments, old.precisions.astype(float))
-    return replace(state, columns=columns, row_means=state.row_means.astype(float))
+    return replace(state, columns=columns)
 
 
 def held_sweep(data: Inputs, state: State) -> State:

@@ -1,18 +1,29 @@
-"""One sweep of variational EM: the rows, their prior, the columns, their prior, and the noise."""
+"""One sweep of variational EM: the rows, their prior, the columns, their prior, and the noise.
 
-from dataclasses import dataclass, replace
+The rows follow from the columns and the prior, so they are worked out beside their cells and only their sums are kept.
+"""
+
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from rankfill import limits
 from rankfill.common.arrays import Floats
 from rankfill.engine import tables
-from rankfill.engine.cells import Cells, Rows, Total, Updated
+from rankfill.engine.cells import Cells, Rows, Sharded, Total
+from rankfill.engine.shard import Shard
 from rankfill.methods.bayes import noise, posterior
 from rankfill.methods.bayes.noise import Counts
 from rankfill.methods.bayes.posterior import MISFIT, RESIDUALS, WEIGHT, Side
-from rankfill.methods.bayes.prior import Design, Prior, update_prior
+from rankfill.methods.bayes.prior import Design, Gram, Prior, update_prior
+
+_Block = tuple[Shard, Floats, Floats]  # with its rows' features and counts
+
+
+def _block(shard: Shard, features: Floats, counts: Floats) -> _Block:
+    return shard, features, counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,19 +39,38 @@ class Inputs:
     lines: tuple[Floats, Floats]
     dtype: type[np.floating[Any]]
 
+    def features(self, side: int) -> Floats:
+        return self.lines[side][: self.cells.shape[side]].astype(self.dtype, copy=False)
+
     @cached_property
-    def features(self) -> list[Floats]:
-        return [side[:count].astype(self.dtype) for side, count in zip(self.lines, self.cells.shape, strict=True)]
+    def blocks(self) -> Sharded[_Block]:
+        return self.cells.derive(_block, Rows(self.features(0)), Rows(self.counts[0].each))
+
+    @property
+    def first_row_freedom(self) -> float:
+        """With wide features the rows get no weights, which would cost a new Gram matrix in every sweep."""
+        return noise.EQUAL_ROWS if self.lines[0].shape[1] > limits.FEATURE_WIDTH else noise.ROW_FREEDOMS[0]
+
+    def _gram(self, side: int) -> Gram:
+        return Gram(tables.gram(features := self.features(side), features), self.designs[side].edges)
+
+    @cached_property
+    def row_gram(self) -> Gram:
+        return self._gram(0)
+
+    @cached_property
+    def column_gram(self) -> Gram:
+        return self._gram(1)
 
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """All that the next sweep needs, and the rows' means from the last one."""
+    """All that the next sweep needs. `row_square` is the mean of uuᵀ over the rows' means in the last one."""
 
     columns: Side
     row_prior: Prior
     column_prior: Prior
-    row_means: Floats
+    row_square: Floats
     row_freedom: float
     column_freedom: float
     variance: float
@@ -55,56 +85,68 @@ class State:
         return len(self.row_prior.covariance) - 1
 
 
-def prior_arguments(prior: Prior, features: Floats) -> tuple[Floats, Floats]:
+def _prior_arguments(prior: Prior, features: Floats) -> tuple[Floats, Floats]:
     """The packed precision and each line's prior mean, as the kernel takes them."""
     precision = prior.precision[posterior.triangle(len(prior.covariance))]
     return precision.astype(features.dtype), tables.times(features, prior.coefficients)
 
 
-def row_arguments(data: Inputs, state: State) -> tuple[tuple[Any, ...], Floats, Floats]:
-    """The arguments of `update_rows` after the shard, and the means and facts that it will write."""
-    height = data.cells.shape[0]
-    means, facts = tables.zeros(height, state.rank + 2, data.dtype), np.zeros((height, 3), data.dtype)
-    precision, prior_means = prior_arguments(state.row_prior, data.features[0])
-    shared = state.columns, Rows(data.counts[0].each), state.row_freedom, precision
-    return (*shared, Rows(prior_means), Updated(means), Updated(facts)), means, facts
+def _sweep_rows(block: _Block, columns: Side, prior: Prior, freedom: float, *totals: Floats) -> None:
+    """Update a shard's rows, and add them into the sums that `sweep` names."""
+    (shard, features, counts), (summary, square, cross, gram, costs, *sums) = block, totals
+    rank = len(square)
+    means, facts = tables.zeros(len(counts), rank + 2, features.dtype), np.zeros((len(counts), 3), features.dtype)
+    moments, own = posterior.update_rows(
+        shard, columns, counts, freedom, *_prior_arguments(prior, features), means, facts
+    )
+    weights, misfits = facts[:, WEIGHT], facts[:, MISFIT].astype(np.float64)
+    posterior.add_into_columns(shard, means, moments, weights, *sums)
+    means = means.take(posterior.unknowns(rank), axis=1)
+    with np.errstate(all="ignore"):  # a failure shows in the summary
+        weighted = tables.scaled(features, weights)
+        summary += own
+        square += tables.gram(means, means)[:rank, :rank]
+        cross += tables.gram(weighted, means)
+        gram += tables.gram(weighted, features) if gram.size else 0
+        costs[:-1] += [noise.misfit_cost(counts, each, 1.0, misfits) for each in noise.row_freedoms_near(freedom)]
+        costs[-1] += weights @ misfits / 2
 
 
 def sweep(data: Inputs, state: State, learn_priors: bool = True) -> State:
     """Each step maximises the evidence bound in its own block, so the bound does not fall."""
-    rank, width = state.rank, data.cells.shape[1]
-    own, own_places = posterior.unknowns(rank), posterior.unknown_places(rank)
+    rank, (height, width), size = state.rank, data.cells.shape, len(state.row_prior.coefficients)
 
-    def improved(
-        side: int, prior: Prior, weights: Floats | None, means: Floats, summary: Floats
-    ) -> tuple[Prior, float]:
+    def improved(side: int, prior: Prior, gram: Gram, cross: Floats, summary: Floats) -> tuple[Prior, float]:
         if not np.isfinite(summary).all():
             raise FloatingPointError("a posterior's precision was not positive definite")
-        edges, features = data.designs[side].edges, data.features[side]
-        return update_prior(prior, edges, features, weights, means, summary[own_places], summary[-1], learn_priors)
+        moments, count, rounding = (
+            summary[posterior.unknown_places(rank)],
+            data.cells.shape[side],
+            float(np.finfo(data.dtype).eps),
+        )
+        return update_prior(prior, gram, cross, moments, summary[-1], count, rounding, learn_priors)
 
-    arguments, row_means, facts = row_arguments(data, state)
-    sums = posterior.new_sums(width, rank, data.dtype)
-    summary = np.sum(data.cells.run(posterior.sweep_shard, *arguments, *map(Total, sums)), axis=0)
-    row_means, misfits = row_means.take(own, axis=1), facts[:, MISFIT].astype(np.float64)
-    row_prior, bound = improved(0, state.row_prior, facts[:, WEIGHT], row_means, summary)
+    sums, freedoms = posterior.new_sums(width, rank, data.dtype), noise.row_freedoms_near(state.row_freedom)
+    weighted = state.row_freedom != noise.EQUAL_ROWS
+    shapes = sums[0].shape[1] + 1, (rank, rank), (size, rank + 1), (size * weighted,) * 2, len(freedoms) + 1
+    summary, square, cross, gram, costs = totals = [np.zeros(shape) for shape in shapes]
+    data.blocks.run(_sweep_rows, state.columns, state.row_prior, state.row_freedom, *map(Total, (*totals, *sums)))
+    rows = Gram(gram, data.designs[0].edges) if weighted else data.row_gram
+    row_prior, bound = improved(0, state.row_prior, rows, cross, summary)
     # The rows' weights are paid for here; the residuals and the constant come in with the columns.
-    bound += data.counts[0].evidence(state.row_freedom, 1.0, misfits) + float(facts[:, WEIGHT] @ misfits) / 2
-    bound += data.counts[0].each.sum() / 2 * np.log(2 * np.pi)
+    evidence = {each: data.counts[0].constant(each, 1.0) - cost for each, cost in zip(freedoms, costs, strict=False)}
+    bound += evidence[state.row_freedom] + costs[-1] + data.counts[0].each.sum() / 2 * np.log(2 * np.pi)
 
-    counts, precisions = data.counts[1], state.columns.precisions
+    counts, features = data.counts[1], data.features(1)
     means, facts = tables.zeros(width, rank + 2, data.dtype), np.empty((width, 3), data.dtype)
-    prior = prior_arguments(state.column_prior, data.features[1])
-    summary = posterior.solve(sums, precisions, counts.each, 0.0, *prior, means, facts)
-    column_prior, column_bound = improved(1, state.column_prior, None, means.take(own, axis=1), summary)
+    prior = _prior_arguments(state.column_prior, features)
+    summary = posterior.solve(sums, state.columns.precisions, counts.each, 0.0, *prior, means, facts)
+    cross = tables.gram(features, means.take(posterior.unknowns(rank), axis=1))
+    column_prior, column_bound = improved(1, state.column_prior, data.column_gram, cross, summary)
     squares = facts[:, RESIDUALS] + noise.SMALLEST_VARIANCE * counts.each
     freedom, variance = noise.best_column_prior(counts, state.column_freedom, state.variance, squares)
     precisions = ((freedom + counts.each) / (freedom * variance + squares)).astype(data.dtype)
-    state = replace(state, column_freedom=freedom, variance=variance)
-    if learn_priors:
-        state = replace(state, row_freedom=noise.best_row_freedom(data.counts[0], state.row_freedom, misfits))
-    bound += column_bound + counts.evidence(state.column_freedom, state.variance, squares)
+    bound += column_bound + counts.evidence(freedom, variance, squares)
+    row_freedom = max(evidence, key=evidence.__getitem__) if learn_priors else state.row_freedom
     columns = Side(means, sums[0], precisions)
-    return replace(
-        state, columns=columns, row_prior=row_prior, column_prior=column_prior, row_means=row_means, bound=float(bound)
-    )
+    return State(columns, row_prior, column_prior, square / height, row_freedom, freedom, variance, float(bound))

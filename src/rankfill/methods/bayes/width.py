@@ -22,14 +22,14 @@ _NEGLIGIBLE = 1e-9
 
 def widened(data: Inputs, state: State | None, rank: int, seed: int) -> State:
     """A fresh start at this width, with the dimensions that `state` has learned beside new random ones."""
-    height, width = data.cells.shape
+    width = data.cells.shape[1]
     kept = state.rank if state else 0
     variance = state.variance if state else FIRST_NOISE
     spread = np.sqrt(FIRST_SIGNAL / FIRST_NOISE * variance / rank)
     means = np.random.default_rng([seed, rank]).normal(size=(width, rank + 1))
     if not state:
         # Columns chosen by the same rows tend to have like values, so the start leans on the first features.
-        hints = data.features[1][:, 1 : min(rank + 1, *data.designs[1].edges[1:2], data.features[1].shape[1])]
+        hints = data.features(1)[:, 1 : min([rank + 1, *data.designs[1].edges[1:2]])]
         leaning = means[:, : hints.shape[1]]
         leaning[:] = MASK_START * hints / (hints.std(axis=0) + 1e-9) + np.sqrt(1 - MASK_START**2) * leaning
     means *= np.r_[np.full(rank, np.sqrt(spread)), 0]
@@ -44,16 +44,16 @@ def widened(data: Inputs, state: State | None, rank: int, seed: int) -> State:
             prior.covariance[np.ix_(old, old)] = learned.covariance
             prior.spreads[:, old[:, None], old] = learned.spreads
     columns = posterior.side_of(means, None, precisions, data.dtype)
-    freedoms = noise.ROW_FREEDOMS[0], noise.COLUMN_FREEDOMS[1]
-    return State(columns, priors[0], priors[1], np.zeros((height, rank + 1), data.dtype), *freedoms, variance)
+    freedoms = data.first_row_freedom, noise.COLUMN_FREEDOMS[1]
+    return State(columns, priors[0], priors[1], np.zeros((rank, rank)), *freedoms, variance)
 
 
 def signals(state: State) -> tuple[Floats, Floats, Floats]:
     """The variance that each principal dimension of the fit explains, and the maps of both sides into them."""
     rank = state.rank
     roots = []
-    for means, prior in ((state.row_means, state.row_prior), (state.columns.means, state.column_prior)):
-        square = tables.gram(means[:, :rank], means[:, :rank]) / len(means)
+    columns = tables.gram(means := state.columns.means[:, :rank], means) / len(means)
+    for square, prior in ((state.row_square, state.row_prior), (columns, state.column_prior)):
         # A trace of the prior keeps the maps invertible where the means have vanished.
         roots.append(np.linalg.cholesky(square + 1e-5 * (prior.covariance[:rank, :rank] + np.diag(square.diagonal()))))
     turn_rows, values, turn_columns = np.linalg.svd(roots[0].T @ roots[1])
@@ -94,5 +94,5 @@ def narrowed(state: State, rank: int) -> State:
         columns=Side(tables.padded(tables.times(old.means[:, :size], whole), dtype), moments, old.precisions),
         row_prior=state.row_prior.mapped(beside_identity(row_map, 1)),
         column_prior=state.column_prior.mapped(beside_identity(column_map, 1)),
-        row_means=tables.times(state.row_means, beside_identity(row_map, 1)),
+        row_square=row_map[:, :rank].T @ state.row_square @ row_map[:, :rank],
     )

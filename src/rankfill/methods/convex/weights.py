@@ -28,7 +28,9 @@ def weigh(problem: Problem, weights: Any) -> tuple[Cells, Propensity]:
     if isinstance(weights, GivenPropensity):
         propensity: Propensity = weights.fit(layout, problem.seed)
     elif isinstance(weights, PropensityModel):
-        propensity = problem.checkpoint.once("mechanism", lambda: weights.fit(layout, problem.seed))
+        propensity = problem.shared.get("weights") or problem.checkpoint.once(
+            "mechanism", lambda: weights.fit(layout, problem.seed)
+        )
     else:
         uniform: FactoredPropensity = UniformPropensity().fit(layout, problem.seed)
         return layout.cells if weights is None else weigh_as_given(layout, weights), uniform

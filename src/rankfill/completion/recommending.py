@@ -1,0 +1,156 @@
+"""What each row is likely to choose and like: candidates from the mask's neighbours, ranked with the values."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+from rankfill.common.arrays import Array, Floats, Integers
+from rankfill.completion.answers import Placed
+from rankfill.completion.ranking import Lists, in_batches
+from rankfill.data.labels import as_ids
+from rankfill.data.observations import Observations
+from rankfill.engine.cells import Cells
+from rankfill.engine.kernels.neighbours import shortlist
+from rankfill.engine.shard import Shard
+from rankfill.errors import InputError
+from rankfill.kinds.transform import Transform
+from rankfill.model.folding import lay_out_rows
+from rankfill.model.model import Model
+from rankfill.propensity import FactoredPropensity
+from rankfill.propensity.neighbours import Neighbours
+
+_SHORTLIST, _SHORTLIST_A_PLACE = 30, 2
+_POPULARITY = 0.02  # of a column's share of the rows: it decides for a row with no cells
+_LIKED, _SHARPNESS = 0.5, 1.25  # a value so many deviations above the mean is as likely to please as not
+_BLOCK_CANDIDATES = 1 << 15
+
+
+def _strengths(values: Floats, columns: Integers, transform: Transform) -> Floats:
+    """A choice says more of the next one if it was liked."""
+    return np.asarray(1.6 * expit(2 * transform.scores(values, columns)), np.float32)
+
+
+def _as_choices(shard: Shard, transform: Transform) -> Shard:
+    return replace(shard, values=_strengths(shard.values, shard.pattern.indices, transform))
+
+
+def with_neighbours(model: Model, cells: Cells) -> Model:
+    """`cells` are on the model's lines, and must be most of those that it was fitted on."""
+    if 2 * cells.size < model.column_counts.sum():
+        raise InputError(
+            "This model has not learned what rows choose, and these cells are too few to learn it from. Give the whole "
+            "data, or call `recommend` once on the original fit before `save`."
+        )
+    propensity, directions = model.scorer.propensity, np.zeros((cells.shape[1], 0))
+    if isinstance(propensity, FactoredPropensity):
+        directions = propensity.right[np.minimum(np.arange(cells.shape[1]), len(propensity.right) - 1)]
+    choices = cells.derive(_as_choices, model.scorer.transform)
+    return replace(model, neighbours=Neighbours.learn(choices, len(model.column_counts), directions))
+
+
+def cells_of(model: Model, placed: Placed) -> Cells:
+    return lay_out_rows(model, placed.data.estimated(), None, placed.columns, False).cells
+
+
+def _is_cells(given: Any) -> bool:
+    """As against a list of column ids."""
+    listed = isinstance(given, list | tuple) and len(given) and (np.ndim(given[0]) > 0)
+    return bool(listed) or len(getattr(given, "shape", ())) == 2
+
+
+def _by_row(cells: Observations) -> tuple[Integers, Integers]:
+    starts = np.searchsorted(cells.rows, np.arange(cells.shape[0] + 1, dtype=cells.rows.dtype))
+    return starts, np.require(cells.columns, np.int32, ["C", "W"])
+
+
+class Recommender:
+    """All that does not depend on the row is found once, so that one row's list takes well under a millisecond."""
+
+    def __init__(self, model: Model, placed: Placed, candidates: Any = None, exclude: Any = None) -> None:
+        self.model, self.placed, data = model, placed, placed.data.estimated()
+        self.lines = (model.columns.at(placed.columns) % len(model.column_counts)).astype(np.int32)
+        counts = model.column_counts[self.lines]
+        self.popularity = (_POPULARITY * (counts + 0.5) / (model.column_counts.max() + 1) / 2).astype(np.float32)
+        self.chosen = self.taken = _by_row(data)
+        self.strengths = _strengths(data.values, self.lines[data.columns], model.scorer.transform)
+        self.with_values = not model.clicks
+        allowed = ~np.isnan(model.blanked(np.zeros(len(counts)), placed.columns, True))
+        barred = [] if placed.skipped is None else [(placed.skipped.rows, placed.skipped.columns)]
+        if exclude is not None and _is_cells(exclude):
+            barred.append(self._known(exclude))
+        elif exclude is not None:
+            allowed[(found := data.column_labels.search(as_ids(exclude).ravel()))[found >= 0]] = False
+        if barred:
+            self.taken = _by_row(
+                data.marking(*map(np.concatenate, zip(*barred, (data.rows, data.columns), strict=True)))
+            )
+        if candidates is not None and _is_cells(candidates):
+            rows, columns = data.locate(candidates)
+            self.offered = _by_row(data.marking(rows[allowed[columns]], columns[allowed[columns]]))
+        else:
+            if candidates is not None:
+                allowed &= np.isin(np.arange(len(allowed)), self._columns(candidates))
+            order = np.lexsort((self.lines, -counts)).astype(np.int32)
+            self.offered = np.zeros(0, np.int64), order[allowed[order]]
+        self.places = np.full(len(model.column_counts), -1, np.int32)
+        self.places[self.lines[allowed]] = np.flatnonzero(allowed)
+
+    def _columns(self, ids: Any) -> Integers:
+        ids = as_ids(list(ids) if isinstance(ids, set) else ids).ravel()
+        if np.any((found := self.placed.data.column_labels.search(ids)) < 0):
+            raise InputError(
+                f"The candidate {ids[found < 0].tolist()[0]!r} is no column of the fit. Leave it out, or `update`."
+            )
+        return found
+
+    def _known(self, cells: Any) -> tuple[Integers, Integers]:
+        """A list of cells to leave out may well name other rows than these."""
+        data = self.placed.data
+        if isinstance(cells, tuple) and len(cells) == 2:
+            rows, columns = np.broadcast_arrays(data.row_labels.search(cells[0]), data.column_labels.search(cells[1]))
+            return rows[(rows >= 0) & (columns >= 0)], columns[(rows >= 0) & (columns >= 0)]
+        return data.locate(cells)
+
+    def by_popularity(self) -> "Recommender":
+        """The same lists for every row, but for its own cells."""
+        plain = copy.copy(self)
+        plain.chosen, plain.with_values = (0 * self.chosen[0], self.chosen[1]), False
+        return plain
+
+    @cached_property
+    def _lists(self) -> Lists:
+        return Lists(self.placed.data, "score")
+
+    def best(self, rows: Integers, count: int) -> tuple[Integers, Integers, Integers, Floats]:
+        """Positions of rows and columns, ranks from 1, and scores."""
+        model, neighbours = self.model, self.model.neighbours
+        assert neighbours is not None
+        length = min(_SHORTLIST + _SHORTLIST_A_PLACE * count if self.with_values else count, len(self.lines))
+        best, choice = np.full((len(rows), length), -1, np.int32), np.full((len(rows), length), -np.inf, np.float32)
+        shortlist(
+            rows, *self.chosen, self.strengths, *self.taken, *self.offered, self.lines, self.places, self.popularity,
+            neighbours.columns, neighbours.weights, best, choice,
+        )  # fmt: skip
+        scores: Array = choice
+        if self.with_values:
+            values = model.scorer.scores(np.repeat(model.rows.slots[rows], length), self.lines[best.ravel()])
+            # A column that the row's choices speak against must not gain by being disliked.
+            scores = choice * (expit(_SHARPNESS * (values.reshape(best.shape) - _LIKED) * np.sign(choice)) + 1e-9)
+        order = np.argsort(-scores, axis=1, kind="stable")[:, :count]
+        lines, ranks = np.nonzero(best[np.arange(len(rows))[:, None], order] >= 0)
+        places = order[lines, ranks]
+        return rows[lines], best[lines, places], ranks + 1, scores[lines, places].astype(np.float64)
+
+    def frame(self, rows: Integers, count: int) -> pl.DataFrame:
+        rows, columns, ranks, scores = self.best(rows, count)
+        return self._lists.frame(rows, columns, ranks, self.model.predict(rows, self.placed.columns[columns]), scores)
+
+    def batches(self, rows: Integers, count: int) -> Iterator[pl.DataFrame]:
+        size = _BLOCK_CANDIDATES // min(_SHORTLIST + _SHORTLIST_A_PLACE * count, len(self.lines))
+        return in_batches(lambda some: self.frame(some, count), rows, size)
