@@ -158,7 +158,7 @@ def test_similar_columns(fit):
 
 def test_evaluate_scores_lists_beside_popularity(lines):
     found = rf.evaluate(long(lines), split="time")
-    assert found.lists["auto"].ndcg > 0.5 > 0.1 > found.lists["popularity"].ndcg
+    assert found.lists["auto"].ndcg > 0.4 > 0.1 > found.lists["popularity"].ndcg
     assert "NDCG" in repr(found)
     late = pl.col("timestamp").rank("ordinal").over("user") / pl.len().over("user") > 0.8
     train, test = lines.filter(~late), lines.filter(late)

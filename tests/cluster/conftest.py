@@ -60,9 +60,10 @@ def distance(table):
 
 @pytest.fixture
 def parts_held(client):
-    def count():
-        from rankfill.cluster.worker import _desks
+    """How many results the workers hold that they did not before the test."""
 
-        return sum(len(parts) for desk in _desks.values() for parts in desk.parts.values())
+    def keys():
+        return {key for key, holders in client.who_has().items() if holders and str(key).startswith("rankfill")}
 
-    return lambda: sum(client.run(count).values())
+    before = keys()
+    return lambda: len(keys() - before)

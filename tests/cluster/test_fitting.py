@@ -1,3 +1,4 @@
+import pickle
 import sys
 
 import dask.dataframe as dd
@@ -6,6 +7,8 @@ import polars as pl
 import pytest
 
 import rankfill as rf
+from rankfill.common.progress import listening
+from rankfill.engine.cells import Rows
 
 
 @pytest.mark.parametrize(
@@ -25,6 +28,33 @@ def test_the_fit_is_that_of_one_machine(client, folder, distance, method, monkey
     assert remote.method == local.method
     cells = np.array([0, 3, 21]), np.array(["i0", "i5", "i11"])
     np.testing.assert_allclose(remote.propensity.predict(*cells), local.propensity.predict(*cells), rtol=1e-3)
+
+
+def test_intervals_are_those_of_one_machine(client, folder, monkeypatch):
+    monkeypatch.setattr("rankfill.check.holdout._ENOUGH_SCATTERED", 1000)
+    monkeypatch.setattr("rankfill.check.gaps.SPARSE_SHARE", 1)
+    method, cells = rf.Bayes(tol=1e-2), (np.arange(0, 720, 3), "i5")
+    remote = rf.complete(folder, method, client=client)
+    with pytest.raises(rf.InputError, match="before its client closes"):
+        pickle.loads(pickle.dumps(remote)).interval(*cells)
+    widths = [np.subtract(*fit.interval(*cells)) for fit in (remote, rf.complete(rf.read(folder), method))]
+    np.testing.assert_allclose(*widths, rtol=0.03)
+
+
+def test_the_sweeps_move_nothing_for_each_row(client, folder, monkeypatch):
+    from rankfill.cluster.remote import Remote
+
+    marked, stages, submit = [], [], Remote._submit
+
+    def spy(self, function, arguments):
+        marked.extend((stages[-1:], each) for each in arguments if isinstance(each, Rows))
+        return submit(self, function, arguments)
+
+    monkeypatch.setattr(Remote, "_submit", spy)
+    with listening(lambda stage, done, total: stages.append((stage, done))):
+        rf.complete(folder, rf.Bayes(tol=1e-2), client=client)
+    assert stages[-1][1] > 6
+    assert {last[0] for last, _ in marked if last and last[0][0] == "completion"} == {("completion", 0), stages[-1]}
 
 
 def test_the_distance_notices_one_lost_part(folder, distance):
@@ -52,8 +82,6 @@ def test_options_work_and_the_model_loads_on_one_machine(client, table, distance
     assert remote.top(2, data).shape == (2 * data.shape[0], 4)
     with pytest.raises(rf.InputError, match="needs them"):
         remote.top(2)
-    with pytest.raises(rf.InputError, match="random sample"):
-        remote.interval(0, "i0")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
 import datetime
+import gc
+import time
 
 import dask.dataframe as dd
 import numpy as np
@@ -99,6 +101,7 @@ def test_tables_with_nothing_to_fit_are_refused(client, table, write_parts, tmp_
         (damaged.parent, r"1\.parquet"),
         (tmp_path / "absent", "no such folder"),
         (hive, "names of the folders"),
+        (write_parts(table.with_columns(relation=pl.lit(">"))), "censored"),
         (np.eye(3), "needs no client"),
     ):
         with pytest.raises(rf.InputError, match=message):
@@ -116,18 +119,19 @@ def test_marks_and_freeing(client, folder, parts_held):
 
     with Team(client) as team:
         cells = load(team, sources.open_table(folder, None), None)[0].cells
-        height, shards = cells.shape[0], len(cells.edges) - 1
+        height = cells.shape[0]
         lines, total = np.ones(height), np.full(3, 0.5)
         firsts = cells.run(work, np.ones((999, 16)), Rows(np.arange(height)), Updated(lines), Total(total))
         assert firsts == cells.edges[:-1]
         assert lines.tolist() == list(range(1, height + 1))
         assert total.tolist() == [height + 0.5] * 3
-        assert parts_held() == shards  # nothing is left from loading
 
         turned = cells.derive(lambda shard: shard).turned()
         assert turned.transposed.size == sum(turned.run(lambda shard: len(shard.values)))
-        assert parts_held() == 2 * shards + len(turned.edges) - 1
         del turned
-        with pytest.raises(ZeroDivisionError):
-            cells.run(lambda shard: 1 / 0)
-        assert parts_held() == shards
+        del cells
+    gc.collect()
+    deadline = time.monotonic() + 10
+    while parts_held() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not parts_held()

@@ -1,7 +1,9 @@
 import dask.dataframe as dd
+import fsspec
 import numpy as np
 import polars as pl
 import pytest
+from distributed import Client
 from polars.testing import assert_frame_equal
 
 import rankfill as rf
@@ -36,6 +38,27 @@ def test_top_lists_are_those_of_one_machine(client, fit, folder, tmp_path):
     assert rf.cluster.top(fit, folder, tmp_path / "out", client=client, count=3) == 3 * 240
     assert_frame_equal(pl.read_parquet(tmp_path / "out"), fit.top(3))
     assert len(list((tmp_path / "out").iterdir())) > 2
+
+
+def test_recommendations_are_those_of_one_machine_changed_rows_included(client, fit, table, write_parts, tmp_path):
+    changed = write_parts(table.with_columns(rating=pl.when(user=3).then(-pl.col("rating")).otherwise("rating")))
+    asked = {"exclude": [(3, "i0"), (600, "i1")], "candidates": [f"i{at}" for at in range(50)]}
+    remote, local = fit.without_cells(), fit.without_cells()
+    rf.cluster.recommend(remote, changed, tmp_path / "out", client=client, count=3, **asked)
+    expected = local.recommend(3, data=rf.read(changed), **asked)
+    assert_frame_equal(pl.read_parquet(tmp_path / "out"), expected, rel_tol=1e-2)
+
+
+def test_inputs_and_outputs_may_be_at_any_address(fit, table):
+    memory = fsspec.filesystem("memory")
+    with memory.open("/rankfill/in/0.parquet", "wb") as stream:
+        table.write_parquet(stream)
+    with Client(processes=False, n_workers=1, dashboard_address=None, set_as_default=False) as threads:
+        rf.cluster.top(fit, "memory://rankfill/in", "memory://rankfill/out", client=threads, count=2)
+    assert sorted(memory.ls("/rankfill", detail=False)) == ["/rankfill/in", "/rankfill/out"]
+    parts = [pl.read_parquet(memory.cat(path)) for path in memory.find("/rankfill/out")]
+    memory.rm("/rankfill", recursive=True)
+    assert_frame_equal(pl.concat(parts), fit.top(2))
 
 
 def test_top_offers_the_columns_that_the_data_lacks(client, fit, table, write_parts, tmp_path):

@@ -63,7 +63,7 @@ def test_the_width_is_bounded():
     assert_allclose(coding.encode(features, labels).mean(axis=0), np.zeros(limits.FEATURE_WIDTH), atol=1e-12)
     assert "'name' is left out" in coding.notes[0]
     with pytest.raises(LimitError):
-        FeatureCoding.learn(Features.of(np.arange(4 * 301).reshape(4, -1), USERS))
+        FeatureCoding.learn(Features(Labels.range(4), {str(at): np.array(list("aabb"), object) for at in range(151)}))
 
 
 def test_a_damaged_coding_is_refused():

@@ -15,9 +15,9 @@ from rankfill.common.progress import announce
 from rankfill.common.settings import check_choice
 from rankfill.common.stopping import Stop, quietly
 from rankfill.engine import threads
+from rankfill.engine.cells import value_range
 from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.layout import empties_are_thin
-from rankfill.engine.shard import Shard
 from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.bayes.method import Bayes
@@ -177,14 +177,9 @@ def _bare(problem: Problem, sides: list[bool], *lines: Integers) -> list[Boolean
     ]
 
 
-def _ends(shard: Shard) -> tuple[float, float]:
-    return shard.values.min(initial=np.inf), -shard.values.max(initial=-np.inf)
-
-
 def _is_clicks(problem: Problem) -> bool:
     """One value throughout a long table. A wide one may still be asked for draws."""
-    low, minus_high = np.min(problem.layout.cells.run(_ends), axis=0)
-    return bool(low == -minus_high) and (problem.layout.data is None or problem.data.is_long)
+    return (problem.layout.data is None or problem.data.is_long) and not np.ptp(value_range(problem.layout.cells))
 
 
 def _goes_straight(problem: Problem) -> bool:

@@ -9,7 +9,10 @@ from rankfill.check import gaps
 from rankfill.check.sampling import Unobserved, marking, stand_ins
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.stopping import quietly
+from rankfill.engine.cells import Rows, gathered
+from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.repeats import originals
+from rankfill.engine.shard import Shard, starts_of
 from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.scorer import Posterior, Scorer
@@ -43,8 +46,30 @@ class Trial:
         without = without if gaps.is_sparse(data) else replace(without, shared={"mechanism": problem.mechanism})
         return cls(without, *lines, data.values[held], alike[held], positions)
 
+    @classmethod
+    def among_shards(cls, problem: Problem, held: Integers) -> Self:
+        """For cells that a cluster holds. `held` numbers them in order."""
+        layout = problem.layout
+        starts, held = starts_of(layout.cells.counts[0]), np.sort(held)
+        rest, own = (layout.cells.derive(_numbered, Rows(starts[:-1]), held, which) for which in (False, True))
+        rows, columns, values = gathered(own)
+        positions = [np.unique(axis.slots, return_index=True)[1] for axis in (layout.rows, layout.columns)]
+        without = replace(problem, layout=replace(layout, cells=rest, mask=rest), checkpoint=Checkpoint(), shared={})
+        return cls(
+            without, rows, columns, values, np.ones(len(rows), bool), (positions[0][rows], positions[1][columns])
+        )
+
     def forecast(self, scorer: Scorer, transform: Transform) -> Floats:
         return restated(scorer.as_observed(), transform, self.rows, self.columns, True)
+
+
+def _numbered(shard: Shard, starts: Integers, held: Integers, which: bool) -> Shard:
+    first, last = np.searchsorted(held, [starts[0], starts[0] + len(shard.values)])
+    return shard.select(marking(len(shard.values), held[first:last] - starts[0]) == which)
+
+
+def _is_scattered(problem: Problem) -> bool:
+    return problem.layout.data is None or gaps.is_sparse(problem.data)
 
 
 def restated(scorer: Scorer, transform: Transform, rows: Integers, columns: Integers, variances: bool) -> Floats:
@@ -61,16 +86,19 @@ def restated(scorer: Scorer, transform: Transform, rows: Integers, columns: Inte
 
 def trials(problem: Problem, transform: Transform) -> list[Trial]:
     """Sparse data loses a fifth of its cells, and other data cells like its gaps. Small data has several trials."""
-    data, random = problem.data, np.random.default_rng([problem.seed, _FOLDS])
-    if len(data) < 2:
+    count, random = problem.layout.cells.size, np.random.default_rng([problem.seed, _FOLDS])
+    if count < 2:
         return []
-    if gaps.is_sparse(data):
-        size = min(-(-len(data) // _FOLDS), _MOST_SCATTERED)
-        order = random.choice(len(data), min(len(data), size * -(-_ENOUGH_SCATTERED // size)), replace=False)
-        folds = (marking(len(data), order[first : first + size]) for first in range(0, len(order), size))
-        return [Trial.of(problem, held, held) for held in folds if np.any(held & data.exact())]
+    if _is_scattered(problem):
+        size = min(-(-count // _FOLDS), _MOST_SCATTERED)
+        order = random.choice(count, min(count, size * -(-_ENOUGH_SCATTERED // size)), replace=False)
+        parts = np.split(order, range(size, len(order), size))
+        if problem.layout.data is None:
+            return [Trial.among_shards(problem, part) for part in parts]
+        folds = (marking(count, part) for part in parts)
+        return [Trial.of(problem, held, held) for held in folds if np.any(held & problem.data.exact())]
 
-    found: list[Trial] = []
+    data, found = problem.data, list[Trial]()
     look_alikes, cells, rows = look_alikes_of(problem, transform), 0, 0
     for draw in range(_MOST_TINY_DRAWS):
         if (cells >= _ENOUGH_CELLS and rows >= _ENOUGH_ROWS) or (draw >= _MOST_DRAWS and cells >= _TINY):
@@ -125,15 +153,15 @@ class HeldOut:
             for side in (0, 1)
         ]
         weights, kept = weights_of(alike), 1.0
-        if gaps.is_sparse(problem.data):
+        if _is_scattered(problem):
             random = np.random.default_rng([problem.seed, _FOLDS, 1])
-            unobserved = Unobserved.sample(problem.data, problem.layout.skipped, random)
+            unobserved = Unobserved.of(problem.layout, random)
             sampled = np.concatenate(
                 [trial.problem.mechanism.at(unobserved.rows, unobserved.columns) for trial in made]
             )
             weights = stand_ins(propensities, sampled, unobserved.total) if unobserved.total else weights
             # That more cells shrink the errors is not taken on trust.
-            kept = len(made[0].problem.data) / len(problem.data)
+            kept = made[0].problem.layout.cells.size / problem.layout.cells.size
         scores = transform.scores(values, columns)
         return cls(
             rows, columns, scores, forecasts, simple, weights, propensities, (counts[0] / kept, counts[1] / kept)

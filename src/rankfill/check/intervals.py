@@ -14,6 +14,7 @@ from rankfill.check.sampling import effective_size
 from rankfill.check.spread import Spread, first_spread, fit_spread
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
+from rankfill.engine.cells import Cells, value_range
 from rankfill.kinds.category import Categories, chances
 from rankfill.methods.scorer import Scorer
 
@@ -100,13 +101,14 @@ def error_ratios(scorer: Scorer, held: HeldOut, levels: list[Integers]) -> tuple
 
 
 def calibrate(
-    scorer: Scorer, held: HeldOut | None, values: Floats, categories: Categories, slots: Integers
+    scorer: Scorer, held: HeldOut | None, cells: Cells, categories: Categories, slots: Integers
 ) -> Calibration:
-    """`values` are all the observed ones, and `slots` gives the line of each of the columns."""
+    """`slots` gives the line of each of the columns."""
     width, nothing = len(scorer.transform.scales), np.zeros(0)
-    if held is None or np.ptp(values) == 0:
+    low, high = value_range(cells)
+    if held is None or low == high:
         # Equal values earn an interval of no width only once there are too many of them for chance.
-        least_unit = 0.0 if len(values) >= _FEW_CELLS else 1.0 if scorer.transform.log else abs(float(values[0])) or 1.0
+        least_unit = 0.0 if cells.size >= _FEW_CELLS else 1.0 if scorer.transform.log else abs(low) or 1.0
         return Calibration(
             Quantiles.of(nothing, nothing), first_spread(scorer, False), least_unit, np.zeros((width, 3))
         )
@@ -123,10 +125,10 @@ def calibrate(
         errors[:, place] = np.sqrt(np.bincount(held.columns, held.weights * misses**2, width) / total)
         errors[:, place] *= scorer.transform.scales
         for column, lines in levels.items():
-            if (cells := np.array([np.flatnonzero(held.columns == line) for line in lines]).T).size:
+            if (own := np.array([np.flatnonzero(held.columns == line) for line in lines]).T).size:
                 truth, found = (
-                    chances(scorer.transform.values(each[cells], lines), categories.sizes[column]).argmax(axis=1)
+                    chances(scorer.transform.values(each[own], lines), categories.sizes[column]).argmax(axis=1)
                     for each in (held.values, predictions)
                 )
-                errors[lines, place] = np.average(truth != found, weights=held.weights[cells[:, 0]])
+                errors[lines, place] = np.average(truth != found, weights=held.weights[own[:, 0]])
     return Calibration(Quantiles.of(np.abs(ratios), held.weights[counted]), spread, 0.0, errors)

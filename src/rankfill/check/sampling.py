@@ -7,7 +7,9 @@ import numpy as np
 
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.observations import Observations
-from rankfill.engine.layout import lay_out
+from rankfill.engine.cells import Total
+from rankfill.engine.layout import Layout, lay_out
+from rankfill.engine.shard import Shard
 from rankfill.propensity import Propensity, QuickPropensity
 
 SAMPLED_CELLS = 100_000
@@ -36,6 +38,23 @@ class Unobserved:
         ranks = np.arange(total) if total <= most else np.sort(random.choice(total, most, replace=False))
         taken -= np.arange(len(taken))  # now the number of free cells before each taken one
         return cls(*np.divmod(ranks + np.searchsorted(taken, ranks, "right"), width), total)
+
+    @classmethod
+    def of(cls, layout: Layout, random: np.random.Generator) -> Self:
+        """Where a cluster holds the cells, any cells are drawn, and the observed among them are left out."""
+        if layout.data is not None:
+            return cls.sample(layout.data, layout.skipped, random)
+        rows, columns = (random.integers(length, size=SAMPLED_CELLS) for length in layout.shape)
+        seen = np.zeros(SAMPLED_CELLS, int)
+        layout.cells.run(_mark_seen, layout.rows.slots[rows], layout.columns.slots[columns], Total(seen))
+        return cls(rows[seen == 0], columns[seen == 0], layout.shape[0] * layout.shape[1] - layout.cells.size)
+
+
+def _mark_seen(shard: Shard, rows: Integers, columns: Integers, seen: Integers) -> None:
+    pattern = shard.pattern
+    own = np.flatnonzero((rows >= shard.first) & (rows < shard.first + len(pattern)))
+    keys = (rows[own] - shard.first).astype(np.int64) * pattern.width + columns[own]
+    seen[own] += np.isin(keys, pattern.rows().astype(np.int64) * pattern.width + pattern.indices)
 
 
 def marking(count: int, chosen: Integers) -> Booleans:

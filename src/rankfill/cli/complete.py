@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import rankfill
 from rankfill.cli import options
 from rankfill.cli.options import Cluster, Fitting, Reading, Settings, option
-from rankfill.cli.running import print_json, say, working
+from rankfill.cli.running import for_the_command, print_json, say, working
 from rankfill.errors import InputError
 
 if TYPE_CHECKING:
@@ -86,11 +86,11 @@ def complete(
     if cluster.wanted:
         from rankfill.cli import remote
 
-        local = {"output": output, "report": report, "interval": interval, "skip": skip, "hide": hide}
+        local = {"output": output, "report": report, "skip": skip, "hide": hide}
         remote.refuse(reading, **local, propensity=propensity, reference=fitting.reference, threads=threads)
         if save is None:
             raise InputError("A fit on a cluster needs --save MODEL. `predict` and `top` then write from that model.")
-        fit = remote.complete(file, chosen, reading, fitting, checkpoint, cluster)
+        fit = for_the_command(remote.fitted(file, chosen, reading, fitting, checkpoint, cluster))
     else:
         earlier = model or update
         saved = None if earlier is None else _load(earlier, None if update else interval, threads)
@@ -125,10 +125,10 @@ def complete(
             keywords = inputs.fit_options(fitting, data, reading)
             with working("Fitting"):
                 fit = rankfill.complete(data, chosen, skip=skipped, threads=threads, checkpoint=checkpoint, **keywords)
-        if interval is not None:
-            with working("Calibrating intervals"):
-                fit.calibrate()
         said = data.notes
+    if interval is not None:
+        with working("Calibrating intervals"):
+            fit.calibrate()
 
     written = _write(fit, output, save, report, rows, {"level": interval, "mark": mark, "draws": draws})
     if as_json:
@@ -148,7 +148,8 @@ def _write(
 ) -> dict[str, str]:
     """The model goes first: it is small, and the rest can be had from it."""
     if save is not None:
-        fit.save(save, rows=rows)
+        with working("Saving"):
+            fit.save(save, rows=rows)
     if report is not None:
         with working("Drawing the report"):
             rankfill.report.write(fit, report)

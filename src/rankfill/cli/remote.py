@@ -1,6 +1,7 @@
 """The commands on a Dask cluster, where the cells stay with the workers."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import rankfill
@@ -8,15 +9,16 @@ from rankfill import cluster as remote
 from rankfill.cli import inputs
 from rankfill.cli.options import Cluster, Fitting, Reading
 from rankfill.cli.running import say, working
+from rankfill.cluster.connection import require_dask
+from rankfill.cluster.sources import open_table
 from rankfill.completion.completion import Completion
 from rankfill.data.labels import Labels
 from rankfill.errors import InputError
-from rankfill.io.parquet import parquet_columns
 
 
 def refuse(reading: Reading, **options: Any) -> None:
     inputs.refuse(
-        "does not work on a cluster, which reads a long Parquet table and fits it to a model for `predict` and `top`.",
+        "does not work on a cluster, which reads a long Parquet table and fits it to a model for the other commands.",
         layout=reading.layout == "wide",
         missing=reading.missing,
         sheet=reading.sheet,
@@ -31,19 +33,22 @@ def refuse(reading: Reading, **options: Any) -> None:
     )
 
 
-def complete(
+@contextmanager
+def fitted(
     folder: str, method: Any, reading: Reading, fitting: Fitting, checkpoint: str | None, cluster: Cluster
-) -> Completion:
+) -> Iterator[Completion]:
+    """The cluster stays open for the block, for intervals and for what a saved model needs."""
     keywords = {"bounds": inputs.parse_bounds(fitting.bounds), "log": fitting.log, "seed": fitting.seed}
-    if not Path(folder).exists():
-        raise InputError(f"Cannot read {folder}: there is no such folder. A cluster reads Parquet, from a shared disk.")
-    files, names = parquet_columns(folder, reading.row, reading.column, reading.value)
-    say(f"Reading {folder} on the cluster. Parquet files: {len(files):,}.")
-    for side, name in zip(("row_features", "column_features"), names, strict=False):
+    require_dask()
+    table = open_table(folder, columns := (reading.row, reading.column, reading.value))
+    say(f"Reading {folder} on the cluster, in {len(table.partitions):,} parts.")
+    for side, name in zip(("row_features", "column_features"), table.names, strict=False):
         keywords[side] = inputs.read_features(getattr(fitting, side), Labels.of([], name), reading)
-    keywords |= {"columns": names, "duplicates": reading.duplicates, "checkpoint": checkpoint}
-    with remote.connect(cluster.scheduler, cluster.workers) as client, working("Fitting"):
-        return rankfill.complete(folder, method, client=client, **keywords)
+    keywords |= {"columns": columns, "duplicates": reading.duplicates, "checkpoint": checkpoint}
+    with remote.connect(cluster.scheduler, cluster.workers) as client:
+        with working("Fitting"):
+            fit = rankfill.complete(folder, method, client=client, **keywords)
+        yield fit
 
 
 def predict(model: str, pairs: str, output: str, level: float | None, reading: Reading, cluster: Cluster) -> int:

@@ -10,12 +10,13 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from rankfill.cli.options import Command
 from rankfill.common import progress
 from rankfill.errors import ConvergenceWarning, InputError, RankfillError
 
+Value = TypeVar("Value")
 _STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _received: list[int] = []
 _command = ExitStack()
@@ -37,9 +38,9 @@ def show(result: Any, as_json: bool) -> None:
         print(repr(result))
 
 
-def for_the_command(context: AbstractContextManager[None]) -> None:
+def for_the_command(context: AbstractContextManager[Value]) -> Value:
     """Enter a context, and leave it when the command ends."""
-    _command.enter_context(context)
+    return _command.enter_context(context)
 
 
 def guarded(command: Command) -> Command:

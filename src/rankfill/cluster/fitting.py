@@ -1,27 +1,34 @@
 """`complete`, given a client."""
 
 import os
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rankfill import limits
 from rankfill.auto.method import MANY_SPARSE_CELLS, Auto
+from rankfill.check.holdout import HeldOut
 from rankfill.cluster.loading import load
-from rankfill.cluster.sources import open_table
+from rankfill.cluster.sources import LongTable, file_system, open_table
 from rankfill.cluster.team import Team
+from rankfill.common.arrays import Integers
 from rankfill.common.settings import check_choice
-from rankfill.completion.completion import Completion
+from rankfill.completion.completion import Completion, Elsewhere
+from rankfill.completion.recommending import with_neighbours
 from rankfill.data.observations import Observations
 from rankfill.data.ordering import order_in_labels
 from rankfill.data.schema import Column, Declared, Schema
 from rankfill.engine import threads
 from rankfill.engine.cells import gathered
 from rankfill.engine.layout import Layout
+from rankfill.engine.shard import Shard, shard_of
 from rankfill.errors import InputError
 from rankfill.io.source import mode_of
-from rankfill.model.fitting import Options, fit, fit_layout
+from rankfill.model.fitting import Options, calibrated_on, fit, fit_layout, posed
+from rankfill.model.model import Model
 from rankfill.propensity import GivenPropensity, LowRankPropensity, PropensityModel
 
 
@@ -58,20 +65,62 @@ def _gathered(layout: Layout, schema: Schema, notes: tuple[str, ...]) -> Observa
     return replace(cells, notes=notes, schema=schema)
 
 
+def _on_lines(shard: Shard, lines: Integers, width: int) -> Shard:
+    shard = shard.select(lines[shard.pattern.indices] >= 0)
+    rows, columns = shard.pattern.rows() + shard.first, lines[shard.pattern.indices]
+    order, span = np.argsort(columns, kind="stable"), range(shard.first, shard.first + len(shard.pattern))
+    return shard_of(rows[order], columns[order], shard.values[order], shard.weights[order], span, width)
+
+
+def neighbours_from(model: Model, layout: Layout) -> Model:
+    """From cells on the workers, whose columns are matched to the model's by label."""
+    own, width = np.full(layout.cells.shape[1], -1), len(model.column_counts)
+    own[layout.columns.slots] = model.columns.at(model.columns.labels.search(layout.columns.labels.values))
+    cells = layout.cells.derive(_on_lines, np.where(model.column_counts[own] > 0, own, -1), width)
+    cells.shape = cells.shape[0], width
+    return with_neighbours(model, cells)
+
+
+@dataclass(frozen=True)
+class _Source(Elsewhere):
+    """Read again for whatever is learned after the fit, so that no worker holds cells in the meantime."""
+
+    client: Any
+    table: LongTable
+    duplicates: str | None
+    options: Options
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.client.status == "running")
+
+    @contextmanager
+    def loaded(self) -> Iterator[tuple[Layout, Schema, tuple[str, ...]]]:
+        with threads.using(self.options.threads), Team(self.client) as team:
+            layout, notes = load(team, self.table, self.duplicates)
+            roles = zip(
+                (*self.table.names, "value"), (Column("row"), Column("column"), Column("value", "number")), strict=False
+            )
+            order = order_in_labels(Declared(), layout.rows.labels, layout.columns.labels, [])
+            yield layout, Schema("long", dict(roles), order), notes
+
+    def calibrated(self, model: Model) -> tuple[Model, HeldOut | None]:
+        with self.loaded() as (layout, _, _):
+            return calibrated_on(model, posed(self.options, layout, model.schema)[0])
+
+    def with_neighbours(self, model: Model) -> Model:
+        with self.loaded() as (layout, _, _):
+            return neighbours_from(model, layout)
+
+
 def fit_on_cluster(options: Options, data: Any, client: Any, skip: Any, columns: Any, duplicates: Any) -> Completion:
     _refuse(options, skip)
     check_choice("duplicates", duplicates, (None, "mean", "last"))
-    with threads.using(options.threads):
-        team, table = Team(client), open_table(data, columns)
-        with team:
-            layout, notes = load(team, table, duplicates)
-            roles = zip(table.names, (Column("row"), Column("column"), Column("value", "number")), strict=True)
-            schema = Schema(
-                "long", dict(roles), order_in_labels(Declared(), layout.rows.labels, layout.columns.labels, [])
-            )
-            if isinstance(options.method, Auto) and _is_checked(layout, schema):
-                model, _ = fit(options, _gathered(layout, schema, notes), None)
-            else:
-                model, _ = fit_layout(options, layout, replace(schema, order=None), notes)
-    mode = mode_of(data) if isinstance(data, str | os.PathLike) else 0o777
-    return Completion(model, None, options, None, options.threads, mode)
+    source = _Source(client, open_table(data, columns), duplicates, options)
+    with source.loaded() as (layout, schema, notes):
+        if isinstance(options.method, Auto) and _is_checked(layout, schema):
+            model, held = fit(options, _gathered(layout, schema, notes), None)
+        else:
+            model, held = fit_layout(options, layout, replace(schema, order=None), notes)
+    mode = mode_of(file_system(data)[1]) if isinstance(data, str | os.PathLike) else 0o777
+    return Completion(model, None, options, held, options.threads, mode, source)

@@ -1,7 +1,8 @@
 """From a long table to the very labels and shards that one machine would have. Only ids and counts reach the client."""
 
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,9 +11,8 @@ import numpy as np
 import polars as pl
 
 from rankfill import limits
-from rankfill.cluster.lineage import Derived, Exchanged
 from rankfill.cluster.remote import Remote
-from rankfill.cluster.sources import LongTable, Partitions
+from rankfill.cluster.sources import LongTable, read_partition
 from rankfill.cluster.team import Team
 from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.data.frames import polars_table
@@ -35,6 +35,7 @@ class _Records:
     codes: list[Integers]
     values: Floats
     missing: int
+    mark: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,33 +64,22 @@ def _coded(ids: pl.Series) -> tuple[Integers, pl.Series]:
 
 
 def _records(frame: pl.DataFrame) -> _Records:
-    values = parse_numbers(polars_table(frame[:, 2:]), [0], Spelling())[:, 0]
+    values = (
+        parse_numbers(polars_table(frame[:, 2:]), [0], Spelling())[:, 0] if frame.width > 2 else np.ones(len(frame))
+    )
     present, sides = ~np.isnan(values), [_coded(ids) for ids in frame.get_columns()[:2]]
-    missing = len(values) - int(present.sum())
-    return _Records([ids for _, ids in sides], [codes[present] for codes, _ in sides], values[present], missing)
+    missing, mark = len(values) - int(present.sum()), zlib.crc32(frame.hash_rows().to_numpy())
+    return _Records([ids for _, ids in sides], [codes[present] for codes, _ in sides], values[present], missing, mark)
 
 
 def _union(groups: Sequence[Sequence[pl.Series]]) -> list[pl.Series]:
     sides = ([ids.to_frame() for ids in side if len(ids)] or [side[0].to_frame()] for side in zip(*groups, strict=True))
-    return [pl.concat(side, how="vertical_relaxed").to_series().unique() for side in sides]
+    return [pl.concat(side, how="vertical_relaxed").to_series().unique().sort() for side in sides]
 
 
-def _distinct_ids(parts: Sequence[_Records], _: None) -> list[pl.Series]:
-    return _union([part.ids for part in parts])
-
-
-def _all_ids(records: Remote[_Records]) -> list[pl.Series]:
-    found: list[list[pl.Series]] = []
-
-    def take(_: list[int], ids: list[pl.Series]) -> None:
-        found[:] = [_union([*found, ids])]
-        if max(map(len, found[0])) > limits.SIDE_LENGTH:
-            raise LimitError(f"The table is past the limit of {limits.SIDE_LENGTH:,} rows or columns.")
-
-    records.step.visit(_distinct_ids, lambda _: None, take, bulky=True)
-    if not len(found[0][0]):
-        raise InputError("There are no rows of data.")
-    return [ids.sort() for ids in found[0]]
+def partitions(team: Team, table: LongTable) -> Remote[pl.DataFrame]:
+    parts = [team.client.compute(part) if hasattr(part, "__dask_graph__") else part for part in table.partitions]
+    return Remote.of(team, parts).derive(read_partition, Rows(np.arange(len(parts))), replace(table, partitions=()))
 
 
 def _count(records: _Records, indexes: list[_Index], *totals: Integers) -> int:
@@ -98,8 +88,13 @@ def _count(records: _Records, indexes: list[_Index], *totals: Integers) -> int:
     return records.missing
 
 
-def _cut(records: _Records, indexes: list[_Index], edges: list[int]) -> list[Piece]:
+def _cut(records: _Records, mark: Integers, indexes: list[_Index], edges: list[int]) -> list[Piece]:
     """A piece for each shard, with rows counted from the shard's first. Records keep their order."""
+    if records.mark != mark[0]:
+        raise InputError(
+            "A worker was lost, and the data that it held has changed since it was first read. Leave the files "
+            "alone during a fit; write a Dask frame that is shuffled or sampled to Parquet first."
+        )
     rows, columns = (index.of(ids) for index, ids in zip(indexes, records.ids, strict=True))
     targets = np.searchsorted(edges, rows, side="right") - 1
     rows = (rows - np.take(edges, targets)).astype(np.int32)
@@ -125,8 +120,12 @@ def _item(joined: tuple[Shard, list[str]], at: int) -> Any:
 
 def load(team: Team, table: LongTable, duplicates: str | None, merge: bool = True) -> tuple[Layout, tuple[str, ...]]:
     """The layout, and notes on how the table was read. Without `merge`, ids that have no cells keep their own slots."""
-    records: Remote[_Records] = Remote((len(table.partitions), 0), Partitions(team, table, _records))
-    ids = _all_ids(records)
+    records = partitions(team, table).derive(_records)
+    groups, marks = zip(*records.run(lambda own: (own.ids, own.mark)), strict=True)
+    if not len((ids := _union(groups))[0]):
+        raise InputError("There are no rows of data.")
+    if max(map(len, ids)) > limits.SIDE_LENGTH:
+        raise LimitError(f"The table is past the limit of {limits.SIDE_LENGTH:,} rows or columns.")
     positions, labels = zip(*map(_factorize, ids), strict=True)
     counts = [np.zeros(len(side), np.int64) for side in labels]
     missing = sum(records.run(_count, list(map(_Index, ids, positions)), *map(Total, counts)))
@@ -139,15 +138,15 @@ def load(team: Team, table: LongTable, duplicates: str | None, merge: bool = Tru
 
     def cut(edges: list[int]) -> tuple[Remote[Shard], list[str]]:
         arguments = Rows(np.arange(shape[0], dtype=np.int32)), Rows(names[0]), names[1], duplicates
-        pieces = Derived(records.step, _cut, [indexes, edges])
-        joined: Remote[tuple[Shard, list[str]]] = Remote(shape, Exchanged(pieces, _join, arguments, edges))
+        pieces = records.derive(_cut, Rows(np.array(marks)), indexes, edges)
+        joined = pieces.exchanged(shape, edges).derive(_join, *arguments)
         return joined.derive(_item, 0), [note for notes in joined.run(_item, 1) for note in notes]
 
     cells, repeats = cut(shard_edges(np.bincount(rows.slots, counts[0]).astype(np.int64), shape[1]))
     if (edges := shard_edges(cells.counts[0], shape[1])) != cells.edges:  # repeated records were counted at first
         del cells
         cells, repeats = cut(edges)
-    notes = ["Long layout: rows from column {!r}, columns from {!r}, values from {!r}.".format(*table.names)]
+    notes = ["Long layout: rows from column {!r}, columns from {!r}, values from {!r}.".format(*table.names, "value")]
     if missing:
         notes.append(f"The value is missing in {missing:,} of the records.")
     if repeats:  # each shard's note opens with its own count, and says "exact" unless values had to be merged

@@ -1,24 +1,23 @@
-"""Predictions and top lists, written by the workers as a folder of Parquet parts."""
+"""Predictions and lists, written by the workers as a folder of Parquet parts."""
 
 import os
 import secrets
-import shutil
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from rankfill.cluster.loading import load
-from rankfill.cluster.remote import Remote
-from rankfill.cluster.sources import Partitions, open_table
+from rankfill.cluster.fitting import neighbours_from
+from rankfill.cluster.loading import load, partitions
+from rankfill.cluster.sources import file_system, open_table
 from rankfill.cluster.team import Team
 from rankfill.common.arrays import Array, Integers
 from rankfill.common.settings import check_count
 from rankfill.completion.completion import Completion
+from rankfill.completion.recommending import within_rows
 from rankfill.data.labels import Labels
 from rankfill.data.observations import Observations
 from rankfill.data.schema import Schema
@@ -27,9 +26,8 @@ from rankfill.engine.shard import Shard
 from rankfill.errors import InputError, RankfillError, UnseenWarning
 from rankfill.io.destination import widest_mode
 from rankfill.io.source import Source, mode_of
-from rankfill.io.writing import write_table
 
-_SHARED = "Every worker must see the output's folder at the client's path."
+Write = Callable[[Iterable[pl.DataFrame], int], int]
 
 
 def predict(
@@ -38,50 +36,67 @@ def predict(
     """Write row, column, value and supported for each pair of ids, in their order. Returns the number of lines.
 
     `pairs` is a Parquet folder or a Dask frame, and `columns` names its (row, column). `level` adds the low and high
-    ends of intervals, for a fit that has them. `out_folder` must be new or empty.
+    ends of intervals. `out_folder` must be new or empty.
     """
-    names, target = _id_names(fit), _destination(out_folder, pairs)
-    team, table = Team(client), open_table(pairs, columns, 2, names)
+    table = open_table(pairs, columns, 2, _id_names(fit))
     fit.prediction_batches([], [], level)  # checks the level, and calibrates if it must
-    with _staged(target, len(table.partitions), fit, pairs) as folder, team:
-        parts: Remote[pl.DataFrame] = Remote((len(table.partitions), 0), Partitions(team, table, pl.DataFrame.rechunk))
-        numbers = Rows(np.arange(parts.shape[0]))
-        lines, unseen = np.sum(parts.run(_predict, numbers, fit.without_cells(), level, folder), axis=0)
-    if unseen:
-        warnings.warn(
-            f"{unseen:,} of the pairs have an id that was never seen. Their predictions rest on offsets alone; "
-            "`supported` marks them.",
-            UnseenWarning,
-            stacklevel=2,
+    with _staged(out_folder, fit, pairs) as write, Team(client) as team:
+        numbers = Rows(np.arange(len(table.partitions)))
+        lines, unseen = np.sum(
+            partitions(team, table).run(_predict, numbers, fit.without_cells(), level, write), axis=0
         )
+    if unseen:
+        message = "of the pairs have an id that was never seen. They rest on offsets alone; `supported` marks them."
+        warnings.warn(f"{unseen:,} {message}", UnseenWarning, stacklevel=2)
     return int(lines)
 
 
 def top(fit: Completion, data: Any, out_folder: Source, *, client: Any, count: int = 10, columns: Any = None) -> int:
-    """Write each row's best `count` columns among those it has no value in. Returns the number of lines.
+    """Write `fit.top` for every row, and return the number of lines.
 
     `data` holds the observed cells, as for `rankfill.complete`. `out_folder` must be new or empty.
     """
+    return _lists(fit, data, out_folder, client, count, columns, None)
+
+
+def recommend(
+    fit: Completion,
+    data: Any,
+    out_folder: Source,
+    *,
+    client: Any,
+    count: int = 10,
+    columns: Any = None,
+    candidates: Any = None,
+    exclude: Any = None,
+) -> int:
+    """As `top`, for `fit.recommend`. A fit that has not yet learned what rows choose learns it from `data`."""
+    return _lists(fit, data, out_folder, client, count, columns, (candidates, exclude))
+
+
+def _lists(fit: Completion, data: Any, out_folder: Source, client: Any, count: int, columns: Any, choices: Any) -> int:
     check_count("count", count)
-    names, target = _id_names(fit), _destination(out_folder, data)
-    team, table = Team(client), open_table(data, columns, 3, names)
-    with team:
+    table = open_table(data, columns, 3, _id_names(fit))
+    with _staged(out_folder, fit, data) as write, Team(client) as team:
         layout, _ = load(team, table, "last", merge=False)
+        if choices is not None and fit.placed is not None:
+            fit.learn_neighbours()
+        if choices is not None and fit.model.neighbours is None:
+            fit.model = neighbours_from(fit.model, layout)
         rows, edges = layout.rows.labels, layout.cells.edges
         numbers = np.repeat(np.arange(len(edges) - 1, dtype=np.int32), np.diff(edges))
-        with _staged(target, len(edges) - 1, fit, data) as folder:
-            shared = rows.name, layout.columns.labels, fit.without_cells(), count, folder
-            return sum(layout.cells.run(_top, Rows(numbers), Rows(rows.values), *shared))
+        shared = rows.name, layout.columns.labels, fit.without_cells(), count, choices, write
+        return sum(layout.cells.run(_list, Rows(numbers), Rows(rows.values), *shared))
 
 
-def _predict(pairs: pl.DataFrame, number: Integers, fit: Completion, level: float | None, folder: Path) -> list[int]:
+def _predict(pairs: pl.DataFrame, number: Integers, fit: Completion, level: float | None, write: Write) -> list[int]:
     sides = zip((fit.model.rows.labels, fit.model.columns.labels), pairs, strict=True)
     with warnings.catch_warnings(action="ignore", category=UnseenWarning):  # the client warns, once
-        write_table(fit.prediction_batches(pairs[:, 0], pairs[:, 1], level), _part(folder, number[0]))
+        write(fit.prediction_batches(pairs[:, 0], pairs[:, 1], level), number[0])
     return [len(pairs), int(np.sum(np.minimum(*(labels.locate(ids) for labels, ids in sides)) < 0))]
 
 
-def _top(
+def _list(
     shard: Shard,
     number: Integers,
     ids: Array,
@@ -89,14 +104,13 @@ def _top(
     columns: Labels,
     fit: Completion,
     count: int,
-    folder: Path,
+    choices: Any,
+    write: Write,
 ) -> int:
-    cells = shard.pattern.rows(), shard.pattern.indices[:], shard.values[:]
-    batches = list(
-        fit.given(Observations(*cells, Labels(ids, name), columns, schema=Schema("long"))).top_batches(count)
-    )
-    write_table(batches, _part(folder, number[0]))
-    return sum(map(len, batches))
+    cells, rows = (shard.pattern.rows(), shard.pattern.indices[:], shard.values[:]), Labels(ids, name)
+    fit = fit.given(Observations(*cells, rows, columns, schema=Schema("long")))
+    asked = [within_rows(each, rows) for each in choices or ()]
+    return write(fit.recommend_batches(count, *asked) if choices else fit.top_batches(count), number[0])
 
 
 def _id_names(fit: Any) -> tuple[str | None, str | None]:
@@ -105,40 +119,40 @@ def _id_names(fit: Any) -> tuple[str | None, str | None]:
     return fit.model.rows.labels.name, fit.model.columns.labels.name
 
 
-def _part(folder: Path, number: int) -> Path:
-    if not folder.is_dir():
-        raise InputError(f"A worker cannot write to {folder.parent}. {_SHARED}")
-    return folder / f"part-{number:06d}.parquet"
-
-
-def _destination(folder: Source, source: Any) -> Path:
-    target = Path(os.path.realpath(folder))
-    try:
-        if isinstance(source, str | os.PathLike) and target.is_relative_to(os.path.realpath(source)):
-            raise InputError(f"The output {folder} is, or is inside, the input {source}. Choose another place.")
-        if folder == "-" or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
-            raise InputError(f"A cluster writes a new folder, and {folder} is taken. Remove it, or name another.")
-    except OSError as error:
-        raise InputError(f"Cannot write {folder}: {error.strerror or error}.") from None
-    if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
-        raise InputError(f"Cannot write {folder}: the folder {target.parent} must exist, and be writable.")
-    return target
-
-
 @contextmanager
-def _staged(target: Path, count: int, fit: Completion, source: Any) -> Iterator[Path]:
-    """A hidden folder for `count` parts, which takes the target's place only once they are all there."""
-    folder = target.with_name(f".rankfill-{secrets.token_hex(6)}.partial")
+def _staged(address: Source, fit: Completion, source: Any) -> Iterator[Write]:
+    """Parts go into a hidden folder, which takes the target's place only once they are all there."""
+    (system, target), source = file_system(address), source if isinstance(source, str | os.PathLike) else None
+    parent, is_local = target.rpartition("/")[0], "file" in system.protocol
+    if source and f"{target}/".startswith(f"{file_system(source)[1]}/"):
+        raise InputError(f"The output {address} is, or is inside, the input {source}. Choose another place.")
+    if address == "-" or (system.exists(target) and (not system.isdir(target) or system.ls(target))):
+        raise InputError(f"A cluster writes a new folder, and {address} is taken. Remove it, or name another.")
+    if is_local and not (system.isdir(parent) and os.access(parent, os.W_OK)):
+        raise InputError(f"Cannot write {address}: the folder {parent} must exist, and be writable.")
+    folder = f"{parent}/.rankfill-{secrets.token_hex(6)}.partial"
+
+    def write(batches: Iterable[pl.DataFrame], number: int) -> int:
+        if not system.exists(f"{folder}/.begun"):
+            raise InputError(f"A worker cannot write to {parent}. Every worker must see it at the client's address.")
+        frame = pl.concat(batches).fill_nan(None)
+        with system.open(f"{folder}/part-{number:06d}.parquet", "wb") as stream:
+            frame.write_parquet(stream)
+        return len(frame)
+
     try:
-        folder.mkdir(fit.mode & widest_mode() & mode_of(source if isinstance(source, str | os.PathLike) else None))
-        yield folder
-        parts = {_part(folder, number) for number in range(count)}
-        if not parts <= (found := set(folder.iterdir())):
-            raise RankfillError(f"The workers' parts are not in {target.parent}. {_SHARED}")
-        for stray in found - parts:  # from a worker that was killed as it wrote
-            shutil.rmtree(stray) if stray.is_dir() else stray.unlink()
-        folder.rename(target)  # fails if anything has appeared there since
+        if is_local:
+            os.mkdir(folder, fit.mode & widest_mode() & mode_of(source and file_system(source)[1]))
+        system.pipe(f"{folder}/.begun", b"")
+        yield write
+        system.rm(f"{folder}/.begun")
+        system.invalidate_cache()
+        if is_local:
+            os.rename(folder, target)  # fails if anything has appeared there since
+        else:
+            system.mv(f"{folder}/", target, recursive=True)
     except OSError as error:
-        raise RankfillError(f"Cannot write {target}: {error.strerror or error}. Nothing was changed.") from error
+        raise RankfillError(f"Cannot write {address}: {error.strerror or error}. Nothing was changed.") from error
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            system.rm(folder, recursive=True)

@@ -1,5 +1,6 @@
 """The one result of every method."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -37,6 +38,23 @@ from rankfill.propensity import FactoredPropensity, Propensity
 from rankfill.storage.saving import save_model
 
 
+class Elsewhere(ABC):
+    """The cells that a cluster fitted, for what is learned from them later. A copy of a fit does not keep them."""
+
+    @property
+    @abstractmethod
+    def is_open(self) -> bool: ...
+
+    @abstractmethod
+    def calibrated(self, model: Model) -> tuple[Model, HeldOut | None]: ...
+
+    @abstractmethod
+    def with_neighbours(self, model: Model) -> Model: ...
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
 class Completion:
     """A fitted matrix. Cells are given by label, or by position where the data had no labels.
 
@@ -52,7 +70,9 @@ class Completion:
         held: HeldOut | None = None,
         thread_count: int | None = None,
         mode: int = 0o777,
+        elsewhere: Elsewhere | None = None,
     ) -> None:
+        self._elsewhere = elsewhere
         self.model, self.placed, self.options, self._held = model, placed, options, held
         self._threads, self.mode = thread_count, mode & (placed.data.mode if placed else mode)
         self._origin: Completion | None = None  # the fit that these rows were folded into, until it has neighbours
@@ -175,12 +195,16 @@ class Completion:
                     "This model has no calibration for intervals. Call `calibrate()` on the original fit before `save` "
                     "or `fold_in`, or add --interval 0.9 to the `rankfill complete` that saves it."
                 )
-            if self.placed is None:
-                raise InputError(
-                    "Intervals take a second fit with the cells on one machine, so a cluster's fit has none. Fit a "
-                    "random sample of the rows without a client, call `calibrate()`, and `fold_in` the others."
+            if self.placed is not None:
+                self.model, self._held = fitting.calibrated(
+                    self.model, self.options, self.placed.data, self.placed.skipped
                 )
-            self.model, self._held = fitting.calibrated(self.model, self.options, self.placed.data, self.placed.skipped)
+            elif self._elsewhere and self._elsewhere.is_open:
+                self.model, self._held = self._elsewhere.calibrated(self.model)
+            else:
+                raise InputError(
+                    "Intervals take a second fit on the cluster. Call `calibrate()` before its client closes."
+                )
         return self._held
 
     def filled(self, data: Any = None, *, skip: Any = None) -> Any:
@@ -243,16 +267,19 @@ class Completion:
 
     def _recommending(self, candidates: Any, exclude: Any) -> Recommender:
         assert self.placed is not None
-        self._learn_neighbours()
+        self.learn_neighbours()
         if candidates is not None or exclude is not None:
             return Recommender(self.model, self.placed, candidates, exclude)
         self._recommender = self._recommender or Recommender(self.model, self.placed)
         return self._recommender
 
-    def _learn_neighbours(self) -> None:
+    def learn_neighbours(self) -> None:
+        """What rows choose, from the fitted cells if they are to be had, and otherwise from these."""
         if self.model.neighbours is None and self._origin is not None:
-            self._origin._learn_neighbours()
+            self._origin.learn_neighbours()
             self.model, self._origin = replace(self.model, neighbours=self._origin.model.neighbours), None
+        if self.model.neighbours is None and self._elsewhere and self._elsewhere.is_open:
+            self.model = self._elsewhere.with_neighbours(self.model)
         if self.model.neighbours is None and self.placed is not None:
             with self.working():
                 self.model = recommending.with_neighbours(self.model, recommending.cells_of(self.model, self.placed))
@@ -379,8 +406,10 @@ class Completion:
     def save(self, path: Source, *, rows: bool = True) -> None:
         """Write one file, without the observed cells. docs/model-file.md says what it reveals."""
         data = self.placed and self.placed.data
-        if self.options and data and data.schema.order is None and (self.model.clicks or is_sparse(data)):
-            self._learn_neighbours()  # the model may have to recommend without these cells
+        if self._elsewhere or (
+            self.options and data and not data.schema.order and (self.model.clicks or is_sparse(data))
+        ):
+            self.learn_neighbours()  # the model may have to recommend without these cells
         with self.working():
             save_model(path, self.without_cells(rows=rows).model)
 

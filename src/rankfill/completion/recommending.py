@@ -13,7 +13,8 @@ from scipy.special import expit
 from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.completion.answers import Placed
 from rankfill.completion.ranking import Lists, in_batches
-from rankfill.data.labels import as_ids
+from rankfill.data.frames import as_frame
+from rankfill.data.labels import Labels, as_ids
 from rankfill.data.observations import Observations
 from rankfill.engine.cells import Cells
 from rankfill.engine.kernels.neighbours import shortlist
@@ -60,8 +61,21 @@ def cells_of(model: Model, placed: Placed) -> Cells:
 
 def _is_cells(given: Any) -> bool:
     """As against a list of column ids."""
-    listed = isinstance(given, list | tuple) and len(given) and (np.ndim(given[0]) > 0)
+    listed = isinstance(given, list | tuple) and any(np.ndim(each) for each in given[:2])
     return bool(listed) or len(getattr(given, "shape", ())) == 2
+
+
+def within_rows(given: Any, rows: Labels) -> Any:
+    """Pairs, or a frame of ids, less the cells of other rows. Anything else stays as it is."""
+    if given is None or not _is_cells(given):
+        return given
+    if (frame := as_frame(given)) is not None and len(frame.columns) == 2:
+        first, second = sorted(frame.columns, key=lambda name: name != rows.name)
+        given = frame[first].to_native(), frame[second].to_native()
+    if not isinstance(given, list | tuple):
+        return given
+    sides = np.broadcast_arrays(*map(as_ids, given if isinstance(given, tuple) else zip(*given, strict=True)))
+    return tuple(side[rows.search(sides[0]) >= 0] for side in sides)
 
 
 def _by_row(cells: Observations) -> tuple[Integers, Integers]:
@@ -91,7 +105,7 @@ class Recommender:
                 data.marking(*map(np.concatenate, zip(*barred, (data.rows, data.columns), strict=True)))
             )
         if candidates is not None and _is_cells(candidates):
-            rows, columns = data.locate(candidates)
+            rows, columns = data.locate(within_rows(candidates, data.row_labels))
             self.offered = _by_row(data.marking(rows[allowed[columns]], columns[allowed[columns]]))
         else:
             if candidates is not None:
@@ -110,11 +124,10 @@ class Recommender:
         return found
 
     def _known(self, cells: Any) -> tuple[Integers, Integers]:
-        """A list of cells to leave out may well name other rows than these."""
+        """A list of cells to leave out may well name ids that are not here."""
         data = self.placed.data
-        if isinstance(cells, tuple) and len(cells) == 2:
-            rows, columns = np.broadcast_arrays(data.row_labels.search(cells[0]), data.column_labels.search(cells[1]))
-            return rows[(rows >= 0) & (columns >= 0)], columns[(rows >= 0) & (columns >= 0)]
+        if isinstance(cells := within_rows(cells, data.row_labels), tuple):
+            cells = tuple(side[data.column_labels.search(cells[1]) >= 0] for side in cells)
         return data.locate(cells)
 
     def by_popularity(self) -> "Recommender":

@@ -31,7 +31,7 @@ _SHARD_CELLS = 1 << 22
 class Rows:
     """An array with a line for each row: a shard reads its own lines."""
 
-    array: Array
+    array: Any
 
 
 class Updated(Rows):
@@ -78,6 +78,14 @@ class Sharded(ABC, Generic[Part]):
     @abstractmethod
     def regroup(self: "Sharded[Shard]", edges: list[int]) -> "Sharded[Shard]":
         """The transposed matrix, cut at `edges`."""
+
+    def hold(self, array: Array) -> Any:
+        """An array with a line for each row, kept beside the parts, to be marked or passed whole to others."""
+        return array
+
+    def release(self, held: Any, array: Array) -> None:
+        """Bring what was held, as it has been Updated, back into its array."""
+        assert held is array
 
     @cached_property
     def counts(self: "Sharded[Shard]") -> tuple[Integers, Integers]:
@@ -177,3 +185,12 @@ def as_dense(cells: Cells) -> Floats:
     for shard in cells.run(lambda shard: shard):
         dense[shard.first + shard.pattern.rows(), shard.pattern.indices] = shard.values
     return dense
+
+
+def _ends(shard: Shard) -> tuple[float, float]:
+    return shard.values.min(initial=np.inf), shard.values.max(initial=-np.inf)
+
+
+def value_range(cells: Cells) -> tuple[float, float]:
+    lows, highs = zip(*cells.run(_ends), strict=True)
+    return float(min(lows)), float(max(highs))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Iterable
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -9,39 +10,35 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from rankfill.data.arrangement import assign_roles
 from rankfill.data.frames import polars_table
-from rankfill.data.roles import plays
-from rankfill.data.table import ColumnKey, Table, option
+from rankfill.data.table import Table
 from rankfill.errors import InputError
-from rankfill.io.source import Source, check_size, decoding
+from rankfill.io.source import check_size, decoding
 
 
-def parquet_files(path: Source) -> list[Path]:
-    """In natural order, with part.2 before part.10."""
-    folder = Path(path)
-    if not folder.is_dir():
-        return [folder]
-    files = [
-        file
-        for file in folder.rglob("*")
-        if file.is_file()
-        and not any(part.startswith((".", "_")) and "=" not in part for part in file.relative_to(folder).parts)
-        and _is_parquet(file)
-    ]
-    if not files:
+def parts_among(files: Iterable[str], folder: str, opener: Callable[..., Any] = open) -> list[str]:
+    """A folder's Parquet files, in natural order: part.2 before part.10."""
+
+    def is_part(file: str) -> bool:
+        if any(part.startswith((".", "_")) and "=" not in part for part in Path(file).relative_to(folder).parts):
+            return False
+        with opener(file, "rb") as stream:
+            return file.lower().endswith((".parquet", ".parq", ".pq")) or bool(stream.read(4) == b"PAR1")
+
+    if not (parts := list(filter(is_part, files))):
         raise InputError("The folder holds no Parquet files. Give a file, or a folder of .parquet parts.")
-    return sorted(files, key=lambda file: (re.sub(r"[0-9]+", lambda number: number[0].zfill(20), str(file)), file))
+    return sorted(parts, key=lambda file: (re.sub(r"[0-9]+", lambda number: number[0].zfill(20), file), file))
 
 
-def _is_parquet(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return file.suffix.lower() in (".parquet", ".parq", ".pq") or stream.read(4) == b"PAR1"
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return list(map(Path, parts_among((str(file) for file in path.rglob("*") if file.is_file()), str(path))))
 
 
 def read_parquet(source: Path | bytes) -> Table:
     with decoding("Parquet file"):
-        parts: list[Any] = [source] if isinstance(source, bytes) else parquet_files(source)
+        parts: list[Any] = [source] if isinstance(source, bytes) else _files(source)
         scans = [_scan(part, source) for part in parts]
         if len({frozenset(scan.collect_schema()) for scan in scans}) > 1:
             raise InputError("The parts differ in their columns. Keep only parts of one table in the folder.")
@@ -80,21 +77,3 @@ def _pandas_index(part: Path | bytes) -> dict[str, Any]:
         elif (level["name"], level["start"], level["step"]) != (None, 0, 1):
             index[str(level["name"] or "__index_level_0__")] = level
     return index
-
-
-def parquet_columns(
-    path: Source, row: ColumnKey | None = None, column: ColumnKey | None = None, value: ColumnKey | None = None
-) -> tuple[list[Path], tuple[str, str, str]]:
-    """The files of a long Parquet table and the names of its row, column and value columns, from the schema alone."""
-    files = parquet_files(path)
-    with decoding(f"Parquet file, {files[0]}"):
-        schema = pl.scan_parquet(files[0], glob=False, hive_partitioning=False).collect_schema()
-        names = list(dict.fromkeys([*(name for name in _pandas_index(files[0]) if name in schema), *schema]))
-    row_name, column_name, value_name = (names[at] for at in assign_roles(names, len(names), (row, column, value)))
-    unsure = len(names) > 4 and value is None and not plays(value_name, "value")
-    if unsure or schema[row_name].is_float() or schema[column_name].is_float() or not schema[value_name].is_numeric():
-        raise InputError(
-            f"Expected a long table: two columns of ids and one of numbers. Among {', '.join(map(repr, names[:20]))}, "
-            f"name them with --row, --column and {option('value')}."
-        )
-    return files, (row_name, column_name, value_name)

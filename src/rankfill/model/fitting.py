@@ -119,7 +119,7 @@ def fit(
         if (cells := data.censored) is None:
             return fit_layout(options, layout, data.schema, data.notes, warm)
         # Censored cells are estimated first, by a model that knows them as such. Any method can then use the estimates.
-        problem = _posed(replace(options, reference=None), layout, data.schema)[0]
+        problem = posed(replace(options, reference=None), layout, data.schema)[0]
         signed = np.bincount(layout.columns.slots[problem.data.columns], problem.data.values <= 0, problem.lines[1]) > 0
         positive = ~signed & ~(signed.any() & (data.is_long | (np.arange(len(signed)) >= layout.cells.shape[1])))
         lines = layout.rows.slots[cells.rows], layout.columns.slots[cells.columns]
@@ -137,7 +137,7 @@ def fit_layout(
     options: Options, layout: Layout, schema: Schema, notes: tuple[str, ...], warm: Warm = None
 ) -> tuple[Model, HeldOut | None]:
     """`fit`, for cells that are already laid out, here or on a cluster."""
-    problem, axes, codings = _posed(options, layout, schema)
+    problem, axes, codings = posed(options, layout, schema)
     problem = warm(problem) if warm else problem
     if options.checkpoint is not None:
         problem = replace(problem, checkpoint=Checkpoint(options.checkpoint, _fingerprint(options.method, problem)))
@@ -159,7 +159,7 @@ def fit_layout(
 
 
 def pose(options: Options, data: Observations, skipped: Observations | None) -> Problem:
-    return _posed(options, laid_out(options, data, skipped), data.schema)[0]
+    return posed(options, laid_out(options, data, skipped), data.schema)[0]
 
 
 def calibrated(
@@ -168,16 +168,20 @@ def calibrated(
     """A model that `fit` made of this data, with a calibration from refits at its tuned settings."""
     with threads.using(options.threads):
         problem = pose(options, data.estimated(None if model.limited is None else model.limited.fills), skipped)
-        held = hold_out(problem, model.scorer.method, model.scorer.transform.as_observed())
-        return (model if model.censored else _calibrated(model, problem, held)), held
+        return calibrated_on(model, problem)
+
+
+def calibrated_on(model: Model, problem: Problem) -> tuple[Model, HeldOut | None]:
+    held = hold_out(problem, model.scorer.method, model.scorer.transform.as_observed())
+    return (model if model.censored else _calibrated(model, problem, held)), held
 
 
 def _calibrated(model: Model, problem: Problem, held: HeldOut | None) -> Model:
-    found = calibrate(model.scorer, held, problem.data.values, problem.categories, problem.layout.columns.slots)
+    found = calibrate(model.scorer, held, problem.layout.cells, problem.categories, problem.layout.columns.slots)
     return replace(model, calibration=found)
 
 
-def _posed(
+def posed(
     options: Options, layout: Layout, schema: Schema
 ) -> tuple[Problem, tuple[Axis, Axis], tuple[FeatureCoding | None, FeatureCoding | None]]:
     """The problem, and the model's axes and codings of features."""
@@ -200,8 +204,9 @@ def _posed(
     ] = False
     found = _fenced(options, layout, width)
     screened = found.without_strays(layout.cells)
-    if not options.method.censored:  # under a detection limit, the lowest value seen is no end of a scale
-        found = bounds.find_bounds(screened, found, floored, indicators)
+    found = bounds.find_bounds(screened, found, floored, indicators)
+    if options.method.censored and not found.shared:  # under a detection limit, the lowest value seen is no end
+        found = replace(bounds.unbounded(width), low_fences=found.low_fences, high_fences=found.high_fences)
     transform = Transform.plain(
         bounds.with_given(found, options.bounds, layout.columns, layout.cells, indicators), options.log
     )

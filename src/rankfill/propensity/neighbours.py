@@ -30,7 +30,7 @@ class Neighbours:
 
     @classmethod
     def learn(cls, cells: Cells, lines: int, directions: Floats) -> Self:
-        """Minimise Σ w ‖x − xB‖² + Σ (200 + count_i) ‖B_i‖² over the rows x, 0 at their gaps, and B's diagonal zero.
+        """Minimise Σ w ‖x − xB‖² + Σ (200 + count_i) ‖B_i‖² over the rows x, with B's diagonal 0.
 
         Past the limit, the most chosen columns are solved with one block of the others at a time, so that columns of
         different blocks do not inform each other. `directions` says which columns are alike, to share a block.

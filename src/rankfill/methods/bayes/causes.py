@@ -16,7 +16,8 @@ from rankfill.kinds.censoring import Detection
 from rankfill.methods.bayes.sites import Sites
 
 _LEAST_DROPOUT, _LEAST_OFF_RATE, _MOST_OFF_RATE = 1e-3, 1e-3, 0.2
-_MOST_DROPOUT = 0.02  # without replicates, more cannot be told from a misfit column
+# Without replicates, dropouts past this share could be a misfit column's low values, unless those are impossible.
+_MOST_DROPOUT, _IMPOSSIBLE = 0.02, 1e-4
 _SURPRISING = 0.03  # among replicates, a cell more likely than this to be too low needs no other cause
 _LOST_SHARES = np.array([0.25, 0.5, 0.75])[:, None]
 _SINGLY = 0.1  # the prior weight of ungrouped samples, beside 1 for each grouping
@@ -71,15 +72,19 @@ class Causes:
         off = self.switched[lines] * there * ((under < _SURPRISING) | (not curve.replicates))
         return np.array([(1 - off) * low / missed, off])
 
-    def learned(self, curve: Detection, shares: Floats) -> Detection:
+    def learned(self, curve: Detection, shares: Floats, under: Floats) -> Detection:
         """With the rates that these shares imply. Under a known limit nothing drops out."""
-        dropped = (shares.shape[1] - shares.sum()) / (len(self.sites.order) - shares.sum())
-        off_rate = float(np.clip(self.switched.mean(), _LEAST_OFF_RATE, _MOST_OFF_RATE))
+        dropped = (1 - shares.sum(axis=0)) / (len(self.sites.order) - shares.sum())
+        most = 1 if curve.replicates else _MOST_DROPOUT + dropped[under < _IMPOSSIBLE].sum()
+        dropout = curve.dropout and float(np.clip(dropped.sum(), _LEAST_DROPOUT, most))
         return replace(
-            curve,
-            dropout=curve.dropout and float(np.clip(dropped, _LEAST_DROPOUT, 1 if curve.replicates else _MOST_DROPOUT)),
-            off_rate=off_rate,
+            curve, dropout=dropout, off_rate=float(np.clip(self.switched.mean(), _LEAST_OFF_RATE, _MOST_OFF_RATE))
         )
+
+    def first(self, curve: Detection, under: Floats) -> Detection:
+        """Gaps that cannot be low start as dropouts, and become switches only if they cluster."""
+        dropped = np.sum(under < _IMPOSSIBLE) / (len(self.sites.values) + np.sum(under < _IMPOSSIBLE))
+        return replace(curve, dropout=curve.dropout and max(curve.dropout, float(dropped)))
 
     def regrouped(self, curve: Detection) -> Detection:
         """With one more grouping, of the samples that the switched-off lines lose together."""

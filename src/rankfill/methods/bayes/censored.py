@@ -95,6 +95,8 @@ def fit_undetected(
     curve = Detection(
         rows, columns, _FIRST_SLOPE, _FIRST_RATE, side, replicates, _FIRST_RATE, groupings, np.zeros(0), unknown
     )
+    if not len(sites.missing[0]):  # nothing shows that new rows' gaps would be low
+        curve = replace(curve, columns=0 * columns, slope=0.0, off_rate=0.0)
     evidence = Undetected(sites, curve if known is None else known.curve(transform, curve), learn=True)
     scorer, move = refit(data, state, scorer_of, evidence, max_sweeps)
     if move >= TOLERANCE:

@@ -66,13 +66,17 @@ class Undetected(Evidence):
         steps, centres, variances = self.sites.steps, means, uncertainty
         if steps:
             centres, variances = without_site(means, uncertainty, *self._said(means, uncertainty, noise)[:2])
-        for _ in range(_FIRST_CURVE_STEPS if self.learner and not steps else 1):
-            under = Missed(centres, variances + noise, self.curve.intercepts(*self.sites.missing), self.curve.slope)
-            self.shares = self.causes.shares(self.curve, under.chance)
+        for done in range(_FIRST_CURVE_STEPS if self.learner and not steps else 1):
+            under = Missed(
+                centres, variances + noise, self.curve.intercepts(*self.sites.missing), self.curve.slope
+            ).chance
+            if self.learn and not steps and not done:
+                self.curve = self.causes.first(self.curve, under)
+            self.shares = self.causes.shares(self.curve, under)
             if self.learner is not None:
                 self.curve = self.learner.step(self.curve, centres, variances + noise, self.shares[0])
         if self.learn and steps >= _HELD_STEPS:
-            self.curve = self.causes.learned(self.curve, self.shares)
+            self.curve = self.causes.learned(self.curve, self.shares, under)
             self.curve = self.causes.regrouped(self.curve) if steps == _GROUPING_STEP else self.curve
         return self.sites.cells(self._said(means, uncertainty, noise), means, uncertainty, noise)
 

@@ -1,21 +1,34 @@
 """G = w ∘ (y − a) at the observed cells, as a matrix to multiply by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from rankfill.common.arrays import Floats
 from rankfill.engine import tables, threads
-from rankfill.engine.cells import Cells, Rows, Sharded, Total, Updated
+from rankfill.engine.cells import Cells, Rows, Total, Updated
 from rankfill.engine.kernels.products import weigh_residuals
-from rankfill.engine.shard import Pattern, Shard
+from rankfill.engine.shard import Shard
 
 
 @dataclass(frozen=True, eq=False)
 class _Part:
-    pattern: Pattern
-    pulls: Floats
+    """A shard, with G as its values, and its rows' factors."""
+
+    shard: Shard
+    left: Floats
     sums: Floats
+
+    @cached_property
+    def by_column(self) -> Floats:
+        return self.shard.pattern.by_column(self.shard.values)
+
+    def times(self, table: Floats) -> Floats:
+        self.shard.pattern.add_products(
+            self.shard.values, table, out := tables.zeros(len(self.left), table.shape[1], table.dtype)
+        )
+        return out
 
 
 def _part(shard: Shard, left: Floats, right: Floats) -> _Part:
@@ -24,7 +37,7 @@ def _part(shard: Shard, left: Floats, right: Floats) -> _Part:
         lambda cells: weigh_residuals(shard.values[cells], shard.weights[cells], pulls[cells]),
         tables.slices(len(pulls), 1, least=1 << 18),
     )
-    return _Part(shard.pattern, pulls, np.sum([(0.0, 0.0), *sums], axis=0))
+    return _Part(replace(shard, values=pulls), left, np.sum([(0.0, 0.0), *sums], axis=0))
 
 
 def _sums(part: _Part) -> Floats:
@@ -36,20 +49,36 @@ def _squares(shard: Shard, left: Floats, right: Floats) -> float:
 
 
 def _multiply(part: _Part, table: Floats, out: Floats) -> None:
-    part.pattern.add_products(part.pulls, table, out)
+    part.shard.pattern.add_products(part.shard.values, table, out)
 
 
-def _multiply_weights(shard: Shard, table: Floats, out: Floats) -> None:
-    shard.pattern.add_products(shard.weights, table, out)
+def _add_transposed(part: _Part, table: Floats, out: Floats) -> None:
+    part.shard.pattern.flipped[0].add_products(part.by_column, table, out)
+
+
+def _add_squared(part: _Part, table: Floats, scales: Floats, out: Floats) -> None:
+    """The shard's image stays in the cache between the two products."""
+    image = part.times(table)
+    image *= scales[:, None]
+    _add_transposed(part, image, out)
+
+
+def _curvatures(shard: Shard, left: Floats, squares: Floats) -> Floats:
+    shard.pattern.add_products(shard.weights, squares, out := tables.zeros(len(left), squares.shape[1], squares.dtype))
+    return tables.column_dots(out[:, : left.shape[1]], left**2)
+
+
+def _along_dimensions(part: _Part, right: Floats, squares: Floats) -> Floats:
+    return np.array([tables.column_dots(part.left, part.times(right)), _curvatures(part.shard, part.left, squares)])
 
 
 def _add_gram(part: _Part, scales: Floats, gram: Floats) -> None:
-    pattern = part.pattern
+    pattern, pulls = part.shard.pattern, part.shard.values
 
     def block(rows: slice) -> Floats:
         cells, counts = slice(pattern.starts[rows.start], pattern.starts[rows.stop]), pattern.counts[rows]
-        dense = np.zeros((len(counts), pattern.width), part.pulls.dtype)
-        dense[np.repeat(np.arange(len(counts)), counts), pattern.indices[cells]] = part.pulls[cells]
+        dense = np.zeros((len(counts), pattern.width), pulls.dtype)
+        dense[np.repeat(np.arange(len(counts)), counts), pattern.indices[cells]] = pulls[cells]
         dense *= scales[rows, None]
         return dense.T @ dense
 
@@ -65,33 +94,40 @@ def squared_error(cells: Cells, left: Floats, right: Floats) -> float:
 
 def curvatures(cells: Cells, left: Floats, right: Floats) -> Floats:
     """Σ w u²v² for each pair of columns u and v: the loss's curvature along uvᵀ."""
-    table = tables.padded(right**2, right.dtype)
-    out = tables.zeros(len(left), table.shape[1], right.dtype)
-    cells.run(_multiply_weights, table, Updated(out))
-    return tables.column_dots(out[:, : left.shape[1]], left**2)
+    return np.asarray(np.sum(cells.run(_curvatures, Rows(left), tables.padded(right**2, right.dtype)), axis=0))
 
 
 class Residuals:
     """`loss` is ½ Σ w (y − a)² and `along` is ⟨G, y⟩. The factors must be padded."""
 
     def __init__(self, cells: Cells, left: Floats, right: Floats) -> None:
-        self.dtype, self.shape = left.dtype, cells.shape
-        self._sides: tuple[Sharded[_Part], Sharded[_Part]] = (
-            cells.derive(_part, Rows(left), right),
-            cells.transposed.derive(_part, Rows(right), left),
-        )
-        squares, along = np.sum(self._sides[0].run(_sums), axis=0)
+        self.dtype, self.shape, self._right = left.dtype, cells.shape, right
+        self._parts = cells.derive(_part, Rows(left), right)
+        squares, along = np.sum(self._parts.run(_sums), axis=0)
         self.loss, self.along = float(squares) / 2, float(along)
 
     def times(self, table: Floats, transposed: bool = False) -> Floats:
         """G · table, or Gᵀ · table."""
-        side = self._sides[transposed]
-        out = tables.zeros(side.shape[0], table.shape[1], self.dtype)
-        side.run(_multiply, tables.padded(table, self.dtype), Updated(out))
+        out, padded = tables.zeros(self.shape[transposed], table.shape[1], self.dtype), tables.padded(table, self.dtype)
+        if transposed:
+            self._parts.run(_add_transposed, Rows(padded), Total(out))
+        else:
+            self._parts.run(_multiply, padded, Updated(out))
         return out[:, : table.shape[1]]
+
+    def squared(self, table: Floats, row_scales: Floats) -> Floats:
+        """Gᵀ · diag(row_scales)² · G · table."""
+        out = tables.zeros(self.shape[1], table.shape[1], self.dtype)
+        self._parts.run(_add_squared, tables.padded(table, self.dtype), Rows(row_scales**2), Total(out))
+        return out[:, : table.shape[1]]
+
+    def along_dimensions(self) -> Floats:
+        """For each pair of the factors' columns u and v: uᵀGv, and the loss's curvature along uvᵀ."""
+        squares = tables.padded(self._right**2, self.dtype)
+        return np.asarray(np.sum(self._parts.run(_along_dimensions, self._right, squares), axis=0))
 
     def gram(self, row_scales: Floats) -> Floats:
         """Gᵀ · diag(row_scales)² · G, for a matrix with few columns."""
         gram = np.zeros((self.shape[1], self.shape[1]))
-        self._sides[0].run(_add_gram, Rows(row_scales), Total(gram))
+        self._parts.run(_add_gram, Rows(row_scales), Total(gram))
         return gram

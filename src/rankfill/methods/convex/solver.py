@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -97,8 +98,15 @@ def improve(
 
 def spread_of(table: Floats, counts: Array) -> Floats:
     """The mean square of each dimension over the cells, for the rows' preconditioner."""
-    squares = tables.column_dots(table, table, counts) / max(counts.sum(), 1)
-    return np.asarray(np.maximum(squares, 1e-12 * squares.max() + 1e-30), table.dtype)
+    return _floored(tables.column_dots(table, table, counts) / max(counts.sum(), 1), table.dtype)
+
+
+def _squares(shard: Shard, table: Floats) -> Floats:
+    return tables.column_dots(table, table, shard.pattern.counts)
+
+
+def _floored(squares: Any, dtype: DTypeLike) -> Floats:
+    return np.asarray(np.maximum(squares, 1e-12 * squares.max() + 1e-30), dtype)
 
 
 def alternate(
@@ -108,13 +116,17 @@ def alternate(
     steps = _CAPPED_STEPS if regulariser.capped else _STEPS
     ridges = [Rows(boost * regulariser.ridge * rates) for rates in regulariser.rates]
     spreads: dict[int, Floats] = {}
+    both = cells, cells.transposed
+    held = [side.hold(factors) for side, factors in zip(both, sides, strict=True)]
     for done in range(sweeps):
-        for at, side in enumerate((cells, cells.transposed)):
+        for at, side in enumerate(both):
             if done % 4 == 0:
-                spreads[at] = spread_of(sides[1 - at], cells.counts[1 - at])
+                spreads[at] = _floored(sum(both[1 - at].run(_squares, Rows(held[1 - at]))) / cells.size, sides[0].dtype)
             side.run(
-                improve, Updated(sides[at]), sides[1 - at], ridges[at], spreads[at], regulariser.cap, steps, _RELAXATION
+                improve, Updated(held[at]), held[1 - at], ridges[at], spreads[at], regulariser.cap, steps, _RELAXATION
             )
+    for side, own, factors in zip(both, held, sides, strict=True):
+        side.release(own, factors)
 
 
 def _half_squares(shard: Shard) -> float:
@@ -217,8 +229,13 @@ class _Solver:
             right = np.hstack([right, tables.scaled(directions[:, :new], scales[1])])
         costs = tables.column_dots(left, left, scales[0] ** -2) + tables.column_dots(right, right, scales[1] ** -2)
         costs *= state.boost / 2
-        gains = np.r_[tables.column_dots(left[:, :rank], operator.residuals.times(state.right)), values[:new]]
-        curvature = np.maximum(curvatures(self.cells, left, right), 1e-30)
+        gains, curvature = operator.residuals.along_dimensions()[:, :rank]
+        if new:
+            gains, curvature = (
+                np.r_[gains, values[:new]],
+                np.r_[curvature, curvatures(self.cells, left[:, rank:], right[:, rank:])],
+            )
+        curvature = np.maximum(curvature, 1e-30)
         steps = (gains - costs) / curvature
         sizes = np.r_[np.where(curvature < _WEAK * costs, np.minimum(1 + steps, 10), 1)[:rank], steps[rank:]]
         keep = sizes > 0

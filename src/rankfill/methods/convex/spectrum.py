@@ -33,8 +33,9 @@ class Operator:
 
     def squared(self, table: Floats) -> Floats:
         """MᵀM · table."""
-        image = tables.scaled(self.residuals.times(table * self.column_scales[:, None]), self.row_scales**2)
-        return self.residuals.times(image, transposed=True) * self.column_scales[:, None]
+        return (
+            self.residuals.squared(table * self.column_scales[:, None], self.row_scales) * self.column_scales[:, None]
+        )
 
     def gram(self) -> Floats:
         return self.residuals.gram(self.row_scales) * self.column_scales[:, None] * self.column_scales
