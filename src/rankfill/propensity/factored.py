@@ -16,8 +16,8 @@ from rankfill.engine import lbfgs, tables, threads
 from rankfill.engine.kernels.vectors import LANES
 from rankfill.propensity.likelihood import Likelihood
 
-_ROUND_STEPS = 12
-_MOST_ROUNDS = 60
+_ROUND_STEPS = 6
+_MOST_ROUNDS = 120
 _SPARE = 3
 
 
@@ -172,16 +172,25 @@ def descend(
 
 
 def solve(
-    likelihood: Likelihood, factors: Factors, penalty: float, intercept: bool, tolerance: float, seed: int
+    likelihood: Likelihood,
+    factors: Factors,
+    penalty: float,
+    intercept: bool,
+    tolerance: float,
+    seed: int,
+    most: int = limits.FACTOR_WIDTH,
 ) -> Factors:
-    """Descend until the objective settles, keeping spare directions so that the rank is free to grow."""
-    widest = min(*likelihood.layout.mask.shape, limits.FACTOR_WIDTH)
+    """Descend until the objective settles, keeping spare directions so that the rank is free to grow to `most`."""
+    widest = min(*likelihood.layout.mask.shape, most)
     for round_number in range(_MOST_ROUNDS):
         width = factors.left.shape[1]
         if width < widest and (not round_number or factors.rank == width):
             kept = replace(factors, left=factors.left[:, : factors.rank], right=factors.right[:, : factors.rank])
             wanted = ((factors.rank * 3 // 2 + _SPARE) // LANES + 1) * LANES
-            factors = replace(widen(likelihood, kept, penalty, min(wanted, widest) - kept.rank, seed), objective=np.inf)
+            factors = replace(
+                widen(likelihood, kept, penalty, min(wanted, widest) - kept.rank, seed, 1 + (not kept.rank)),
+                objective=np.inf,
+            )
         previous, factors = factors, descend(likelihood, factors, penalty, _ROUND_STEPS, intercept, intercept)
         if abs(previous.objective - factors.objective) <= tolerance * factors.objective:
             break

@@ -22,6 +22,7 @@ from rankfill.propensity.links import LINKS
 from rankfill.propensity.simple import UniformPropensity
 
 _QUANTILE_CELLS = 500_000
+_FLOOD = 16
 STAGE = "missing mechanism"
 
 Curve = list[tuple[float, float, int]]
@@ -82,10 +83,16 @@ class LowRankPropensity(PropensityModel):
         def solve(penalty: float, warm: factored.Factors | None) -> factored.Factors:
             return factored.solve(likelihood, warm or start, penalty, self.intercept, tolerance, seed)
 
+        def along_path(penalty: float, warm: factored.Factors | None) -> factored.Factors:
+            """Roughly, since AIC moves by whole ranks. A flood of new ones has lost already, and is not followed."""
+            most = min(2 * (warm or start).rank + _FLOOD, limits.FACTOR_WIDTH)
+            return factored.solve(likelihood, warm or start, penalty, self.intercept, self.tol, seed, most)
+
         curve: Curve = []
         if self.penalty is None:
             largest = 1.01 * factored.probe(likelihood, start, 8, seed, 4)[2].max(initial=0)
-            penalty, factors, curve = choose_by_aic(solve, float(largest), layout.mask.shape, STAGE)
+            penalty, factors, curve = choose_by_aic(along_path, float(largest), layout.mask.shape, STAGE)
+            factors = solve(penalty, factors)
         else:
             penalty, factors = self.penalty, solve(self.penalty, None)
         return described(layout, factors, penalty, curve, "logistic", factors.rank)

@@ -7,7 +7,7 @@ first d(d + 1)/2 places, and what the other side's offsets explain in the rest.
 
 import numpy as np
 
-from rankfill.common.arrays import Floats
+from rankfill.common.arrays import Floats, Integers
 from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store
 
 
@@ -134,3 +134,36 @@ def solve_posteriors(
             moments[row, packed + size] = matrix[packed - 1, lane]
             for place in range(packed + size + 1, moments.shape[1]):
                 moments[row, place] = 0
+
+
+@kernel
+def pair_variances(
+    left: Floats, right: Floats, of_rows: Floats, of_columns: Floats, rows: Integers, columns: Integers, out: Floats
+) -> None:
+    """Var(u·v + b + c) = (v, 1)ᵀ cov(u, b) (v, 1) + (u, 1)ᵀ cov(v, c) (u, 1) + ⟨cov(u), cov(v)⟩, for each pair.
+
+    left and right (lines, rank); of_columns (lines, packed triangle); of_rows the same, or only its diagonal.
+    """
+    rank = left.shape[1]
+    ours, theirs = np.ones(rank + 1, of_columns.dtype), np.ones(rank + 1, of_columns.dtype)
+    whole = np.zeros(of_columns.shape[1], of_rows.dtype)
+    for pair in range(len(out)):
+        by_row, by_column = of_rows[rows[pair]], of_columns[columns[pair]]
+        for index in range(rank):
+            ours[index], theirs[index] = left[rows[pair], index], right[columns[pair], index]
+        if len(by_row) < len(whole):
+            for index in range(rank + 1):
+                whole[index * (index + 3) // 2] = by_row[index]
+            by_row = whole
+        total, place = 0.0, 0
+        for index in range(rank + 1):
+            line = last = of_columns.dtype.type(0)
+            shared = of_columns.dtype.type(index < rank)
+            for other in range(index + 1):
+                first, second = by_row[np.uint64(place + other)], by_column[np.uint64(place + other)]
+                line += first * (theirs[index] * theirs[other] + shared * second) + second * ours[index] * ours[other]
+            place += index + 1
+            first, second = by_row[place - 1], by_column[place - 1]
+            last += first * (theirs[index] ** 2 + shared * second) + second * ours[index] ** 2
+            total += 2 * line - last
+        out[pair] = max(total, 0.0)

@@ -87,11 +87,6 @@ def _terms(left: Floats, right: Floats, of_rows: Floats, of_columns: Floats) -> 
     return [(packed(of_rows, rank + 1), outers[1] * twice), (outers[0], of_columns * twice)]
 
 
-def pair_variances(left: Floats, right: Floats, of_rows: Floats, of_columns: Floats) -> Floats:
-    first, second = (np.einsum("ij,ij->i", *term) for term in _terms(left, right, of_rows, of_columns))
-    return np.asarray(np.maximum(first + second, 0), np.float64)
-
-
 def grid_variances(left: Floats, right: Floats, of_rows: Floats, of_columns: Floats) -> Floats:
     first, second = (ours @ theirs.T for ours, theirs in _terms(left, right, of_rows, of_columns))
     return np.maximum(first + second, 0, dtype=np.float64)

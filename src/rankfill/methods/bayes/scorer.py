@@ -11,6 +11,7 @@ from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.common.settings import require
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells
+from rankfill.engine.kernels.gaussian import pair_variances
 from rankfill.engine.layout import Layout
 from rankfill.errors import InputError
 from rankfill.kinds.censoring import HARD_SLOPE
@@ -82,17 +83,18 @@ class BayesScorer(LowRankScorer):
     def variances(self, rows: Integers, columns: Integers) -> tuple[Floats, Floats]:
         noise = 1 / (self.rows.precisions[rows].astype(np.float64) * self.columns.precisions[columns])
 
-        def parts(ours: Integers, theirs: Integers) -> tuple[Floats, Floats, Floats, Floats]:
-            return self.left[ours], self.right[theirs], self.rows.covariances[ours], self.columns.covariances[theirs]
-
+        of_rows, of_columns = self.rows.covariances, self.columns.covariances
         if rows.ndim > 1:
-            return lines.grid_variances(*parts(rows[:, 0], columns)), noise
+            ours = rows[:, 0]
+            return lines.grid_variances(self.left[ours], self.right[columns], of_rows[ours], of_columns[columns]), noise
         out = np.empty(len(rows))
+        parts = [np.require(each, requirements=["C", "W"]) for each in (self.left, self.right, of_rows, of_columns)]
 
         def block(pairs: slice) -> None:
-            out[pairs] = lines.pair_variances(*parts(rows[pairs], columns[pairs]))
+            asked = rows[pairs].astype(np.int32), columns[pairs].astype(np.int32)
+            pair_variances(parts[0], parts[1], parts[2], parts[3], asked[0], asked[1], out[pairs])
 
-        threads.each(block, tables.slices(len(rows), self.columns.covariances.shape[1]))
+        threads.each(block, tables.slices(len(rows), 8))
         return out, noise
 
     def moments_at(self, sites: Sites) -> tuple[Floats, Floats, Floats]:

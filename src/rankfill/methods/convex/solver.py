@@ -22,12 +22,15 @@ from rankfill.methods.convex.regulariser import Regulariser
 from rankfill.methods.convex.residuals import Residuals, curvatures
 
 _STEPS, _CAPPED_STEPS = 2, 4  # of conjugate gradients, for each row in each sweep
-_RELAXATION = 1.7
+# New dimensions settle soonest with little over-relaxation, and the last of the gap closes soonest with much.
+_EARLY_RELAXATION, _RELAXATION, _LATE_RELAXATION = 1.5, 1.7, 1.85
 _SWEEPS_BETWEEN_BALANCES = 8
 _FEW_CELLS = 10_000
 # The fewest probes, and the Lanczos steps. A wide fit reaches into the noise, where singular values crowd together:
 # a shallow search finds a few a round, and each round costs several sweeps.
-_SEARCH, _DEEP_SEARCH, _CROWDED_RANK, _MOST_PROBES = (16, 3), (32, 9), 96, 64
+_ROUGH_SEARCH, _SEARCH, _DEEP_SEARCH = (16, 3), (32, 4), (32, 8)
+_CROWDED_RANK, _STILL_GROWING, _MOST_PROBES = 96, 60, 48
+_DIRECTIONS = 3  # for each probe
 _ALWAYS_EXACT_COLUMNS = 128
 # A dimension is weak while the loss's curvature along it is under this share of the regulariser's.
 _WEAK = 0.3
@@ -110,7 +113,13 @@ def _floored(squares: Any, dtype: DTypeLike) -> Floats:
 
 
 def alternate(
-    cells: Cells, sides: Sequence[Floats], regulariser: Regulariser, *, sweeps: int, boost: float = 1.0
+    cells: Cells,
+    sides: Sequence[Floats],
+    regulariser: Regulariser,
+    *,
+    sweeps: int,
+    boost: float = 1.0,
+    relaxation: float = _RELAXATION,
 ) -> None:
     """Improve the rows' padded factors and then the columns', in place, with the ridge times `boost`."""
     steps = _CAPPED_STEPS if regulariser.capped else _STEPS
@@ -123,7 +132,7 @@ def alternate(
             if done % 4 == 0:
                 spreads[at] = _floored(sum(both[1 - at].run(_squares, Rows(held[1 - at]))) / cells.size, sides[0].dtype)
             side.run(
-                improve, Updated(held[at]), held[1 - at], ridges[at], spreads[at], regulariser.cap, steps, _RELAXATION
+                improve, Updated(held[at]), held[1 - at], ridges[at], spreads[at], regulariser.cap, steps, relaxation
             )
     for side, own, factors in zip(both, held, sides, strict=True):
         side.release(own, factors)
@@ -160,28 +169,31 @@ class _Solver:
         multipliers = self.regulariser.multipliers(residuals, left, right, 0.4 * max(goal.tol, stubborn) * scale)
         operator = spectrum.Operator(residuals, *((each**-0.5).astype(left.dtype) for each in multipliers))
 
-        def certify(found: spectrum.Exact | spectrum.Subspace) -> Certificate:
-            gap = max(objective - self.regulariser.lower_bound(residuals, multipliers, found.norm), 0.0)
+        def certify(found: spectrum.Exact | spectrum.Subspace, norm: float) -> Certificate:
+            gap = max(objective - self.regulariser.lower_bound(residuals, multipliers, norm), 0.0)
             return Certificate(
                 objective, gap / scale, gap, Stop.of(gap <= goal.tol * scale), state.sweeps, not found.exact
             )
 
         exhausted = max(state.sweeps, state.rounds) >= goal.max_iterations
         span = right / operator.column_scales[:, None]
-        deep = state.rank >= _CROWDED_RANK and not goal.rough
-        fewest, steps = _DEEP_SEARCH if deep else _SEARCH
+        deep = state.rank >= _CROWDED_RANK and not goal.rough and state.added < _STILL_GROWING
+        fewest, steps = _DEEP_SEARCH if deep else _ROUGH_SEARCH if goal.rough else _SEARCH
         count = min(max(fewest, state.added // 4 * 8), _MOST_PROBES)
         found: spectrum.Exact | spectrum.Subspace
         if len(right) <= _ALWAYS_EXACT_COLUMNS:
             found = spectrum.Exact(operator, span, 2 * count)
         else:
-            found = spectrum.Subspace(operator, span, self._probes(state, count), steps)
-        certificate = certify(found)
+            found = spectrum.Subspace(operator, span, self._probes(state, count), steps, _DIRECTIONS * count)
+        # The norm outside the span is no greater than the whole. If even that fails, the rest need not be found.
+        certificate = certify(found, float(found.directions[0].max(initial=0)))
+        if exhausted or found.exact or state.rank >= self.widest or certificate.converged:
+            certificate = certify(found, found.norm)
         if isinstance(found, spectrum.Subspace) and (certificate.converged or exhausted) and not goal.rough:
             found.refine(NORM_ERROR * goal.tol)
-            if (exhausted or certify(found).converged) and spectrum.can_be_exact(self.cells.shape):
+            if (exhausted or certify(found, found.norm).converged) and spectrum.can_be_exact(self.cells.shape):
                 found = spectrum.Exact(operator, span, count)
-            certificate = certify(found)
+            certificate = certify(found, found.norm)
         state = replace(state, certificate=certificate, rounds=state.rounds + 1)
         if certificate.converged or exhausted:
             return replace(state, finished=True)
@@ -191,7 +203,7 @@ class _Solver:
         if cramped and previous is not None and previous.objective - objective < _STALLED * goal.tol * scale:
             return replace(state, certificate=replace(certificate, reason=Stop.RANK_LIMIT), finished=True)
         if state.boost > 1:
-            top = 0.0 if self.regulariser.capped else found.norm
+            top = 0.0 if self.regulariser.capped else float(values.max(initial=0))
             state = replace(state, boost=max(1.0, _DESCENT * min(state.boost, top)))
         return self._resized(state, operator, values, directions)
 
@@ -201,10 +213,12 @@ class _Solver:
         count = (1 if state.boost > 1 else min(2 + state.rounds // 4, 10)) if state.rank else 0
         count *= 4 if self.cells.size < _FEW_CELLS else 1
         count = min(count, self.goal.max_iterations - state.sweeps)
+        relaxation = _EARLY_RELAXATION if 10 * state.added > state.rank or not state.rounds else _LATE_RELAXATION
+        relaxation = _RELAXATION if self.regulariser.capped or state.rank < _CROWDED_RANK else relaxation
         for first in range(0, count, _SWEEPS_BETWEEN_BALANCES):
             rank, sides = left.shape[1], (tables.padded(left, left.dtype), tables.padded(right, left.dtype))
             sweeps = min(_SWEEPS_BETWEEN_BALANCES, count - first)
-            alternate(self.cells, sides, self.regulariser, sweeps=sweeps, boost=state.boost)
+            alternate(self.cells, sides, self.regulariser, sweeps=sweeps, boost=state.boost, relaxation=relaxation)
             left, right = self.regulariser.principal(sides[0][:, :rank], sides[1][:, :rank])
         if not self.goal.rough:
             announce("completion", state.sweeps + count)
@@ -239,8 +253,8 @@ class _Solver:
         steps = (gains - costs) / curvature
         sizes = np.r_[np.where(curvature < _WEAK * costs, np.minimum(1 + steps, 10), 1)[:rank], steps[rank:]]
         keep = sizes > 0
-        roots = np.diag(np.sqrt(np.maximum(sizes, 0)))[:, keep]
-        left, right = (self.regulariser.held(tables.times(side, roots)) for side in (left, right))
+        roots = np.sqrt(sizes[keep]).astype(left.dtype)
+        left, right = (self.regulariser.held(side.compress(keep, axis=1) * roots) for side in (left, right))
         return replace(state, left=left, right=right, probes=directions[:, new:], added=new)
 
 

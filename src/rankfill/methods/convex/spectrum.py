@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy.linalg
 
 from rankfill.common.arrays import Floats
 from rankfill.engine import tables
@@ -46,7 +47,10 @@ def _largest(square: Floats) -> float:
 
 
 def _leading(square: Floats, count: int) -> tuple[Floats, Floats]:
-    values, vectors = np.linalg.eigh(square)
+    if 0 < 8 * count < len(square):
+        values, vectors = scipy.linalg.eigh(square, subset_by_index=(len(square) - count, len(square) - 1))
+    else:
+        values, vectors = np.linalg.eigh(square)
     return np.sqrt(np.maximum(values[::-1][:count], 0)), vectors[:, ::-1][:, :count]
 
 
@@ -73,35 +77,54 @@ class Exact:
 
 
 class Subspace:
-    """Block Lanczos from the fitted span and some probes. Its estimates approach the truth from below."""
+    """Block Lanczos from some probes, outside the fitted span and then with it. Estimates approach from below.
+
+    It gives up to `count` directions: by default, one for each probe.
+    """
 
     exact = False
 
-    def __init__(self, operator: Operator, span: Floats, probes: Floats, steps: int) -> None:
-        self.operator, self.count = operator, probes.shape[1]
-        self.basis = tables.orthonormal(span)
-        self.inside = self.basis.shape[1]
-        self.images = operator.squared(self.basis) if self.inside else self.basis
-        self.square = tables.gram(self.basis, self.images)
+    def __init__(self, operator: Operator, span: Floats, probes: Floats, steps: int, count: int = 0) -> None:
+        self.operator, self.count, span = operator, count or probes.shape[1], tables.orthonormal(span)
+        self.inside = self.size = span.shape[1]
+        # Both tables are kept transposed, so that they grow without being copied.
+        room = self.inside + steps * probes.shape[1] + _MOST_REFINEMENTS * _REFINED_AT_ONCE
+        self._basis, self._images = np.empty((2, room, len(span)), probes.dtype)
+        self._basis[: self.inside], self._square, self._whole = span.T, np.zeros((room, room)), not self.inside
         for _ in range(steps):
             probes = self._extend(probes)
+
+    @property
+    def basis(self) -> Floats:
+        return self._basis[: self.size].T
+
+    def _enter(self, block: Floats, places: slice) -> Floats:
+        image = self.operator.squared(block)
+        edge, self._images[places] = tables.gram(self.basis[:, : places.stop], image), image.T
+        self._square[: places.stop, places], self._square[places, : places.stop] = edge, edge.T
+        return image
 
     def _extend(self, block: Floats) -> Floats:
         size = tables.column_dots(block, block)
         block = block - tables.times(self.basis, tables.gram(self.basis, block))
         # What is left of a vector inside the subspace is rounding error.
-        block = block[:, tables.column_dots(block, block) > (100 * np.finfo(block.dtype).eps) ** 2 * size]
-        block = tables.orthonormal(block, rounds=1)
+        kept = tables.column_dots(block, block) > (100 * np.finfo(block.dtype).eps) ** 2 * size
+        block = tables.orthonormal(block[:, kept], rounds=1)
         block = block - tables.times(self.basis, tables.gram(self.basis, block))
         block = tables.orthonormal(block[:, tables.column_dots(block, block) > 0.5], rounds=1)
-        block = block[:, : len(block) - self.basis.shape[1]]
+        block = block[:, : len(block) - self.size]
         if not block.shape[1]:
             return block
-        image = self.operator.squared(block)
-        self.basis, self.images = np.hstack([self.basis, block]), np.hstack([self.images, image])
-        edge, old = tables.gram(self.basis, image), len(self.square)
-        self.square = np.block([[self.square, edge[:old]], [edge.T]])
-        return image
+        places, self.size = slice(self.size, self.size + block.shape[1]), self.size + block.shape[1]
+        self._basis[places] = block.T
+        return self._enter(block, places)
+
+    @property
+    def square(self) -> Floats:
+        if not self._whole:
+            self._enter(self.basis[:, : self.inside], slice(0, self.inside))
+            self._whole = True
+        return self._square[: self.size, : self.size]
 
     def refine(self, accuracy: float) -> None:
         """Extend by the residuals of the leading Ritz vectors, until the norm has stopped moving."""
@@ -111,13 +134,16 @@ class Subspace:
             if values[0] - norms[-2] <= accuracy * values[0]:
                 break
             norms.append(values[0])
-            self._extend(tables.times(self.images, vectors) - tables.times(self.basis, vectors * values**2))
+            self._extend(
+                tables.times(self._images[: self.size].T, vectors) - tables.times(self.basis, vectors * values**2)
+            )
 
     @property
     def norm(self) -> float:
         return _largest(self.square)
 
-    @property
+    @cached_property
     def directions(self) -> tuple[Floats, Floats]:
-        values, vectors = _leading(self.square[self.inside :, self.inside :], self.count)
-        return values, tables.times(self.basis[:, self.inside :], vectors)
+        outside = slice(self.inside, self.size)
+        values, vectors = _leading(self._square[outside, outside].astype(self._basis.dtype), self.count)
+        return values.astype(np.float64), tables.times(self.basis[:, outside], vectors)

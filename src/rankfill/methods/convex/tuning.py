@@ -19,7 +19,7 @@ from rankfill.methods.scorer import Tuning
 
 FOLDS = 5
 # From this many cells, one fold's score is steady enough, and the other four are not run.
-ONE_FOLD_CELLS = 2_000_000
+ONE_FOLD_CELLS = 500_000
 _MOST_STEPS = 60
 _MOST_STEPS_BACK = 8
 _FLAT = 0.98
