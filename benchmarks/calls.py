@@ -128,10 +128,8 @@ def main():
             for name, (call, floor, plain) in large.items():
                 times = seconds(small[name][0]), seconds(call)
                 growth = f"{times[1] / times[0]:.1f}" + " !" * (times[1] > 12 * times[0])
-                print(
-                    f"| {shape} | {name} | {times[0]:.3f} | {times[1]:.3f} | {growth} | {floor} | {seconds(plain):.4f} |",
-                    flush=True,
-                )
+                print(f"| {shape} | {name} | {times[0]:.3f} | {times[1]:.3f} | {growth} | {floor}", end=" | ")
+                print(f"{seconds(plain):.4f} |", flush=True)
 
 
 if __name__ == "__main__":

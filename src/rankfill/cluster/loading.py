@@ -68,7 +68,7 @@ def _records(frame: pl.DataFrame) -> _Records:
         parse_numbers(polars_table(frame[:, 2:]), [0], Spelling())[:, 0] if frame.width > 2 else np.ones(len(frame))
     )
     present, sides = ~np.isnan(values), [_coded(ids) for ids in frame.get_columns()[:2]]
-    missing, mark = len(values) - int(present.sum()), zlib.crc32(frame.hash_rows().to_numpy())
+    missing, mark = len(values) - int(present.sum()), zlib.crc32(frame.hash_rows().to_numpy().tobytes())
     return _Records([ids for _, ids in sides], [codes[present] for codes, _ in sides], values[present], missing, mark)
 
 

@@ -153,7 +153,7 @@ class Remote(Sharded[Part]):
             _Zeros(each.shape, each.dtype) if mark is Total else each for each, mark in zip(values, marks, strict=True)
         ]
         common = [
-            None if at in cut else _Held([], each.place) if at in held else each for at, each in enumerate(common)
+            None if at in cut else _Held([], held[at].place) if at in held else each for at, each in enumerate(common)
         ]
         shared, futures = self.team.submit(_same, Parcel((function, common, marks))), []
         for group, (span, (first, last)) in enumerate(zip(self._spans(), pairwise(self.cuts), strict=True)):

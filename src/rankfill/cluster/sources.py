@@ -72,7 +72,8 @@ def open_table(data: Any, columns: Any, count: int = 3, usual: Sequence[str | No
     system, root = file_system(data)
     if not system.exists(root):
         raise InputError(f"Cannot read {data}: there is no such folder.")
-    files, partitions = parts_among(system.find(root), root, system.open) if system.isdir(root) else [root], []
+    files = parts_among(system.find(root), root, system.open) if system.isdir(root) else [root]
+    partitions: list[Any] = []
     for path in files[::-1]:
         with decoding(f"Parquet file, {path}"), system.open(path) as stream:
             metadata = pyarrow.parquet.read_metadata(stream)

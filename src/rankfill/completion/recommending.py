@@ -48,7 +48,8 @@ def with_neighbours(model: Model, cells: Cells) -> Model:
             "This model has not learned what rows choose, and these cells are too few to learn it from. Give the whole "
             "data, or call `recommend` once on the original fit before `save`."
         )
-    propensity, directions = model.scorer.propensity, np.zeros((cells.shape[1], 0))
+    propensity = model.scorer.propensity
+    directions: Floats = np.zeros((cells.shape[1], 0))
     if isinstance(propensity, FactoredPropensity):
         directions = propensity.right[np.minimum(np.arange(cells.shape[1]), len(propensity.right) - 1)]
     choices = cells.derive(_as_choices, model.scorer.transform)

@@ -50,7 +50,7 @@ class Neighbours:
         return replace(found, weights=found.weights.astype(np.float16).astype(np.float32))  # as a file keeps them
 
     def _keep(self, members: Integers, weights: Floats, worth: Floats) -> None:
-        """The strongest of the weights so far and these, times their columns' `worth`: a rare one seldom makes a list."""
+        """The strongest of the weights so far and these, times their columns' `worth`: a rare one is seldom listed."""
 
         def some(part: slice) -> None:
             lines, kept = members[part], self.columns.shape[1]
@@ -75,7 +75,8 @@ def _blocks(counts: Integers, directions: Floats) -> tuple[Integers, list[Intege
     order, size = np.argsort(-counts, kind="stable"), limits.NEIGHBOUR_COLUMNS // 2
     if len(order) > 2 * size:
         order = order[: max(np.sum(counts >= FEWEST_CELLS), size)]
-    blocks, done = [order[size:]], []
+    blocks: list[Integers] = [order[size:]]
+    done: list[Integers] = []
     while blocks:
         if len(block := blocks.pop()) <= size:
             done.append(block)

@@ -140,9 +140,9 @@ def sweep(data: Inputs, state: State, learn_priors: bool = True) -> State:
     counts, features = data.counts[1], data.features(1)
     means, facts = tables.zeros(width, rank + 2, data.dtype), np.empty((width, 3), data.dtype)
     prior = _prior_arguments(state.column_prior, features)
-    summary = posterior.solve(sums, state.columns.precisions, counts.each, 0.0, *prior, means, facts)
-    cross = tables.gram(features, means.take(posterior.unknowns(rank), axis=1))
-    column_prior, column_bound = improved(1, state.column_prior, data.column_gram, cross, summary)
+    moments = posterior.solve(sums, state.columns.precisions, counts.each, 0.0, *prior, means, facts)
+    products = tables.gram(features, means.take(posterior.unknowns(rank), axis=1))
+    column_prior, column_bound = improved(1, state.column_prior, data.column_gram, products, moments)
     squares = facts[:, RESIDUALS] + noise.SMALLEST_VARIANCE * counts.each
     freedom, variance = noise.best_column_prior(counts, state.column_freedom, state.variance, squares)
     precisions = ((freedom + counts.each) / (freedom * variance + squares)).astype(data.dtype)

@@ -96,7 +96,7 @@ class Subspace:
 
     @property
     def basis(self) -> Floats:
-        return self._basis[: self.size].T
+        return np.asarray(self._basis[: self.size].T)
 
     def _enter(self, block: Floats, places: slice) -> Floats:
         image = self.operator.squared(block)
