@@ -15,8 +15,8 @@ ROWS = {
     "MovieLens small": (0.794, lambda: [tasks.movielens()]),
     "bfi, in column deviations": (0.838, lambda: [tasks.bfi()]),
     "UbiLength, log₂": (0.460, lambda: [tasks.ubilength()]),
-    "Simulation, n = 1,000, five draws": (1.04, lambda: [tasks.simulation(seed) for seed in range(5)]),
 }
+SIMULATED = {"Simulation, n = 1,000, five draws": (1.04, lambda: [tasks.simulation(seed) for seed in range(5)])}
 
 
 def standardised(task):
@@ -51,7 +51,7 @@ def rivals(task):
 
 def main():
     print("| Task | cmfrec | myfm | IterativeImputer | rankfill | Target | rankfill, seconds |\n" + "|---" * 7 + "|")
-    for name, (target, make) in ROWS.items():
+    for name, (target, make) in ((ROWS if tasks.DATA else {}) | SIMULATED).items():
         draws = make()
         own(draws[0])  # compiles, if need be
         error, seconds = np.mean([own(task) for task in draws], axis=0)

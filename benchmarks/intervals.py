@@ -4,12 +4,11 @@ python -m benchmarks.intervals [--methods bayes ipw ...] [--draws 3]
 """
 
 import argparse
-import os
-from pathlib import Path
 
 import numpy as np
 
 import rankfill as rf
+from benchmarks.tasks import DATA
 from rankfill.presets import PRESETS
 
 LEVEL = 0.9
@@ -80,12 +79,11 @@ def main():
     parser.add_argument("--methods", nargs="+", default=list(PRESETS))
     parser.add_argument("--draws", type=int, default=3)
     options = parser.parse_args()
-    folder = Path(os.environ.get("RANKFILL_DATA", "../shared/data"))
     for method in options.methods:
         show("simulation", method, [on_simulation(method, seed) for seed in range(options.draws)])
         show("uneven noise", method, [on_uneven_noise(method, seed) for seed in range(options.draws)])
-        if folder.is_dir():
-            show("Coat", method, [on_coat(method, folder)])
+        if DATA:
+            show("Coat", method, [on_coat(method, DATA)])
 
 
 if __name__ == "__main__":

@@ -94,10 +94,10 @@ def main():
     for limit in LIMITS:
         show(f"{limit}: 200 × 80", [under(limit, metabolites(seed), seed) for seed in range(5)])
         found = []
-        for name in tables.NUMERIC:
+        for name in tables.NUMERIC if tables.DATA else tables.SHIPPED:
             found.append(under(limit, standardised(tables.task(name, "random")[0].to_numpy()), 0))
             show(f"{limit}: {name}", found[-1:])
-        show(f"{limit}: all eight", found)
+        show(f"{limit}: all tables", found)
 
 
 if __name__ == "__main__":

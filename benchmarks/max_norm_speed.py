@@ -7,19 +7,17 @@ seconds on one thread, without imports or compilation. MovieLens comes from RANK
 """
 
 import argparse
-import os
 import resource
 import sys
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 import rankfill as rf
+from benchmarks.tasks import DATA
 
-DATA = Path(os.environ.get("RANKFILL_DATA", "../shared/data"))
 SIDE, ACCURACY = 100, 1e-4
 TOLERANCES = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5)
 
@@ -70,11 +68,10 @@ def against_scs():
 
 
 def on_movielens():
-    path = DATA / "movielens-small" / "ratings.csv"
-    if not path.exists():
+    if not DATA:
         print("MovieLens small is absent: set RANKFILL_DATA to the folder that holds it.")
         return
-    data = rf.read(path, row="userId", column="movieId", value="rating")
+    data = rf.read(DATA / "movielens-small" / "ratings.csv", row="userId", column="movieId", value="rating")
     timed(data.select(np.arange(len(data)) < 2000), rf.MaxNorm())  # compiles
     tuned, tuning_seconds = timed(data, rf.MaxNorm())
     fit, seconds = timed(data, tuned.method)

@@ -2,7 +2,8 @@
 
     python -m benchmarks.ordered series|panels|coverage|peers|growth
 
-`peers` needs diff-diff, whose synthetic difference in differences gets the same placebo blocks.
+`peers` needs diff-diff, whose synthetic difference in differences gets the same placebo blocks. Without
+RANKFILL_DATA, the series and panels are those that statsmodels ships.
 """
 
 import resource
@@ -12,6 +13,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from statsmodels.datasets import co2, fertility
 
 import rankfill as rf
 from benchmarks.tasks import DATA
@@ -37,10 +39,16 @@ def errors_at(truth, hidden, **options):
     return (fit.filled() - truth).where(hidden), np.mean((low <= values) & (values <= high))
 
 
-def series():
+def real_series():
+    if not DATA:
+        return [("CO₂", co2.load_pandas().data, {})]
     hourly = pd.read_csv(DATA / "series" / "ETTh1.csv", index_col=0, parse_dates=True)[-6000:]
     parking = pd.read_csv(DATA / "series" / "birmingham_parking.csv").iloc[:, 2:]
-    for name, frame, options in (("ETTh1", hourly, {}), ("Birmingham", parking, {"order": "rows"})):
+    return [("ETTh1", hourly, {}), ("Birmingham", parking, {"order": "rows"})]
+
+
+def series():
+    for name, frame, options in real_series():
         for gaps in ("points", "outages"):
             random = np.random.default_rng(0)
             hidden = random.random(frame.shape) < 0.3 if gaps == "points" else np.zeros(frame.shape, bool)
@@ -57,7 +65,14 @@ def series():
             )
 
 
+def fertility_rates():
+    births = fertility.load_pandas().data.set_index("Country Name").iloc[:, 3:]
+    return births.dropna(how="all").dropna(how="all", axis=1).astype(float)
+
+
 def real_panels():
+    if not DATA:
+        return {"fertility": fertility_rates().dropna()}
     cps, penn = (pd.read_csv(DATA / "panels" / f"{name}.csv") for name in ("cps", "penn"))
     sales = pd.read_csv(DATA / "prop99" / "california_prop99.csv", sep=";")
     return {
@@ -75,14 +90,11 @@ def block(panel, draw):
 
 
 def panels():
-    from statsmodels.datasets import fertility
-
     for name, panel in real_panels().items():
         errors, covered = zip(*(errors_at(panel, block(panel, draw)) for draw in range(30)), strict=True)
         effects, cells = root_mean_square(np.nanmean(errors, axis=(1, 2))), root_mean_square(errors)
         print(f"{name}: effect {effects:.4g}, cells {cells:.4g}, covered {np.mean(covered):.0%}", flush=True)
-    births = fertility.load_pandas().data.set_index("Country Name").iloc[:, 3:]
-    births = births.dropna(how="all").dropna(how="all", axis=1).astype(float)
+    births = fertility_rates()
     for name, order in (("with its years", None), ("in no order", False)):
         found = []
         for draw in range(3):
@@ -91,6 +103,8 @@ def panels():
             errors, covered = errors_at(births, hidden, order=order)
             found.append((root_mean_square(errors), covered))
         print("fertility's late starters {}: {:.3f}, covered {:.0%}".format(name, *np.mean(found, axis=0)), flush=True)
+    if not DATA:
+        return
     world, names = pd.read_csv(DATA / "panels" / "gapminder.csv"), ["lifeExp", "pop", "gdpPercap"]
     given = world.assign(**world[names].mask(np.random.default_rng(0).random((len(world), 3)) < 0.15))
     straight = given.groupby("country")[names].transform(lambda each: each.interpolate(limit_direction="both"))
@@ -104,7 +118,7 @@ def panels():
 
 
 def coverage(draws="200"):
-    for name in ("cps, log_wage", "penn"):
+    for name in ("cps, log_wage", "penn") if DATA else real_panels():
         panel, blocks = (panel := real_panels()[name]), (block(panel, draw) for draw in range(int(draws)))
         ends = np.array([rf.effect(panel + 0.1 * treated, treated).interval for treated in blocks])
         print(f"{name}: {np.mean((ends[:, 0] < 0.1) & (ends[:, 1] > 0.1)):.1%} of {draws}", flush=True)
@@ -125,10 +139,10 @@ def peers():
     for name, panel in real_panels().items():
         effects = [synthetic(panel, block(panel, draw), 2).att for draw in range(30)]
         print(f"{name}: diff-diff's effect errs by {root_mean_square(effects):.4g}", flush=True)
-    treated = block(panel := real_panels()["penn"], 0)
+    treated = block(panel := real_panels()[name := "penn" if DATA else "fertility"], 0)
     rf.effect(panel, treated)  # compiles, if need be
     ours, theirs = timed(rf.effect, panel, treated, placebos=100), timed(synthetic, panel, treated, 100)
-    print(f"100 placebos on penn: {ours[1]:.2f} s; diff-diff {theirs[1]:.2f} s")
+    print(f"100 placebos on {name}: {ours[1]:.2f} s; diff-diff {theirs[1]:.2f} s")
 
 
 def growth(periods="100000", lines="50"):

@@ -1,6 +1,6 @@
 """Tables S1 to S4 of Mao, Wong and Chen, and the error of the estimated propensities.
 
-Run: python -m benchmarks.paper_tables [--print-only] [--sizes 600 800] [--repetitions 10]
+Run: python -m benchmarks.paper_tables [--write-only] [--sizes 600 800] [--repetitions 10] [--output FILE]
 
 Each fit is stored when it ends, in benchmarks/results/paper_tables/, so a stopped run goes on where it was. Delete
 that folder to start again. Coat comes from RANKFILL_DATA, and the published figures from `papers` beside it.
@@ -8,7 +8,7 @@ that folder to start again. Coat comes from RANKFILL_DATA, and the published fig
 
 import argparse
 import csv
-import os
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -17,13 +17,20 @@ import numpy as np
 
 import rankfill as rf
 from benchmarks.store import RESULTS, Store
+from benchmarks.tasks import DATA
 from rankfill.engine import threads
 from rankfill.engine.layout import lay_out
+from rankfill.io.destination import atomic
 from rankfill.paper import VARIANTS
 from rankfill.propensity import Propensity, PropensityModel
 
-DATA = Path(os.environ.get("RANKFILL_DATA", "../shared/data"))
 STORE = Store(RESULTS / "paper_tables")
+HEADING = """# The paper's tables
+
+Written by `python -m benchmarks.paper_tables`; [the paper's page](paper.md#what-reproduces) has the findings.
+Deviations between draws are in brackets. RMSE is over all cells, against the noiseless matrix. Test error is
+Σ(Â − A)²/ΣA² over the unobserved ones. Of Coat's 4,640 test cells, 366 are also in training.
+"""
 
 # (table, n, rank of the matrix): repetitions
 DESIGNS = {
@@ -34,7 +41,7 @@ DESIGNS = {
     ("S1", 1200, 11): 2,
     ("S3", 1200, 31): 2,
 }
-METHODS = {**VARIANTS, "constant": None, "centred MHT": rf.NuclearNorm(), "default": rf.Bayes()}
+METHODS = {**VARIANTS, "constant": None, "centred MHT": rf.NuclearNorm(), "bayes": rf.Bayes()}
 MECHANISMS = {name: method.weights for name, method in VARIANTS.items() if getattr(method, "weights", None)}
 # More values of β, at the smallest size only and without a completion.
 MORE_MECHANISMS = {
@@ -126,8 +133,8 @@ def run(designs):
     """The smallest size and one repetition of each other come first, so that a short run fills every table."""
     draws = [(size, rank, seed) for (_, size, rank), count in designs.items() for seed in range(count)]
     draws.sort(key=lambda draw: (draw[0] > 600 and draw[2], draw[0]))
-    for names in ([name for name in METHODS if name != "default"], ["default"]):
-        if (DATA / "coat").is_dir():
+    for names in ([name for name in METHODS if name != "bayes"], ["bayes"]):
+        if DATA:
             STORE.resume("coat", [*names, "given-propensity"], coat_rows)
         for size, rank, seed in draws:
             more = MORE_MECHANISMS if size == 600 and seed < 2 else ()
@@ -136,8 +143,8 @@ def run(designs):
 
 @cache
 def published(name, *keys):
-    path = DATA.parent / "papers" / f"published-{name}.csv"
-    lines = csv.DictReader(path.read_text().splitlines()) if path.exists() else ()
+    path = DATA and DATA.parent / "papers" / f"published-{name}.csv"
+    lines = csv.DictReader(path.read_text().splitlines()) if path and path.exists() else ()
     return {tuple(line[key] for key in keys): line for line in lines}
 
 
@@ -153,7 +160,7 @@ def spread(rows, key, digits):
 
 def show(title, header, lines):
     if lines:
-        print(f"### {title}\n")
+        print(f"## {title}\n")
         for line in (header, ["---"] * len(header), *lines):
             print("|", " | ".join(map(str, line)), "|")
         print()
@@ -205,7 +212,8 @@ def show_propensities(designs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--print-only", action="store_true", help="show what is stored, and fit nothing")
+    parser.add_argument("--write-only", action="store_true", help="write what is stored, and fit nothing")
+    parser.add_argument("--output", type=Path, default=RESULTS / "paper-tables.md", help="docs/ keeps a full run's")
     parser.add_argument("--sizes", type=int, nargs="+", choices=sorted({size for _, size, _ in DESIGNS}))
     parser.add_argument("--repetitions", type=int, help="draws at each size; by default five at 600, and else two")
     options = parser.parse_args()
@@ -214,13 +222,17 @@ def main():
         for design, count in DESIGNS.items()
         if not options.sizes or design[1] in options.sizes
     }
-    if not options.print_only:
+    if not options.write_only:
         with threads.using():
             run(designs)
-    for design, count in sorted(designs.items()):
-        show_simulation(*design, count)
-    show_coat()
-    show_propensities(designs)
+    RESULTS.mkdir(exist_ok=True)
+    with atomic(options.output) as temporary, temporary.open("w", encoding="utf-8") as file, redirect_stdout(file):
+        print(HEADING)
+        for design, count in sorted(designs.items()):
+            show_simulation(*design, count)
+        show_coat()
+        show_propensities(designs)
+    print(f"Wrote {options.output}.")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
     python -m benchmarks.recommending lists | speed FOLDER | features
 
 The peers get the best of a few settings, chosen on the test cells, and take ratings of 4 or more as their clicks.
-FOLDER holds a workload.
+FOLDER holds a workload. The lists are on MovieLens small or, without RANKFILL_DATA, on simulated ratings.
 """
 
 import sys
@@ -14,7 +14,7 @@ import polars as pl
 from scipy import sparse
 
 import rankfill as rf
-from benchmarks import peers, tasks
+from benchmarks import peers, tasks, workloads
 from benchmarks.selection import root_mean_square
 
 DISCOUNTS = 1 / np.log2(np.arange(2, 12))
@@ -43,7 +43,11 @@ def ndcg(lists, liked):
 
 
 def compare_lists():
-    lines = pl.read_csv(tasks.DATA / "movielens-small" / "ratings.csv")
+    if tasks.DATA:
+        lines = pl.read_csv(tasks.DATA / "movielens-small" / "ratings.csv")
+    else:
+        lines = pl.concat(workloads.ratings(600, 3000, 1e5)).sample(fraction=1, shuffle=True, seed=0)
+        lines = lines.rename({"user": "userId", "item": "movieId"}).with_row_index("timestamp")
     place = pl.col("timestamp").rank("ordinal").over("userId") / pl.len().over("userId")
     splits = {
         "a random fifth": pl.Series(np.random.default_rng(0).random(len(lines)) < 0.2),

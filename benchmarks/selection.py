@@ -66,6 +66,8 @@ def main():
         np.where(each.random(table.shape) < 0.2, np.nan, table) for table, each in zip(tables, randoms, strict=True)
     ]
     show("hidden at random", list(map(scores, at_random, tables)))
+    if not tasks.DATA:
+        return
     proteins = np.log2(rf.read(tasks.DATA / "ubilength" / "lfq.csv", missing=0).to_dense())
     show("UbiLength", [scores(softly_limited(proteins, 0.1, 0.7, random), proteins) for random in randoms])
     for method in ("bayes", "ipw"):

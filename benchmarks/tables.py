@@ -3,6 +3,7 @@
     python -m benchmarks.tables [--hide random|others|own] [--alone] [NAME ...]
 
 At most 4,000 rows of each lose a fifth of their cells: at random, by another column's value, or by their own.
+Without RANKFILL_DATA, the tables are three that scikit-learn ships.
 """
 
 import argparse
@@ -15,12 +16,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+from sklearn import datasets
 
 import rankfill as rf
 from benchmarks.tasks import DATA
 
 NUMERIC = ["abalone", "airfoil", "california", "concrete", "ionosphere", "letter", "vehicle", "wine_red"]
 MIXED = ["adult", "credit_g", "diamonds", "penguins"]
+SHIPPED = ["breast_cancer", "diabetes", "wine"]
 FOREST = """
 paths <- commandArgs(TRUE); set.seed(0)
 given <- read.csv(paths[1], na.strings = "", stringsAsFactors = TRUE, check.names = TRUE)
@@ -34,7 +37,11 @@ def read(path):
 
 
 def task(name, hide):
-    frame, random = read(DATA / "tables" / f"{name}.csv"), np.random.default_rng(0)
+    random = np.random.default_rng(0)
+    if name in SHIPPED:
+        frame = getattr(datasets, f"load_{name}")(as_frame=True).data
+    else:
+        frame = read(DATA / "tables" / f"{name}.csv")
     if name in NUMERIC:
         frame = frame.drop(columns="label", errors="ignore").select_dtypes("number").dropna().astype(float)
         frame = frame.loc[:, frame.std() > 0]
@@ -80,9 +87,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hide", choices=["random", "others", "own"], default="random")
     parser.add_argument("--alone", action="store_true")
-    parser.add_argument("names", nargs="*", default=NUMERIC + MIXED)
+    parser.add_argument("names", nargs="*", default=NUMERIC + MIXED if DATA else SHIPPED)
     options, totals = parser.parse_args(), 0
-    own(task("penguins", "random")[0].mask(task("penguins", "random")[1]))  # compiles, if need be
+    own(pd.DataFrame.mask(*task("penguins" if DATA else "wine", "random")))  # compiles, if need be
     print("table, then RMSE, share wrong and seconds: rankfill, missForest")
     for name in options.names:
         truth, hidden = task(name, options.hide)

@@ -10,7 +10,8 @@ import polars as pl
 import rankfill as rf
 from rankfill.data.labels import Labels
 
-DATA = Path(os.environ.get("RANKFILL_DATA", "../shared/data"))
+# The folder of open data. Without it, benchmarks run on generated data and on what the dependencies ship.
+DATA = Path(os.environ["RANKFILL_DATA"]) if os.environ.get("RANKFILL_DATA") else None
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def data_folder():
-    folder = Path(os.environ.get("RANKFILL_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not folder.is_dir():
+    if not (folder := os.environ.get("RANKFILL_DATA")):
         pytest.skip("the real data sets are absent: set RANKFILL_DATA to their folder")
-    return folder
+    return Path(folder).resolve()
 
 
 @dataclass

@@ -38,11 +38,16 @@ def test_the_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], link
 
 
-def test_a_new_user_who_likes_star_wars_is_told_so(data_folder):
-    newcomer = recommend.main(data_folder / "movielens-small" / "ratings.csv")
-    raiders, pretty_woman = newcomer.predict("newcomer", [1198, 597])
-    assert raiders > pretty_woman + 0.5
-    assert 260 not in newcomer.top(50)["movieId"]
+def test_a_new_user_who_likes_star_wars_is_offered_its_like(data_folder):
+    offered = set(recommend.main(data_folder / "movielens-small" / "ratings.csv")["movieId"])
+    assert 1198 in offered  # Raiders of the Lost Ark
+    assert not offered & {260, 1196, 1210}
+
+
+def test_the_examples_find_the_truth_of_their_simulations():
+    assert (recommend.main()["movieId"] % 6 == 0).all()
+    low, high = effect.main().interval
+    assert low < -20 < high < 0
 
 
 def test_the_pooled_regression_on_bfi_is_near_that_of_the_complete_rows(data_folder):

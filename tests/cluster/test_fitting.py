@@ -124,4 +124,5 @@ def test_the_default_gathers_a_small_table_and_checks_it(client, table, write_pa
     folder = write_parts(table.filter(pl.col("user") < pl.col("user").quantile(0.1)))
     remote = rf.complete(folder, client=client)
     assert remote.summary["method"].startswith("auto")
-    assert distance(remote, rf.complete(rf.read(folder))) < 1e-3
+    with pytest.warns(rf.UnseenWarning):
+        assert distance(remote, rf.complete(rf.read(folder))) < 1e-3

@@ -52,9 +52,14 @@ def test_coat_has_its_five_parts(site, tmp_path, monkeypatch):
     assert len(coat.column_features.columns) == 3
 
 
-@pytest.mark.parametrize(
-    ("members", "message"), [({"ratings.csv": RATINGS}, "numbers differ"), ({"a": ""}, "no ratings"), (None, "404")]
-)
+def test_a_revised_download_is_used_with_a_warning(site, tmp_path):
+    folder, url = site
+    publish(folder, {"ratings.csv": RATINGS})
+    with pytest.warns(UserWarning, match="differ"):
+        assert len(fetch.fetch_movielens(tmp_path / "cache", url=url)) == 3
+
+
+@pytest.mark.parametrize(("members", "message"), [({"a": ""}, "no ratings"), (None, "404")])
 def test_a_bad_download_is_not_kept(site, tmp_path, members, message):
     folder, url = site
     if members:
@@ -64,6 +69,7 @@ def test_a_bad_download_is_not_kept(site, tmp_path, members, message):
     assert not list((tmp_path / "cache").iterdir())
 
 
+@pytest.mark.filterwarnings("error:The numbers")
 @pytest.mark.parametrize("name", ["coat", "movielens-small"])
 def test_the_digests_are_those_of_the_real_data(site, tmp_path, data_folder, name):
     folder, url = site

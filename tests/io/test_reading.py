@@ -15,7 +15,6 @@ from scipy.io import mmwrite
 from rankfill import limits
 from rankfill.data.labels import Labels
 from rankfill.errors import InputError, LimitError
-from rankfill.io.parquet import parquet_columns
 from rankfill.io.reading import read, read_features, read_pairs
 
 _ = np.nan
@@ -197,10 +196,8 @@ def test_parquet_folders(tmp_path):
         part.write_parquet(tmp_path / f"part[{number}].parquet")
     (tmp_path / "_SUCCESS").touch()
     assert_array_equal(read(tmp_path).to_dense(), [[1, 2], [3, _]])
-    files, names = parquet_columns(tmp_path)
-    assert (len(files), names) == (2, ("user", "item", "rating"))
     with pytest.raises(InputError, match="no single column 'stars'"):
-        parquet_columns(tmp_path, value="stars")
+        read(tmp_path, value="stars")
 
 
 @pytest.mark.parametrize("name", [None, "who"])

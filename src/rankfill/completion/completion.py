@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rankfill.check.gaps import is_sparse
 from rankfill.check.holdout import HeldOut
 from rankfill.common.arrays import Array, Booleans, Floats
 from rankfill.common.certificate import Certificate
@@ -405,10 +404,7 @@ class Completion:
 
     def save(self, path: Source, *, rows: bool = True) -> None:
         """Write one file, without the observed cells. docs/model-file.md says what it reveals."""
-        data = self.placed and self.placed.data
-        if self._elsewhere or (
-            self.options and data and not data.schema.order and (self.model.clicks or is_sparse(data))
-        ):
+        if self._elsewhere or (self.options and self.placed and recommending.suits(self.model, self.placed.data)):
             self.learn_neighbours()  # the model may have to recommend without these cells
         with self.working():
             save_model(path, self.without_cells(rows=rows).model)

@@ -10,6 +10,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
+from rankfill import limits
+from rankfill.check.gaps import is_sparse
 from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.completion.answers import Placed
 from rankfill.completion.ranking import Lists, in_batches
@@ -39,6 +41,12 @@ def _strengths(values: Floats, columns: Integers, transform: Transform) -> Float
 
 def _as_choices(shard: Shard, transform: Transform) -> Shard:
     return replace(shard, values=_strengths(shard.values, shard.pattern.indices, transform))
+
+
+def suits(model: Model, data: Observations) -> bool:
+    """Whether these look like choices, which someone will want lists from: clicks, sparse cells, or a few items."""
+    few = data.shape[1] <= limits.NEIGHBOUR_COLUMNS and (data.is_long or model.scorer.transform.bounds.shared)
+    return not data.schema.order and bool(model.clicks or few or is_sparse(data))
 
 
 def with_neighbours(model: Model, cells: Cells) -> Model:

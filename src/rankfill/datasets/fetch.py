@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import tempfile
+import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,8 +71,12 @@ def digest(arrays: list[Array]) -> str:
 
 
 def _verify(arrays: list[Array], expected: str) -> None:
-    if any(array.dtype == object for array in arrays) or digest(arrays) != expected:
-        raise InputError("Its numbers differ from the published ones.")
+    """A publisher may revise its data, so other numbers only draw a warning."""
+    if any(array.dtype == object for array in arrays):
+        raise InputError("It has text where numbers belong.")
+    if digest(arrays) != expected:
+        message = "The numbers in this download differ from those that rankfill's figures were measured on."
+        warnings.warn(message, stacklevel=3)
 
 
 @contextmanager
