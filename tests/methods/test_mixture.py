@@ -5,7 +5,7 @@ from scipy import stats
 
 import rankfill as rf
 from rankfill.engine.kernels import mixture
-from rankfill.methods.mixture.em import Coded, Shape, fit_batch, lanes_of
+from rankfill.methods.mixture.em import Coded, Shape, by_lane, fit_batch, lanes_of
 
 
 def ring(rows=300, seed=0):
@@ -45,7 +45,9 @@ def test_the_kernel_conditions_as_dense_algebra_does(freedom):
     batch = fit_batch(rows, ones := np.ones((300, 1), np.float32), Shape(16, freedom), np.random.default_rng(0))
     out, none = np.zeros((300, 3, 4), np.float32), np.zeros((0, 0), np.float32)
     settings = 16, freedom, np.exp(batch[:, batch.shape[1] :]), False, np.empty((2, 4, 16), np.float32)
-    mixture.predict(values, rows.codes, ones, batch, *settings, out, none, *mixture.workspace(batch, 4))
+    mixture.predict(
+        values, rows.codes, *by_lane(ones, Shape(16)), batch, *settings, out, none, *mixture.workspace(batch, 4)
+    )
     gaps = np.isnan(values[:30])
     assert out[:30, 0][gaps] == pytest.approx(dense_means(values[:30], lanes_of(batch), freedom)[gaps], abs=2e-3)
     spoiled = lanes_of(batch) + 0.1 * (np.arange(batch.shape[1]) == 1)[:, None]

@@ -57,6 +57,12 @@ def gram(left: Floats, right: Floats) -> Floats:
     return sum(parts, np.zeros((left.shape[1], right.shape[1])))
 
 
+def along_spread(points: Floats) -> Integers:
+    """The order of the rows along the direction in which they differ most."""
+    points = points - points.mean(axis=0)
+    return np.argsort(points @ np.linalg.eigh(points.T @ points)[1][:, -1], kind="stable")
+
+
 def column_dots(left: Floats, right: Floats, weights: Array | None = None) -> Floats:
     """The diagonal of leftᵀ · diag(weights) · right."""
     scales = np.ones(len(left), left.dtype) if weights is None else weights.astype(left.dtype)

@@ -22,7 +22,7 @@ def _skews(dense: Floats) -> Floats:
     counts = np.maximum(np.sum(~np.isnan(dense), axis=0), 1)
     centred = np.nan_to_num(dense - np.nansum(dense, axis=0) / counts)
     centred /= np.abs(centred).max(axis=0) + 1e-300
-    return np.asarray(np.sum(centred**3, axis=0) * counts**0.5 / (np.sum(centred**2, axis=0) ** 1.5 + 1e-300))
+    return np.asarray(np.sum(centred**2 * centred, axis=0) * counts**0.5 / (np.sum(centred**2, axis=0) ** 1.5 + 1e-300))
 
 
 def straightened(transform: Transform, dense: Floats, one_unit: bool) -> Transform | None:

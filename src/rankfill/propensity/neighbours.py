@@ -82,10 +82,8 @@ def _blocks(counts: Integers, directions: Floats) -> tuple[Integers, list[Intege
             done.append(block)
             continue
         own = directions[block].astype(np.float64)
-        if own.size:  # halved across the direction in which they differ most
-            own /= np.linalg.norm(own, axis=1, keepdims=True) + 1e-12
-            own -= own.mean(axis=0)
-            block = block[np.argsort(own @ np.linalg.eigh(own.T @ own)[1][:, -1], kind="stable")]
+        if own.size:
+            block = block[tables.along_spread(own / (np.linalg.norm(own, axis=1, keepdims=True) + 1e-12))]
         blocks += np.split(block, [len(block) // 2])
     return order[:size], done
 

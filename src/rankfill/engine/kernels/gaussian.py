@@ -12,20 +12,21 @@ from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store
 
 
 @kernel
-def invert(matrix: Floats, size: int, column: Floats, pivots: Floats) -> None:
+def invert(matrix: Floats, first: int, size: int, column: Floats, pivots: Floats) -> None:
     """Turn packed symmetric matrices into minus their inverses, by the sweep operator.
 
-    matrix (size · (size + 1)/2, LANES); column and pivots (size, LANES), the first being scratch.
+    matrix (size · (size + 1)/2, LANES), from the flat offset `first`; column, which is scratch, and pivots
+    (size, LANES).
     """
     one = splat(matrix, 1)
     for pivot in range(size):
         line = pivot * (pivot + 1) // 2
         for other in range(size):
             place = line + other if other <= pivot else other * (other + 1) // 2 + pivot
-            store(column, other * LANES, load(matrix, place * LANES))
+            store(column, other * LANES, load(matrix, first + place * LANES))
         store(pivots, pivot * LANES, load(column, pivot * LANES))
         inverse = one / load(column, pivot * LANES)
-        place = 0
+        place = first
         for row in range(size):
             factor = load(column, row * LANES) * inverse
             for other in range(0, (row + 1) * LANES, LANES):
@@ -33,8 +34,8 @@ def invert(matrix: Floats, size: int, column: Floats, pivots: Floats) -> None:
             place += (row + 1) * LANES
         for other in range(size):
             place = line + other if other <= pivot else other * (other + 1) // 2 + pivot
-            store(matrix, place * LANES, load(column, other * LANES) * inverse)
-        store(matrix, (line + pivot) * LANES, splat(matrix, 0) - inverse)
+            store(matrix, first + place * LANES, load(column, other * LANES) * inverse)
+        store(matrix, first + (line + pivot) * LANES, splat(matrix, 0) - inverse)
 
 
 @kernel
@@ -89,7 +90,7 @@ def solve_posteriors(
         scale, residuals = load(lanes, 0), load(lanes, 2 * LANES)
         for place in range(packed):
             store(matrix, place * LANES, scale * load(data, place * LANES) + splat(sums, prior_precision[place]))
-        invert(matrix, size, column, diagonal)
+        invert(matrix, np.int64(0), size, column, diagonal)
 
         # Solve for the step from the prior's mean: a tight prior then costs no digits.
         _apply(data, mean, slope)

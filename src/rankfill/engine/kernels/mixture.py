@@ -1,269 +1,399 @@
-"""The E-step of mixtures over rows with gaps, sixteen components at a time, one to a lane. All in float32.
+"""EM for mixtures over rows with gaps, sixteen components at a time, one to a lane. All in float32.
 
 A *batch* is (blocks, 1 + p + p(p + 1)/2 + levels, LANES): for each component, the logarithm of its weight over its
 normalising constant, its mean, its packed precision, and the logarithm of each level's probability. Every `size` lanes
 in a row make one mixture, a *member*. Rows are `values` (n, p), with NaN at the gaps, and `codes` (n, categories),
-each a place among all the levels or −1. Rows with one pattern of gaps should stand together, to share their solves.
+each a place among all the levels or −1. `bags` (n, LANES) holds each row's weight in each lane's member, and `rows`
+lists those with any. Rows with one pattern of gaps should stand together, to share their solves.
 
 With precision P, gaps m and a residual r that is zero at m, the gaps' conditional mean is −P_mm⁻¹ (P r)_m.
 """
 
+import math
+from typing import Any
+
 import numpy as np
 
-from rankfill.common.arrays import Array, Floats, Integers
+from rankfill.common.arrays import Array, Booleans, Floats, Integers
+from rankfill.engine import tables
 from rankfill.engine.kernels.gaussian import invert
-from rankfill.engine.kernels.vectors import LANES, bits_from_float, float_from_bits, kernel, load, splat, store, total
+from rankfill.engine.kernels.vectors import (
+    LANES,
+    exponent,
+    group_maximum,
+    group_total,
+    kernel,
+    load,
+    maximum,
+    power_of_two,
+    splat,
+    store,
+    total,
+)
 
-single = np.float32
 _NEGLIGIBLE = 1e-4  # a block of components with less of a row than this is passed over
-SHARE, SCALE, VOLUME, SCRATCH = range(4)  # the lines of `lanes`
-
-Workspace = tuple[Array, Array, Array, Array, Array]
-
-
-def workspace(batch: Floats, width: int) -> Workspace:
-    """The gaps then the other columns, and their count; by block, minus the gaps' covariance and the residuals;
-    four numbers for each lane; and three scratch vectors."""
-    blocks = len(batch)
-    tables = (
-        (blocks, width * (width + 1) // 2 + 1, LANES),
-        (blocks, width + 1, LANES),
-        (4, blocks * LANES),
-        (3, width + 1, LANES),
-    )
-    inverses, residuals, lanes, vectors = (np.zeros(shape, single) for shape in tables)
-    return np.zeros(width + 1, np.int64), inverses, residuals, lanes, vectors
+_TILE = 16  # rows go through a block together, while it is in the nearest cache
+_LEAST_VARIANCE = 2e-4  # single precision cannot hold a tighter component
+_MEAN_ROWS, _LEVEL_ROWS = 0.02, 2.0  # the table's own mean and shares count for this many rows in each component
+_POOLED_ROWS, _POOLED_ROWS_A_COLUMN = 3.0, 0.35  # and the pooled covariance for the larger of these
+_DROPPED = -1e9
 
 
-@kernel
-def _logarithms(numbers: Floats, count: int) -> None:
-    """In place, to about 1e-6, in a loop that vectorises."""
-    for at in range(count):
-        bits = bits_from_float(max(numbers[at], single(1e-30)))
-        power = np.int32((bits - np.int32(0x3F3504F3)) >> 23)
-        rest = float_from_bits(np.int32(bits - (power << 23)))
-        ratio = (rest - single(1)) / (rest + single(1))
-        square = ratio * ratio
-        series = single(2) + square * (single(2 / 3) + square * (single(2 / 5) + square * single(2 / 7)))
-        numbers[at] = single(power) * single(0.6931471806) + ratio * series
+def lanes_for(*shape: int) -> Floats:
+    """An array of (*shape, LANES) that starts on a cache line, with nothing in it yet."""
+    return tables.empty(math.prod(shape), LANES, np.float32).reshape(*shape, LANES)
+
+
+def workspace(batch: Floats, width: int) -> tuple[Array, ...]:
+    """For a tile of rows. `places` has each one's gaps, its other columns, its count of gaps, the row whose solve it
+    shares, and a list of rows. `entries` has the offset of each entry in a packed matrix. By block and row: minus the
+    gaps' covariance, the completed residuals, the shares, and the scales that Student's t gives. Then scratch."""
+    high, low = np.maximum.outer(*[np.arange(width)] * 2), np.minimum.outer(*[np.arange(width)] * 2)
+    indices = np.zeros((_TILE, width + 3), np.int64), (high * (high + 1) // 2 + low) * LANES
+    own = (width * (width + 1) // 2 + 1,), (width + 1,), (), ()
+    scratch = (lanes_for(width + 1, _TILE) for _ in range(2))
+    return *indices, *(lanes_for(len(batch), _TILE, *each) for each in own), *scratch
 
 
 @kernel
-def _softmax(shares: Floats, size: int) -> None:
-    """Of each member's log-likelihoods, in place."""
-    for first in range(0, len(shares), size):
-        top = shares[first]
-        for lane in range(first + 1, first + size):
-            top = max(top, shares[lane])
-        for lane in range(first, first + size):
-            shares[lane] -= top
-    for lane in range(len(shares)):
-        exponent = max(shares[lane], single(-30))
-        power = np.int32(exponent * single(1.442695041) - single(0.5))
-        rest = exponent - single(power) * single(0.6931471806)
-        series = single(1) + rest * (single(1) + rest * (single(0.5) + rest * (single(1 / 6) + rest * single(1 / 24))))
-        shares[lane] = series * float_from_bits(np.int32((power + 127) << 23))
-    for first in range(0, len(shares), size):
-        whole = single(0)
-        for lane in range(first, first + size):
-            whole += shares[lane]
-        for lane in range(first, first + size):
-            shares[lane] /= whole
+def _logarithm(numbers: Any, one: Any) -> Any:
+    """Of positive lanes, to about 1e-6."""
+    power = exponent(numbers)
+    rest = numbers * power_of_two(splat(one, 0) - power)
+    ratio = (rest - one) / (rest + one)
+    square = ratio * ratio
+    series = splat(one, 2 / 3) + square * (splat(one, 2 / 5) + square * splat(one, 2 / 7))
+    return power * splat(one, 0.6931471806) + ratio * (splat(one, 2) + square * series)
+
+
+@kernel
+def _log_product(pivots: Floats, count: int) -> Any:
+    """Four pivots' product stays within single precision."""
+    one, out = splat(pivots, 1), splat(pivots, 0)
+    for first in range(0, count, 4):
+        product = one
+        for at in range(first, min(first + 4, count)):
+            product = product * maximum(load(pivots, at * LANES), splat(pivots, 1e-9))
+        out += _logarithm(product, one)
+    return out
+
+
+@kernel
+def _arrange(values: Floats, rows: Integers, places: Integers) -> None:
+    width = values.shape[1]
+    for turn in range(len(rows)):
+        row, gaps, same = rows[turn], 0, turn > 0
+        for column in range(width):
+            places[turn, gaps] = column
+            gaps += np.isnan(values[row, column])
+        seen = gaps
+        for column in range(width):
+            places[turn, seen] = column
+            seen += not np.isnan(values[row, column])
+        places[turn, width] = gaps
+        for at in range(width + 1):
+            same &= places[turn, at] == places[turn - 1, at]
+        places[turn, width + 1] = places[turn - 1, width + 1] if same else turn
+
+
+@kernel
+def _softmax(shares: Floats, turn: int, size: int) -> None:
+    """Of each member's log-likelihoods for one row of the tile, in place."""
+    first, last, step = turn * LANES, shares.size, _TILE * LANES
+    top, whole, one, magic = load(shares, first), splat(shares, 0), splat(shares, 1), splat(shares, 1.5 * 2**23)
+    for place in range(first, last, step):
+        top = maximum(load(shares, place), top)
+    top = group_maximum(top, size)
+    for place in range(first, last, step):
+        wanted = maximum(load(shares, place) - top, splat(one, -30))
+        power = wanted * splat(one, 1.442695041) + magic - magic  # which rounds it
+        rest = wanted - power * splat(one, 0.6931471806)
+        series = splat(one, 1 / 2) + rest * (splat(one, 1 / 6) + rest * splat(one, 1 / 24))
+        share = (one + rest * (one + rest * series)) * power_of_two(power)
+        store(shares, place, share)
+        whole += share
+    whole = one / group_total(whole, size)
+    for place in range(first, last, step):
+        store(shares, place, load(shares, place) * whole)
+
+
+@kernel
+def _squares(batch: Floats, block: int, count: int, places: Integers, residuals: Floats, out: Floats) -> None:
+    """rᵀPr for the `count` listed rows, four at a time so that they share the reading of P."""
+    width, zero = places.shape[1] - 3, splat(batch, 0)
+    for at in range(0, count, 4):
+        first, second = block * _TILE + places[at, width + 2], block * _TILE + places[min(at + 1, count - 1), width + 2]
+        third = block * _TILE + places[min(at + 2, count - 1), width + 2]
+        fourth = block * _TILE + places[min(at + 3, count - 1), width + 2]
+        stride, line = (width + 1) * LANES, (block * batch.shape[1] + 1 + width) * LANES
+        one = two = three = four = zero
+        for column in range(0, width * LANES, LANES):
+            a = b = c = d = zero
+            for other in range(0, column + LANES, LANES):
+                entry = load(batch, line + other) * splat(batch, 1 + (other < column))
+                a += entry * load(residuals, first * stride + other)
+                b += entry * load(residuals, second * stride + other)
+                c += entry * load(residuals, third * stride + other)
+                d += entry * load(residuals, fourth * stride + other)
+            line += column + LANES
+            one += a * load(residuals, first * stride + column)
+            two += b * load(residuals, second * stride + column)
+            three += c * load(residuals, third * stride + column)
+            four += d * load(residuals, fourth * stride + column)
+        store(out, first * LANES, one)
+        store(out, second * LANES, two)
+        store(out, third * LANES, three)
+        store(out, fourth * LANES, four)
 
 
 @kernel
 def condition(
-    values: Floats, codes: Integers, row: int, first: bool, batch: Floats, size: int, freedom: float,
-    places: Integers, inverses: Floats, residuals: Floats, lanes: Floats, vectors: Floats,
+    values: Floats, codes: Integers, rows: Integers, near: Booleans, batch: Floats, size: int, freedom: float,
+    places: Integers, entries: Integers, inverses: Floats, residuals: Floats, shares: Floats, scales: Floats,
+    work: Floats, more: Floats,
 ) -> None:  # fmt: skip
-    """Leave in the workspace a row's completed residuals, its SHARE of each component, and the weight (SCALE) that
-    Student's t with this `freedom` gives it; 0 is Gaussian."""
-    width, depth, count, gaps, changed = values.shape[1], batch.shape[1], lanes.shape[1], 0, first
-    for column in range(width):
-        if np.isnan(values[row, column]):
-            changed = changed or bool(gaps >= places[width] or places[gaps] != column)
-            places[gaps] = column
-            gaps += 1
-    changed = changed or gaps != int(places[width])
-    places[width], seen = gaps, gaps
-    for column in range(width):
-        if not np.isnan(values[row, column]):
-            places[seen] = column
-            seen += 1
-    zero, stride = splat(batch, 0), (width + 1) * LANES
+    """Fill the workspace for a tile of rows. A `freedom` of 0 is Gaussian. A row has no share of a block that it is not
+    `near` (n, blocks)."""
+    width, zero, one = values.shape[1], splat(batch, 0), splat(batch, 1)
+    _arrange(values, rows, places)
     for block in range(len(batch)):
-        start, own, inverse = block * depth * LANES, block * stride, block * inverses.shape[1] * LANES
+        start, volume, listed, solved = block * batch.shape[1] * LANES, zero, np.int64(0), -1
         matrix = start + (1 + width) * LANES
-        if changed:
-            place = inverse
+        for turn in range(len(rows)):
+            store(shares, (block * _TILE + turn) * LANES, splat(one, 2 * _DROPPED))
+            places[listed, width + 2] = turn
+            listed += near[rows[turn], block]
+        for place in range(listed):
+            turn = places[place, width + 2]
+            row, own = rows[turn], (block * _TILE + turn) * (width + 1) * LANES
+            for column in range(width):
+                residual = splat(batch, values[row, column]) - load(batch, start + (1 + column) * LANES)
+                store(residuals, own + column * LANES, zero if np.isnan(values[row, column]) else residual)
+        _squares(batch, block, listed, places, residuals, shares)
+        for place in range(listed):
+            turn = places[place, width + 2]
+            row, gaps, slot = rows[turn], places[turn, width], block * _TILE + turn
+            own, square = slot * (width + 1) * LANES, load(shares, slot * LANES)
+            inverse = (block * _TILE + places[turn, width + 1]) * inverses.shape[2] * LANES
+            if places[turn, width + 1] != solved:
+                for at in range(gaps):
+                    for other in range(at + 1):
+                        entry = load(batch, matrix + entries[places[turn, at], places[turn, other]])
+                        store(inverses, inverse + entries[at, other], entry)
+                invert(inverses, inverse, gaps, work, more)
+                volume, solved = _log_product(more, gaps), places[turn, width + 1]
             for at in range(gaps):
-                line = matrix + places[at] * (places[at] + 1) // 2 * LANES
-                for other in range(at + 1):
-                    store(inverses, place, load(batch, line + places[other] * LANES))
-                    place += LANES
-            invert(inverses[block], gaps, vectors[0], vectors[1])
-            _logarithms(vectors[1].reshape(-1), gaps * LANES)
-            volume = zero
+                column, product = np.uint64(places[turn, at]), zero
+                for other in range(width):
+                    product += load(batch, matrix + entries[column, other]) * load(residuals, own + other * LANES)
+                store(work, at * LANES, product)
             for at in range(gaps):
-                volume += load(vectors, stride + at * LANES)
-            store(lanes, VOLUME * count + block * LANES, volume)
+                residual = zero
+                for other in range(gaps):
+                    residual += load(inverses, inverse + entries[at, other]) * load(work, other * LANES)
+                store(residuals, own + places[turn, at] * LANES, residual)
+                square += residual * load(work, at * LANES)
 
-        square = zero
-        for at in range(gaps, width):
-            column = places[at]
-            residual = splat(batch, values[row, column]) - load(batch, start + (1 + column) * LANES)
-            store(residuals, own + column * LANES, residual)
-            line, product = matrix + column * (column + 1) // 2 * LANES, zero
-            for other in range(gaps, at):
-                product += load(batch, line + places[other] * LANES) * load(residuals, own + places[other] * LANES)
-            square += residual * (product + product + residual * load(batch, line + column * LANES))
-        for at in range(gaps):
-            product = zero
-            for other in range(gaps, width):
-                high, low = max(places[at], places[other]), min(places[at], places[other])
-                entry = load(batch, matrix + (high * (high + 1) // 2 + low) * LANES)
-                product += entry * load(residuals, own + places[other] * LANES)
-            store(vectors, at * LANES, product)
-        for at in range(gaps):
-            residual = zero
-            for other in range(gaps):
-                high, low = max(at, other), min(at, other)
-                residual += load(inverses, inverse + (high * (high + 1) // 2 + low) * LANES) * load(
-                    vectors, other * LANES
-                )
-            store(residuals, own + places[at] * LANES, residual)
-            square += residual * load(vectors, at * LANES)
+            scale = one
+            if freedom > 0:
+                spread, count = one + maximum(square, zero) * splat(one, 1 / freedom), freedom + width - gaps
+                scale, square = splat(one, count / freedom) / spread, splat(one, count) * _logarithm(spread, one)
+            likelihood = load(batch, start) - splat(one, 0.5) * (volume + square)
+            for category in range(codes.shape[1]):
+                if codes[row, category] >= 0:
+                    likelihood += load(batch, matrix + (width * (width + 1) // 2 + codes[row, category]) * LANES)
+            store(shares, slot * LANES, likelihood)
+            store(scales, slot * LANES, scale)
+    for turn in range(len(rows)):
+        _softmax(shares, turn, size)
 
-        likelihood = load(batch, start) - splat(batch, 0.5) * load(lanes, VOLUME * count + block * LANES)
-        for category in range(codes.shape[1]):
-            if codes[row, category] >= 0:
-                likelihood += load(batch, matrix + (width * (width + 1) // 2 + codes[row, category]) * LANES)
-        store(lanes, SHARE * count + block * LANES, likelihood)
-        store(lanes, SCRATCH * count + block * LANES, square)
 
-    half = single(0.5)
-    if freedom > 0:
-        half, inverse_freedom = single((freedom + width - gaps) / 2), single(1 / freedom)
-        for lane in range(count):
-            lanes[SCRATCH, lane] = single(1) + max(lanes[SCRATCH, lane], single(0)) * inverse_freedom
-            lanes[SCALE, lane] = single(2) * half * inverse_freedom / lanes[SCRATCH, lane]
-        _logarithms(lanes[SCRATCH], count)
-    elif first:
-        for lane in range(count):
-            lanes[SCALE, lane] = 1
-    for lane in range(count):
-        lanes[SHARE, lane] -= half * lanes[SCRATCH, lane]
-    _softmax(lanes[SHARE], size)
+@kernel
+def _add(table: Floats, place: int, vector: Any) -> None:
+    store(table, place, load(table, place) + vector)
 
 
 @kernel
 def accumulate(
-    values: Floats, codes: Integers, bags: Floats, batch: Floats, size: int, freedom: float, sums: Floats,
-    places: Integers, inverses: Floats, residuals: Floats, lanes: Floats, vectors: Floats,
+    values: Floats, codes: Integers, rows: Integers, bags: Floats, near: Booleans, batch: Floats, size: int,
+    freedom: float, sums: Floats,
+    places: Integers, entries: Integers, inverses: Floats, residuals: Floats, shares: Floats, scales: Floats,
+    work: Floats, more: Floats,
 ) -> None:  # fmt: skip
-    """Add each row's expected statistics about the present means, times its weight in each member: bags (n, members).
+    """The E-step: add each row's expected statistics about the present means, times its weight in each member.
 
     sums has a batch's shape and one more line: shares, residuals, their packed squares, levels, and scaled shares.
+    A row stops being `near` a block of which it has next to no share.
     """
-    width, depth, count, first = values.shape[1], sums.shape[1], lanes.shape[1], True
-    for row in range(len(values)):
-        if bags.shape[1] == 1 and bags[row, 0] == 0:
-            continue
-        condition(values, codes, row, first, batch, size, freedom, places, inverses, residuals, lanes, vectors)
-        first = False
-        for member in range(bags.shape[1]):
-            for lane in range(member * size, (member + 1) * size):
-                lanes[SHARE, lane] *= bags[row, member]
+    width, depth, zero, stride = values.shape[1], sums.shape[1], splat(sums, 0), _TILE * LANES
+    room = places, entries, inverses, residuals, shares, scales, work, more
+    for first in range(0, len(rows), _TILE):
+        tile = rows[first : first + _TILE]
+        condition(values, codes, tile, near, batch, size, freedom, *room)
         for block in range(len(batch)):
-            share = load(lanes, SHARE * count + block * LANES)
-            if total(share) < _NEGLIGIBLE:
-                continue
-            start, own = block * depth * LANES, block * (width + 1) * LANES
-            scaled, last = share * load(lanes, SCALE * count + block * LANES), start + (depth - 1) * LANES
-            store(sums, start, load(sums, start) + share)
-            store(sums, last, load(sums, last) + scaled)
-            matrix = place = start + (1 + width) * LANES
-            for column in range(0, width * LANES, LANES):
-                weighted = scaled * load(residuals, own + column)
-                store(sums, start + LANES + column, load(sums, start + LANES + column) + weighted)
-                for other in range(0, column + LANES, LANES):
-                    store(sums, place + other, load(sums, place + other) + weighted * load(residuals, own + other))
-                place += column + LANES
-            for category in range(codes.shape[1]):
-                if codes[row, category] >= 0:
-                    level = place + codes[row, category] * LANES
-                    store(sums, level, load(sums, level) + share)
-            place = block * inverses.shape[1] * LANES
-            for at in range(places[width]):
-                for other in range(at + 1):
-                    entry = matrix + (places[at] * (places[at] + 1) // 2 + places[other]) * LANES
-                    store(sums, entry, load(sums, entry) - share * load(inverses, place))
-                    place += LANES
+            start, kept = block * depth * LANES, 0
+            matrix = start + (1 + width) * LANES
+            for turn in range(len(tile)):
+                row, slot = tile[turn], block * _TILE + turn
+                share = load(shares, slot * LANES) * load(bags, row * LANES)
+                near[row, block] = total(share) >= _NEGLIGIBLE
+                if not near[row, block]:
+                    continue
+                scaled = share * load(scales, slot * LANES)
+                _add(sums, start, share)
+                _add(sums, start + (depth - 1) * LANES, scaled)
+                for column in range(width):
+                    residual = load(residuals, (slot * (width + 1) + column) * LANES)
+                    store(work, column * stride + kept, residual)
+                    store(more, column * stride + kept, scaled * residual)
+                    _add(sums, start + (1 + column) * LANES, scaled * residual)
+                kept += LANES
+                for category in range(codes.shape[1]):
+                    if codes[row, category] >= 0:
+                        _add(sums, matrix + (width * (width + 1) // 2 + codes[row, category]) * LANES, share)
+                place = (block * _TILE + places[turn, width + 1]) * inverses.shape[2] * LANES
+                for at in range(places[turn, width]):
+                    line = matrix + places[turn, at] * (places[turn, at] + 1) // 2 * LANES
+                    for other in range(at + 1):
+                        _add(sums, line + places[turn, other] * LANES, zero - share * load(inverses, place))
+                        place += LANES
+            for column in range(width):
+                line = matrix + column * (column + 1) // 2 * LANES
+                for other in range(0, column + 1, 2):
+                    even = odd = zero
+                    for at in range(0, kept, LANES):
+                        weighted = load(more, column * stride + at)
+                        even += weighted * load(work, other * stride + at)
+                        odd += weighted * load(work, min(other + 1, column) * stride + at)
+                    _add(sums, line + other * LANES, even)
+                    if other < column:
+                        _add(sums, line + (other + 1) * LANES, odd)
+
+
+@kernel
+def maximise(
+    sums: Floats, batch: Floats, width: int, size: int, ridge: float, fewest: float, ends: Integers, usual: Floats,
+    pooled: Floats, work: Floats, more: Floats,
+) -> None:  # fmt: skip
+    """The M-step, in place. Each covariance is shrunk to its member's pooled one, and that to its diagonal by `ridge`
+    rows. A component with under `fewest` rows is dropped.
+
+    `ends` says where each category's levels end, and `usual` holds their shares in the table. pooled (triangle, LANES)
+    starts at zero.
+    """
+    zero, one, triangle = splat(sums, 0), splat(sums, 1), width * (width + 1) // 2
+    depth, levels, together = batch.shape[1], 1 + width + triangle, zero
+    for block in range(len(batch)):
+        start, means = block * (depth + 1) * LANES, (block * depth + 1) * LANES
+        scaled, place = load(sums, start + depth * LANES), 0
+        together += load(sums, start)
+        for column in range(0, width * LANES, LANES):
+            first, before = load(sums, start + LANES + column), load(batch, means + column)
+            step = (first - splat(one, _MEAN_ROWS) * before) / (scaled + splat(one, _MEAN_ROWS))
+            store(work, column, step)
+            store(batch, means + column, before + step)
+            for other in range(0, column + LANES, LANES):
+                scatter = load(sums, start + (1 + width) * LANES + place) - step * load(sums, start + LANES + other)
+                scatter += (scaled * step - first) * load(work, other)
+                store(batch, means + width * LANES + place, scatter)
+                _add(pooled, place, scatter)
+                place += LANES
+    together, pooling = group_total(together, size), splat(one, max(_POOLED_ROWS, _POOLED_ROWS_A_COLUMN * width))
+    weight = pooling / maximum(together - splat(one, size), splat(one, 0.5) * together + splat(one, 1e-3))
+    for block in range(len(batch)):
+        start, own, place = block * (depth + 1) * LANES, block * depth * LANES, 0
+        counts, matrix = load(sums, start), own + (1 + width) * LANES
+        share, apart = one / (maximum(counts - one, zero) + pooling), together / (together + splat(one, ridge))
+        for column in range(width):
+            for other in range(column + 1):
+                prior = weight * group_total(load(pooled, place), size) * (one if other == column else apart)
+                floor = splat(one, _LEAST_VARIANCE * (other == column))
+                store(batch, matrix + place, (load(batch, matrix + place) + prior) * share + floor)
+                place += LANES
+        invert(batch, matrix, width, work, more)
+        store(batch, own, _logarithm(counts + splat(one, 1e-3), one) - splat(one, 0.5) * _log_product(more, width))
+        flaws = zero  # or NaN, where an entry is not finite
+        for place in range(matrix, matrix + triangle * LANES, LANES):
+            store(batch, place, zero - load(batch, place))
+            flaws += zero * load(batch, place)
+        store(work, 0, flaws)
+        for category in range(len(ends)):
+            first, whole = ends[category - 1] if category else 0, splat(one, _LEVEL_ROWS)
+            for level in range(first, ends[category]):
+                whole += load(sums, start + (levels + level) * LANES)
+            for level in range(first, ends[category]):
+                count = load(sums, start + (levels + level) * LANES) + splat(one, _LEVEL_ROWS * usual[level])
+                store(batch, own + (levels + level) * LANES, _logarithm(count / whole, one))
+        for lane in range(LANES):
+            sound = work[0, 0, lane] == 0 and sums[block, 0, lane] >= fewest
+            for column in range(width):
+                sound &= more[column // _TILE, column % _TILE, lane] > 0
+            if not sound:
+                for line in range(depth):
+                    batch[block, line, lane] = np.log(usual[line - levels]) if line >= levels else 0.0
+                for column in range(width):
+                    batch[block, 1 + width + column * (column + 3) // 2, lane] = 1
+                batch[block, 0, lane] = _DROPPED
 
 
 @kernel
 def predict(
-    values: Floats, codes: Integers, bags: Floats, batch: Floats, size: int, freedom: float,
-    chances: Floats, everywhere: bool, moments: Floats, out: Floats, shares: Floats,
-    places: Integers, inverses: Floats, residuals: Floats, lanes: Floats, vectors: Floats,
+    values: Floats, codes: Integers, rows: Integers, bags: Floats, near: Booleans, batch: Floats, size: int,
+    freedom: float, chances: Floats, everywhere: bool, moments: Floats, out: Floats, chosen: Floats,
+    places: Integers, entries: Integers, inverses: Floats, residuals: Floats, shares: Floats, scales: Floats,
+    work: Floats, more: Floats,
 ) -> None:  # fmt: skip
-    """Add each member's mean, its square and its second moment, times bags (n, members), to out (n, 3, p + levels).
+    """Add each member's mean, its square and its second moment, times its weight, to out (n, 3, p + levels).
 
     That is done at the gaps or `everywhere`: an observed number then gets its mean given the rest of the completed
     row. chances (blocks, levels, LANES) are the levels' probabilities, and moments (2, p + levels, LANES) is scratch.
-    If shares (n, lanes) has any rows, it gets each row's share of each component.
+    If chosen (n, components) has any rows, it gets each row's share of each component.
     """
-    width, depth, count, first = values.shape[1], batch.shape[1], lanes.shape[1], True
-    whole, zero, one = out.shape[2], splat(batch, 0), splat(batch, 1)
-    for row in range(len(values)):
-        if bags.shape[1] == 1 and bags[row, 0] == 0:
-            continue
-        condition(values, codes, row, first, batch, size, freedom, places, inverses, residuals, lanes, vectors)
-        first, gaps = False, places[width]
-        for lane in range(count if len(shares) else 0):
-            shares[row, lane] = lanes[SHARE, lane]
-        for place in range(0, 2 * whole * LANES, LANES):
-            store(moments, place, zero)
-        for block in range(len(batch)):
-            share = load(lanes, SHARE * count + block * LANES)
-            if total(share) < _NEGLIGIBLE * _NEGLIGIBLE:
-                continue
-            start, own = block * depth * LANES, block * (width + 1) * LANES
-            matrix, stretch = start + (1 + width) * LANES, one / load(lanes, SCALE * count + block * LANES)
-            for at in range(width if everywhere else gaps):
-                column = places[at]
-                mean = load(batch, start + (1 + column) * LANES) + load(residuals, own + column * LANES)
-                if at < gaps:
-                    variance = zero - load(inverses, (block * inverses.shape[1] + at * (at + 3) // 2) * LANES)
-                else:
-                    variance, product = one / load(batch, matrix + column * (column + 3) // 2 * LANES), zero
-                    for other in range(width):
-                        high, low = max(column, other), min(column, other)
-                        entry = load(batch, matrix + (high * (high + 1) // 2 + low) * LANES)
-                        product += entry * load(residuals, own + other * LANES)
-                    mean -= variance * product
-                place, second = column * LANES, (whole + column) * LANES
-                store(moments, place, load(moments, place) + share * mean)
-                store(moments, second, load(moments, second) + share * (mean * mean + stretch * variance))
-            for level in range(whole - width):
-                place = (width + level) * LANES
-                store(
-                    moments,
-                    place,
-                    load(moments, place) + share * load(chances, (block * (whole - width) + level) * LANES),
-                )
-        for column in range(whole):
-            for member in range(bags.shape[1]):
-                if size >= LANES:
-                    average, square = (
-                        total(load(moments, column * LANES)),
-                        total(load(moments, (whole + column) * LANES)),
+    width, depth, whole, zero, one = values.shape[1], batch.shape[1], out.shape[2], splat(batch, 0), splat(batch, 1)
+    room = places, entries, inverses, residuals, shares, scales, work, more
+    for first in range(0, len(rows), _TILE):
+        tile = rows[first : first + _TILE]
+        condition(values, codes, tile, near, batch, size, freedom, *room)
+        for turn in range(len(tile)):
+            row, gaps = tile[turn], places[turn, width]
+            wanted = width if everywhere else gaps
+            for place in range(0, 2 * whole * LANES, LANES):
+                store(moments, place, zero)
+            for block in range(len(batch)):
+                slot = block * _TILE + turn
+                share = load(shares, slot * LANES)
+                if len(chosen):
+                    store(chosen, (row * len(batch) + block) * LANES, share)
+                if total(share) < _NEGLIGIBLE * _NEGLIGIBLE:
+                    continue
+                start, own = block * depth * LANES, slot * (width + 1) * LANES
+                inverse = (block * _TILE + places[turn, width + 1]) * inverses.shape[2] * LANES
+                matrix, stretch = start + (1 + width) * LANES, one / load(scales, slot * LANES)
+                for at in range(wanted):
+                    column = places[turn, at]
+                    mean = load(batch, start + (1 + column) * LANES) + load(residuals, own + column * LANES)
+                    if at < gaps:
+                        variance = zero - load(inverses, inverse + at * (at + 3) // 2 * LANES)
+                    else:
+                        variance, product = one / load(batch, matrix + column * (column + 3) // 2 * LANES), zero
+                        for other in range(width):
+                            entry = load(batch, matrix + entries[column, other])
+                            product += entry * load(residuals, own + other * LANES)
+                        mean -= variance * product
+                    _add(moments, column * LANES, share * mean)
+                    _add(moments, (whole + column) * LANES, share * (mean * mean + stretch * variance))
+                for level in range(whole - width):
+                    _add(
+                        moments,
+                        (width + level) * LANES,
+                        share * load(chances, (block * (whole - width) + level) * LANES),
                     )
-                else:
-                    average = square = single(0)
-                    for lane in range(member * size, (member + 1) * size):
-                        average += moments[0, column, lane]
-                        square += moments[1, column, lane]
-                out[row, 0, column] += bags[row, member] * average
-                out[row, 1, column] += bags[row, member] * average * average
-                out[row, 2, column] += bags[row, member] * (square if column < width else average)
+            weights = load(bags, row * LANES)
+            for at in range(wanted + whole - width):
+                column = places[turn, at] if at < wanted else width + at - wanted
+                parts = weights * load(moments, column * LANES)
+                out[row, 0, column] += total(parts)
+                out[row, 1, column] += total(parts * group_total(load(moments, column * LANES), size))
+                out[row, 2, column] += total(
+                    weights * load(moments, (whole + column) * LANES) if at < wanted else parts
+                )

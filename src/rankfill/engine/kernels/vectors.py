@@ -98,7 +98,7 @@ def prefetch(_, array, offset):
 
 @intrinsic
 def splat(_, array, number):
-    """The number in every lane, in the array's precision."""
+    """The number in every lane, in the precision of the array, or of a vector."""
 
     def emit(context, builder, signature, arguments):
         empty = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
@@ -130,12 +130,57 @@ def float_from_bits(_, bits):
     return types.float32(types.int32), emit
 
 
-@intrinsic
-def bits_from_float(_, number):
-    def emit(context, builder, signature, arguments):
-        return builder.bitcast(arguments[0], ir.IntType(32))
+def _larger(builder, left, right):
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
-    return types.int32(types.float32), emit
+
+@intrinsic
+def maximum(_, left, right):
+    """Lane by lane. Where the left is NaN, it is the right."""
+    return left(left, right), lambda context, builder, signature, arguments: _larger(builder, *arguments)
+
+
+def _by_group(combine):
+    @intrinsic
+    def reduce(_, vector, size):
+        def emit(context, builder, signature, arguments):
+            value, count = arguments
+            for step in (1, 2, 4, 8):
+                other = builder.shuffle_vector(value, value, _lanes(i ^ step for i in range(LANES)))
+                within = builder.icmp_signed(">", count, count.type(step))
+                value = builder.select(within, combine(builder, value, other), value)
+            return value
+
+        return vector(vector, types.intp), emit
+
+    return reduce
+
+
+# Each lane gets the sum, or the largest, of its group of `size` lanes: a power of two, or LANES and more.
+group_total = _by_group(lambda builder, left, right: builder.fadd(left, right))
+group_maximum = _by_group(_larger)
+
+
+@intrinsic
+def exponent(_, vector):
+    """The whole number n for which a positive float32 over 2ⁿ lies between √½ and √2."""
+
+    def emit(context, builder, signature, arguments):
+        bits = builder.sub(builder.bitcast(arguments[0], _lanes(range(LANES)).type), _lanes([0x3F3504F3] * LANES))
+        return builder.sitofp(builder.ashr(bits, _lanes([23] * LANES)), arguments[0].type)
+
+    return vector(vector), emit
+
+
+@intrinsic
+def power_of_two(_, vector):
+    """2ⁿ in float32, for whole numbers n."""
+
+    def emit(context, builder, signature, arguments):
+        whole = builder.add(builder.fptosi(arguments[0], _lanes(range(LANES)).type), _lanes([127] * LANES))
+        return builder.bitcast(builder.shl(whole, _lanes([23] * LANES)), arguments[0].type)
+
+    return vector(vector), emit
 
 
 def _define(operators, instruction):

@@ -5,19 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from rankfill.common.arrays import Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.engine import tables
 from rankfill.engine.kernels import mixture
-from rankfill.engine.kernels.gaussian import invert
 from rankfill.engine.kernels.vectors import LANES
 
 _STEPS, _GAUSSIAN_STEPS = 12, 8
-_LEAST_VARIANCE = 2e-4  # single precision cannot hold a tighter component
+_FULL_STEPS = 1, 6  # in the others, a row passes over the blocks of components that it has left
 _FEWEST_ROWS = 2.5  # a component with fewer could give one of them away, and is dropped
-_MEAN_ROWS, _LEVEL_ROWS = 0.02, 2.0  # the table's own mean and shares count for this many rows in each component
-_POOLED_ROWS, _POOLED_ROWS_A_COLUMN = 3.0, 0.35  # and the pooled covariance for the larger of these
 _FIRST_PRECISION, _FIRST_LEVEL = 40.0, 5.0  # the first is shared out among the columns
 _PACKED_COLUMNS = 15
-_DROPPED = -1e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +41,10 @@ class Coded:
         return np.argsort(keys, kind="stable")
 
     @cached_property
-    def owners(self) -> Floats:
-        """(levels, levels): 1 where two levels are of one category."""
-        owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        return np.asarray(owners[:, None] == owners, np.float32)
-
-    @cached_property
     def shares(self) -> Floats:
         counts = np.bincount(self.codes[self.codes >= 0], minlength=self.sizes.sum()) + 0.5
-        return np.asarray(counts / (self.owners @ counts))
+        owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        return np.asarray(counts / np.bincount(owners, counts)[owners])
 
 
 @dataclass(frozen=True)
@@ -72,15 +64,22 @@ class Shape:
         return max(LANES // self.size, 1)
 
 
-def _blocks(lanes: Floats) -> Floats:
-    """From (lines, components) to (blocks, lines, LANES)."""
-    return np.ascontiguousarray(
-        lanes.reshape(len(lanes), lanes.shape[1] // LANES, LANES).transpose(1, 0, 2), np.float32
-    )
+def aligned(batch: Floats) -> Floats:
+    out = mixture.lanes_for(*batch.shape[:2])
+    out[:] = batch
+    return out
 
 
 def lanes_of(batch: Floats) -> Floats:
     return batch.transpose(1, 0, 2).reshape(batch.shape[1], len(batch) * LANES)
+
+
+def _in_blocks(points: Floats, members: Integers) -> Integers:
+    """An order in which each block's points lie close together, so that a row is near few blocks."""
+    if len(members) <= LANES:
+        return members
+    halves = np.split(members[tables.along_spread(points[members])], [len(members) // LANES // 2 * LANES])
+    return np.concatenate([_in_blocks(points, half) for half in halves])
 
 
 def _first(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator) -> Floats:
@@ -99,47 +98,32 @@ def _first(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator)
     levels = np.zeros((rows.sizes.sum() + 1, len(centres)))
     levels[rows.codes[centres].T, np.arange(len(centres))] = _FIRST_LEVEL * strengths[width:]
     means = np.nan_to_num(rows.values[centres].T) * (size > 1)
-    return _blocks(np.vstack([np.zeros(len(centres)), means, precisions, levels[:-1]]))
+    lanes = np.vstack([np.zeros(len(centres)), means, precisions, levels[:-1]])
+    lanes = lanes[:, _in_blocks(np.vstack([means, levels > 0]).T, np.arange(len(centres)))]
+    return aligned(lanes.reshape(len(lanes), -1, LANES).transpose(1, 0, 2))
 
 
-def _improved(rows: Coded, batch: Floats, sums: Floats, shape: Shape, last: bool) -> Floats:
-    """The M-step."""
-    width, size = rows.values.shape[1], shape.size
-    high, low = np.tril_indices(width)
-    sums, diagonal = lanes_of(sums), (high == low)[:, None]
-    (counts,), firsts, seconds, levels, (scaled,) = np.split(sums, [1, 1 + width, 1 + width + len(high), -1])
-    before = lanes_of(batch)[1 : 1 + width]
-    steps = (firsts - _MEAN_ROWS * before) / (scaled + _MEAN_ROWS)
-    scatter = seconds - steps[high] * firsts[low] - firsts[high] * steps[low] + scaled * steps[high] * steps[low]
-
-    def by_member(lanes: Floats) -> Floats:
-        return np.repeat(lanes.reshape(len(lanes), len(counts) // size, size).sum(axis=2), size, axis=1)
-
-    together, ridge = by_member(counts[None]), shape.ridge * width
-    pooled = by_member(scatter) / np.maximum(together - size, 0.5 * together + 1e-3)
-    pooled = np.where(diagonal, pooled, pooled * together / (together + ridge))
-    pooling = max(_POOLED_ROWS, _POOLED_ROWS_A_COLUMN * width)
-    covariances = _blocks(
-        (scatter + pooling * pooled) / (np.maximum(counts - 1, 0) + pooling) + _LEAST_VARIANCE * diagonal
-    )
-    pivots, scratch = np.ones((len(batch), width + 1, LANES), np.float32), np.empty((width + 1, LANES), np.float32)
-    for block, own in zip(covariances, pivots, strict=True):
-        invert(block, width, scratch, own)
-    sound = np.all(lanes_of(pivots) > 0, axis=0) & np.isfinite(lanes_of(covariances)).all(axis=0)
-    kept = sound & ((counts >= _FEWEST_ROWS if last else counts > 0.1) | (size == 1))
-    heights = np.log(counts + 1e-3) - np.log(np.where(kept, lanes_of(pivots), 1)).sum(axis=0) / 2
-    levels = levels + _LEVEL_ROWS * rows.shares[:, None]
-    found = np.vstack([heights, before + steps, -lanes_of(covariances), np.log(levels / (rows.owners @ levels))])
-    return _blocks(np.where(kept, found, np.r_[_DROPPED, np.zeros(width), high == low, np.log(rows.shares)][:, None]))
+def by_lane(bags: Floats, shape: Shape) -> tuple[Integers, Floats, Booleans]:
+    """From (rows, members): the rows with any weight, their weights by lane, and the blocks that each is near."""
+    near = np.ones((len(bags), max(shape.size // LANES, 1)), bool)
+    return np.flatnonzero(bags.any(axis=1)), np.repeat(bags.astype(np.float32), min(shape.size, LANES), axis=1), near
 
 
 def fit_batch(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator) -> Floats:
     """`bags` (rows, members) holds each row's weight in each member. The rows stand in the order of their patterns."""
-    batch, bags = _first(rows, bags, shape, random), np.ascontiguousarray(bags, np.float32)
-    room = mixture.workspace(batch, rows.values.shape[1])
-    for step in range(steps := _STEPS if shape.size > 1 else _GAUSSIAN_STEPS):
-        sums = np.zeros((len(batch), batch.shape[1] + 1, LANES), np.float32)
-        freedom = shape.freedom if step else 0.0
-        mixture.accumulate(rows.values, rows.codes, bags, batch, shape.size, freedom, sums, *room)
-        batch = _improved(rows, batch, sums, shape, step == steps - 1)
+    batch, width, steps = (
+        _first(rows, bags, shape, random),
+        rows.values.shape[1],
+        _STEPS if shape.size > 1 else _GAUSSIAN_STEPS,
+    )
+    room, cells = mixture.workspace(batch, width), (rows.values, rows.codes, *by_lane(bags, shape))
+    sums, pooled = mixture.lanes_for(len(batch), batch.shape[1] + 1), mixture.lanes_for(width * (width + 1) // 2)
+    levels = np.cumsum(rows.sizes), rows.shares
+    for step in range(steps):
+        sums[:] = pooled[:] = 0
+        if step in _FULL_STEPS:
+            cells[-1][:] = True
+        mixture.accumulate(*cells, batch, shape.size, float(shape.freedom if step else 0), sums, *room)
+        fewest = 0.0 if shape.size == 1 else _FEWEST_ROWS if step == steps - 1 else 0.1
+        mixture.maximise(sums, batch, width, shape.size, shape.ridge * width, fewest, *levels, pooled, *room[-2:])
     return batch

@@ -12,7 +12,7 @@ from rankfill.engine.kernels import mixture
 from rankfill.engine.kernels.vectors import LANES
 from rankfill.kinds.category import drawn
 from rankfill.kinds.transform import Transform
-from rankfill.methods.mixture.em import Coded, Shape, lanes_of
+from rankfill.methods.mixture.em import Coded, Shape, aligned, by_lane, lanes_of
 
 _FARTHEST = 1e4  # in deviations, so that squares stay within single precision
 _NO_SHARES = np.zeros((0, 0), np.float32)
@@ -55,9 +55,11 @@ class Ensemble:
     def _add(self, rows: Coded, batch: Floats, bags: Floats, everywhere: bool, out: Floats, shares: Floats) -> None:
         width, shape = len(self.numbers), self.shape
         chances = np.exp(batch[:, batch.shape[1] - self.sizes.sum() :])
-        scratch, room = np.empty((2, out.shape[2], LANES), np.float32), mixture.workspace(batch, width)
-        settings = shape.size, shape.freedom, chances, everywhere
-        mixture.predict(rows.values, rows.codes, bags, batch, *settings, scratch, out, shares, *room)
+        scratch, room = mixture.lanes_for(2, out.shape[2]), mixture.workspace(batch, width)
+        settings = shape.size, float(shape.freedom), chances, everywhere
+        mixture.predict(
+            rows.values, rows.codes, *by_lane(bags, shape), aligned(batch), *settings, scratch, out, shares, *room
+        )
 
     def moments(self, dense: Floats, bags: Booleans | None = None, everywhere: bool = False) -> Floats:
         """(3, rows, lines) in the data's units: the means, and the deviations between the members and within them.
@@ -69,7 +71,7 @@ class Ensemble:
         rows, sums = rows.take(order), np.zeros((len(dense), 3, width + self.sizes.sum()), np.float32)
         ones = np.ones((len(dense), each), np.float32)
         for at, batch in enumerate(self.batches):
-            own = ones if bags is None else np.ascontiguousarray(bags[order, at * each : (at + 1) * each], np.float32)
+            own = ones if bags is None else bags[order, at * each : (at + 1) * each]
             self._add(rows, batch, own, everywhere, sums, _NO_SHARES)
         sums[order] = sums.copy()
         sums = np.delete(sums, width + np.cumsum(self.sizes) - 1, axis=2).transpose(1, 0, 2)
