@@ -39,7 +39,11 @@ def changes(data, treated, control, draws=20):
     found = [compare(np.log2(draw.select(samples).to_numpy()), first, second) for draw in fit.sample(draws)]
     differences, p_values = np.median(found, axis=0)
     proteins = data.row_labels.values.tolist()
-    table = {"protein": proteins, "log2_change": differences, "q": false_discovery_control(p_values)}
+    # A protein that neither group shows twice would be tested on its draws alone.
+    seen = ~np.isnan(data.to_dense())
+    tested, q_values = np.maximum(seen[:, first].sum(axis=1), seen[:, second].sum(axis=1)) >= 2, np.ones(len(seen))
+    q_values[tested] = false_discovery_control(p_values[tested])
+    table = {"protein": proteins, "log2_change": differences, "q": q_values}
     return pl.DataFrame(table).with_columns(switched_off=pl.col("protein").is_in(fit.summary["switched_off"]))
 
 

@@ -185,6 +185,8 @@ def test_an_update_takes_new_rows_columns_and_cells(method, loaded, tmp_path):
     old = rf.complete(long(earlier), method, bounds=(0, 6))
     old.save(tmp_path / "model")
     new, afresh = (rf.load(tmp_path / "model") if loaded else old).update(long(lines)), rf.complete(long(lines), method)
+    with pytest.raises(rf.InputError, match="whole data"):
+        old.update(long(lines[:100]))
     errors = [each.predict(*np.indices(truth.shape)) - np.clip(truth, 1, 5) for each in (new, afresh)]
     for part in (np.s_[:], np.s_[[0, 1, 2, 3, 9]], np.s_[:, 0]):
         assert rmse(errors[0][part]) < 1.15 * rmse(errors[1][part])

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy.sparse import coo_array
 
@@ -102,3 +103,13 @@ def test_edge_cases():
     assert rf.diagnose(np.array([[1.0, _, 2, 3, 4, _]])).pattern == "uniform"
     with pytest.raises(rf.InputError, match="no observed cell"):
         rf.diagnose(np.full((2, 2), np.nan))
+
+
+def test_gaps_in_categories_count():
+    random = np.random.default_rng(0)
+    job = np.where(random.random(300) < 0.2, None, random.choice(["cook", "clerk"], 300)).tolist()
+    frame = pl.DataFrame({"age": random.normal(40, 9, 300), "pay": random.lognormal(size=300), "job": job})
+    for table in (frame, frame.select("job", other="job")):
+        found = rf.diagnose(table)
+        assert (found.shape, found.observed) == (table.shape, sum(table.count().row(0)))
+        assert found.pattern != "complete"

@@ -28,3 +28,9 @@ def test_a_vector_pools_as_its_entries_do_and_keeps_its_labels(seed, count):
 def test_what_cannot_be_pooled_is_refused(arguments):
     with pytest.raises(rf.InputError):
         rf.pool(*arguments)
+
+
+def test_it_prints_as_a_table_of_coefficients():
+    estimates = [pd.Series({"age": 1.0 + at, "sex": 5.0}) for at in range(3)]
+    lines = [line.split() for line in repr(rf.pool(estimates, np.ones((3, 2)))).splitlines()]
+    assert [line[:2] for line in lines[1:]] == [["age", "2"], ["sex", "5"]]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import rankfill as rf
@@ -48,3 +49,16 @@ def test_generous_bounds_do_not_move_the_draws(high):
     drawn = np.array(rf.complete(np.where(hidden, np.nan, values), bounds=(0, high)).sample(3))[:, hidden]
     assert drawn.mean() == pytest.approx(values[hidden].mean(), abs=0.15)
     assert drawn.std() == pytest.approx(values[hidden].std(), rel=0.1)
+
+
+def test_draws_keep_a_spike_an_edge_and_a_number_that_a_category_determines():
+    random = np.random.default_rng(0)
+    grade, age = random.integers(9, size=2000), 17 + random.exponential(15, 2000).round()
+    gain = (random.random(2000) < 0.1) * random.lognormal(8, 1, 2000).round()
+    whole = pd.DataFrame({"grade": [f"g{at}" for at in grade], "years": 8.0 + grade * 4 % 9, "age": age, "gain": gain})
+    hidden = (random.random(whole.shape) < 0.25) & (np.arange(4) > 0)
+    draws = rf.complete(whole.mask(hidden)).sample(4)
+    years, ages, gains = (np.array([draw.iloc[hidden[:, at], at] for draw in draws], float) for at in (1, 2, 3))
+    assert np.mean(years != whole["years"][hidden[:, 1]].to_numpy()) < 0.02
+    assert np.mean(ages < 17) < 0.003
+    assert np.mean(gains > 0) == pytest.approx(0.1, abs=0.025)

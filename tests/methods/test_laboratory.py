@@ -187,6 +187,8 @@ def test_the_example_controls_false_discoveries():
 def test_the_example_finds_the_ubiquitin_binders(data_folder):
     found = changed_proteins.main(data_folder / "ubilength" / "lfq.csv", "Ubi4", "Ctrl")
     assert found.filter("switched_off").height > 15
+    assert "P62826" not in found["protein"]  # seen in neither group
+    assert found.filter(protein="H3BV80")["log2_change"].item() < -2  # at 27 in six samples, and absent from six
     assert (found.filter("switched_off")["log2_change"].abs() > 1).mean() > 0.9
 
 

@@ -21,8 +21,11 @@ def _plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def advise(found: "Diagnosis", moves: bool, skewed: bool, pile: tuple[float, float] | None) -> tuple[str, ...]:
-    """`moves` says that values go with propensity, `skewed` that they want logarithms; `pile` is at their minimum."""
+def advise(
+    found: "Diagnosis", moves: bool, skewed: bool, pile: tuple[float, float] | None, ordered: str | None
+) -> tuple[str, ...]:
+    """`moves` says that values go with propensity, `skewed` that they want logarithms; `pile` is at their minimum.
+    `ordered` names any side that is in the order of time."""
     advice, uneven = [_PATTERNS[found.pattern]], found.pattern in ("row-by-column", "low-rank")
     if uneven and found.effective_size < 0.9 * found.observed and not found.censored:
         advice.append(
@@ -55,7 +58,8 @@ def advise(found: "Diagnosis", moves: bool, skewed: bool, pile: tuple[float, flo
     for side, counts in (("row", found.row_counts), ("column", found.column_counts)):
         if counts.empty:
             names = ", ".join(counts.examples[:3]) + (", ..." if counts.empty > 3 else "")
-            advice.append(f"No cell is observed in {_plural(counts.empty, side)} ({names}): fills there are a prior's.")
+            source = "continue the periods around them" if ordered == f"{side}s" else "rest on the others alone"
+            advice.append(f"No cell is observed in {_plural(counts.empty, side)} ({names}): fills there {source}.")
     if found.group_count > 1:
         groups = [
             f"{_plural(group.rows, 'row')} by {_plural(group.columns, 'column')} with row {group.row}"

@@ -19,9 +19,9 @@ from rankfill.engine import threads
 from rankfill.engine.layout import lay_out
 from rankfill.errors import InputError
 from rankfill.kinds.bounds import shared_scale
+from rankfill.kinds.category import Categories
 from rankfill.kinds.scaling import standard_units
-from rankfill.methods.bayes.method import Bayes
-from rankfill.model.fitting import check_positive, skipping, suited
+from rankfill.model.fitting import check_positive, skipping
 
 _SIGNIFICANT = 0.01
 _CENSORED = 0.62
@@ -138,28 +138,23 @@ def _comparable(train: Observations, values: Floats, columns: Integers) -> tuple
     return (values - centres[lines]) / np.where(scales[lines] > 0, scales[lines], 1), ratings
 
 
-def _among(cells: Observations, data: Observations) -> tuple[Integers, Integers]:
-    columns = data.column_labels.search(cells.column_labels.values)[cells.columns]
-    return cells.rows[columns >= 0], columns[columns >= 0]
-
-
 def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -> Diagnosis:
     """Describe who gets observed, test whether that is uniform, and advise. `skip` and `log` are as in `complete`."""
     check_count("seed", seed, 0)
     check_choice("log", log, (True, False))
     observed, skipped = skipping(Observations.of(data), skip)
-    if any(column.kind != "category" for column in observed.schema.values):
-        numbers = suited(observed, Bayes(), strict=False)
-        skipped, observed = skipped and numbers.marking(*_among(skipped, numbers)), numbers
+    # A category's gaps count in the mask, but its levels are no values.
+    numeric = Categories.of(observed.schema, observed.shape[1]).sizes == 0
     limits, observed = observed.censored, replace(observed.estimated(), censored=None)
     if not len(observed):
         raise InputError("There is no observed cell, so there is nothing to diagnose. Check what counts as missing.")
     random, shape = np.random.default_rng([seed, 11]), observed.shape
-    some = observed.values[:: 1 + len(observed) // 1_000_000]
+    numbers = numeric[observed.columns]
+    some = observed.values[numbers][:: 1 + len(observed) // 1_000_000]
     suggest_log = not log and selection.wants_logarithms(some)
-    if log or (suggest_log and observed.values.min() > 0):
+    if log or (suggest_log and observed.values[numbers].min() > 0):
         check_positive(observed)
-        observed = observed.with_values(np.log(observed.values))
+        observed = observed.with_values(np.log(observed.values, out=observed.values.copy(), where=numbers))
 
     counts: list[Integers] = []
     lengths = []
@@ -182,9 +177,12 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
             chances, sampled = mechanism.at(rows, columns), mechanism.at(unobserved.rows, unobserved.columns)
             weights = len(observed) / len(held) + stand_ins(chances, sampled, unobserved.total)
             size *= effective_size(weights) / len(held)
-            values, ratings = _comparable(train, observed.values[held], columns)
-            correlation = selection.correlation(values, chances)
-            lower = None if ratings else selection.chance_of_lower(train, rows, columns, unobserved, seed)
+            train, told, lacking = train.select(numeric[train.columns]), numbers[held], numeric[unobserved.columns]
+            if len(train) and lacking.any():
+                values, ratings = _comparable(train, observed.values[held][told], columns[told])
+                correlation = selection.correlation(values, chances[told])
+                gaps = replace(unobserved, rows=unobserved.rows[lacking], columns=unobserved.columns[lacking])
+                lower = None if ratings else selection.chance_of_lower(train, rows[told], columns[told], gaps, seed)
 
     # Even margins do not make a mask uniform, so either test can reject it. Most of the level goes to the margins.
     p_uniform = min(1.0, p_margins / 0.8, p_interaction / 0.2)
@@ -210,5 +208,5 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
     moves = correlation is not None and abs(correlation) > max(0.05, 3 / np.sqrt(len(held)))
     if pile := None if limits else selection.pile_at_minimum(some):
         suggest_log = not log and selection.wants_logarithms(some[some > pile[0]])
-    advice = advise(diagnosis, moves, suggest_log, pile)
+    advice = advise(diagnosis, moves, suggest_log, pile, order.axis if (order := observed.schema.order) else None)
     return replace(diagnosis, advice=advice + (ORDERED,) * patterns.looks_ordered(observed))

@@ -124,6 +124,7 @@ def effect(
     cells = pl.DataFrame({"since": since[shown], "observed": panel.values[shown], "completed": completed[shown]})
     squares = pl.DataFrame({"since": since[patterns][~np.isnan(errors)], "square": errors[~np.isnan(errors)] ** 2})
     spread = (pl.col("square") * (1 + (pl.col("units") - 1) / donors) / pl.col("units")).sqrt()
+    notes += ("Effects are on the natural logarithm: −0.1 is about 10% less.",) * log
     periods = (
         cells.group_by("since")
         .agg(pl.len().alias("units"), pl.mean("observed", "completed"))

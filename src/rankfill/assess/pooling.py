@@ -9,8 +9,10 @@ from scipy.special import stdtr, stdtrit
 from rankfill.common.settings import check_level
 from rankfill.errors import InputError
 
+_SHOWN = 60
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Pooled:
     """Each field is a number, or has an entry for each estimate. `interval` is (low, high).
 
@@ -23,6 +25,19 @@ class Pooled:
     missing_information: Any
     degrees_of_freedom: Any
     p_value: Any
+
+    def __repr__(self) -> str:
+        headings = "estimate", "std. error", "low", "high", "p", "missing info"
+        fields = self.estimate, self.standard_error, *self.interval, self.p_value, self.missing_information
+        numbers = np.column_stack(fields)
+        names = list(map(str, getattr(self.estimate, "index", range(len(numbers)))))
+        width = max(map(len, names))
+        lines = [
+            name.ljust(width) + "".join(f"{each:>13.4g}" for each in row)
+            for name, row in zip(names[:_SHOWN], numbers, strict=False)
+        ]
+        more = [f"and {len(names) - _SHOWN:,} more"] * (len(names) > _SHOWN)
+        return "\n".join([" " * width + "".join(f"{each:>13}" for each in headings), *lines, *more])
 
 
 def pool(estimates: Any, variances: Any, *, degrees_of_freedom: float | None = None, level: float = 0.95) -> Pooled:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from rankfill.check.holdout import HeldOut
 from rankfill.common.arrays import Array, Floats, Integers
@@ -83,7 +83,9 @@ def _coefficients(terms: Floats, squares: Floats, weights: Floats, shape: Floats
         expected = terms @ coefficients
         scaled = terms * (roots / expected)[:, None]
         sizes = np.linalg.norm(scaled, axis=0) + 1e-300
-        fitted = nnls(scaled / sizes, roots * np.minimum(squares / expected, _WILD), maxiter=1000)[0] / sizes
+        fitted = (
+            scipy.optimize.nnls(scaled / sizes, roots * np.minimum(squares / expected, _WILD), maxiter=1000)[0] / sizes
+        )
         coefficients = trust * fitted + (1 - trust) * prior
     return np.asarray(coefficients)
 

@@ -102,7 +102,7 @@ def read_features(source: str | None, labels: Labels, reading: Reading) -> Featu
         return None
     features = files.read_features(source, labels, decimal=reading.decimal, encoding=reading.encoding)
     count = len(features.columns or features.numeric)
-    say(f"Read {shown(source)}: {count:,} features of {len(features.labels):,} ids.")
+    say(f"Read {shown(source)}: {count:,} feature{'s' * (count != 1)} of {len(features.labels):,} ids.")
     return features
 
 

@@ -96,7 +96,7 @@ def check_lines(model: Model) -> list[str]:
         verdict = ["Nothing beats the column means: the fills say no more than they do."] * bool(
             ours > _NO_GAIN * simple
         )
-        return [f"expect errors of {ours:.3g}{unit}; column means would err by {simple:.3g}", *verdict]
+        return [f"expect errors of {ours:.3g}{unit} at the gaps; column means would err by {simple:.3g}", *verdict]
     lines = [
         f"{identity(name)[:40]}: expect {ours:.0%} wrong; its commonest level, {simple:.0%}"
         if kind == "category"
@@ -107,27 +107,36 @@ def check_lines(model: Model) -> list[str]:
     ]
     lines += [f"and {len(check) - _SHOWN_COLUMNS:,} more columns, in `fit.check`"] * (len(check) > _SHOWN_COLUMNS)
     vain = check.filter(pl.col("error") > _NO_GAIN * pl.col("simple_error"), pl.col("held_out") >= _FEWEST_JUDGED)
-    return lines + [f"Nothing beats the column mean in {listed(vain['column'].to_list())}."] * bool(len(vain))
+    return lines + [
+        f"Nothing beats the column mean, or commonest level, in {listed(vain['column'].to_list())}."
+    ] * bool(len(vain))
+
+
+def findings(model: Model) -> list[tuple[str, str]]:
+    """What to know of the fills, as headings and sentences."""
+    facts = summarise(model)
+    counts = {"row": facts["empty_rows"], "column": facts["empty_columns"] - len(model.blank)}
+    empty = [f"{count:,} {side}{'s' * (count > 1)}" for side, count in counts.items() if count > 0]
+    off = facts["switched_off"]
+    lines = [
+        ("held to", not model.clicks and facts["bounds"]),
+        ("empty", empty and f"{' and '.join(empty)}, filled from the others and marked as unsupported"),
+        ("absent", off and f"bright in some samples, and filled low in others: {listed(off)}"),
+        ("to test", model.censored and _DRAWS),
+        *(("" if at else "check", line) for at, line in enumerate(facts["check"])),
+        *(("note", note) for note in model.notes),
+    ]
+    return [(name, str(text)) for name, text in lines if text]
 
 
 def describe(model: Model) -> str:
     facts = summarise(model)
     height, width, observed = facts["rows"], facts["columns"], facts["observed"]
-    counts = {"row": facts["empty_rows"], "column": facts["empty_columns"] - len(model.blank)}
-    empty = [f"{count:,} {side}{'s' * (count > 1)}" for side, count in counts.items() if count > 0]
     lines = [
         ("method", facts["method"] + (", on the log scale" if facts["log"] else "")),
         ("mechanism", facts["mechanism"]),
         ("solver", model.scorer.certificate or model.scorer.stop.verdict),
-        ("held to", facts["bounds"]),
-        ("empty", empty and f"{' and '.join(empty)}, filled from the others and marked as unsupported"),
-        (
-            "absent",
-            (off := facts["switched_off"]) and f"bright in some samples, and filled low in others: {listed(off)}",
-        ),
-        ("to test", model.censored and _DRAWS),
-        *(("" if at else "check", line) for at, line in enumerate(facts["check"])),
-        *(("note", note) for note in model.notes),
+        *findings(model),
     ]
     title = f"Completion of {height:,} × {width:,} from {observed:,} cells ({100 * observed / (height * width):.3g}%)"
     return "\n".join([title, *(f"  {name:<10} {text}" for name, text in lines if text)])

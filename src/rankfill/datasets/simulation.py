@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import expit
 
 from rankfill import limits
@@ -42,7 +42,9 @@ def simulate(
         raise LimitError(f"A simulation is dense: choose a shape of at most {limits.DENSE_OUTPUT_CELLS:,} cells.")
     random = np.random.default_rng(seed)
     logits = random.normal(-0.4, 1, (height, 10)) @ random.normal(-0.4, 1, (10, width))
-    propensity = expit(logits - brentq(lambda shift: expit(logits - shift).mean() - observed, -100, 100, xtol=1e-8))
+    propensity = expit(
+        logits - scipy.optimize.brentq(lambda shift: expit(logits - shift).mean() - observed, -100, 100, xtol=1e-8)
+    )
     deviation = (2.5 / max(rank - 1, 1)) ** 0.25
     truth = 2.5 + random.normal(0, deviation, (height, rank - 1)) @ random.normal(0, deviation, (rank - 1, width))
     noise = float(np.sqrt(np.mean(truth**2) / signal_to_noise))

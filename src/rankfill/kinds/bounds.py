@@ -156,7 +156,7 @@ def find_bounds(cells: Cells, fenced: Bounds, floored: Booleans, indicators: Boo
             (low[line], high[line], steps[line]), scaled = scale, scaled + 1
     low[indicators], high[indicators], steps[indicators] = 0, 1, 1
     floors = int(np.sum((low == 0)[: len(counts)] & (high == np.inf)[: len(counts)] & (counts > 0)))
-    texts = [f"the rating scales of {_columns(scaled)}"] * bool(scaled)
+    texts = [f"the observed scale of {'each of ' * (scaled > 1)}{_columns(scaled)}"] * bool(scaled)
     texts += [f"no negative value in {_columns(floors)}"] * bool(floors)
     return replace(fenced, low=low, high=high, steps=steps, description="; ".join(texts))
 

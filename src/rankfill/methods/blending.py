@@ -1,7 +1,7 @@
 """How much to trust each candidate, from its errors on held-out cells."""
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from rankfill.common.arrays import Floats, Integers
 
@@ -15,7 +15,7 @@ def on_simplex(gram: Floats) -> Floats:
     sizes = np.sqrt(np.maximum(np.diag(gram), 1e-24 * np.trace(gram) + 1e-300))
     values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes) + 1e-9 * np.eye(len(gram)))
     system = np.vstack([np.sqrt(np.maximum(values, 0))[:, None] * vectors.T, sizes.min() / sizes])
-    weights = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(gram))[0] / sizes
+    weights = scipy.optimize.nnls(system, np.eye(len(system))[-1], maxiter=100 * len(gram))[0] / sizes
     return np.asarray(weights / weights.sum())
 
 

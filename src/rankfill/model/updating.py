@@ -29,6 +29,7 @@ from rankfill.propensity.base import with_typical
 from rankfill.propensity.folding import fold_factors
 
 _MOST_STALE = 0.05  # of the cells; past it the mechanism is fitted again
+_LEAST_KEPT = 0.5  # fewer cells are surely the new ones alone, and the old would be lost
 _MOST_CHANGED = 0.5  # past it the old fit is no start
 
 
@@ -107,6 +108,11 @@ def updated(
 ) -> tuple[Model, HeldOut | None]:
     """A low-rank fit goes on from where it was. A blend is checked and weighted afresh."""
     scorer, stale = model.scorer, 0
+    if len(data) < _LEAST_KEPT * (had := int(model.counts(np.zeros(0, int), np.arange(model.shape[1]))[1].sum())):
+        raise InputError(
+            f"An update takes the whole data, old and new, but this has {len(data):,} cells and the model had {had:,}. "
+            "Join the new cells to the old. To start again from these alone, use `complete` without an update."
+        )
 
     def warmed(problem: Problem) -> Problem:
         nonlocal stale

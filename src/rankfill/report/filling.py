@@ -47,6 +47,9 @@ def draws(subject: Subject) -> Figure:
     figure, every = panels(len(columns), (WIDE[0], 2.3 * -(-len(columns) // 4)), across=4)
     for axes, column in zip(every, columns, strict=True):
         own, new = (each[~np.isnan(each)] for each in (dense[:, column], drawn[:, :, column]))
+        words = placed.data.schema.values[column].levels if placed.data.schema.values else ()
+        if logged := fit.model.scorer.transform.log and not words:
+            own, new = np.log10(own), np.log10(new)
         levels = np.unique(np.r_[own, new])
         low, high = np.quantile(np.r_[own, new], [0.002, 0.998])
         edges = np.linspace(low, high, _BINS + 1)
@@ -56,10 +59,15 @@ def draws(subject: Subject) -> Figure:
         axes.hist(own, edges, weights=np.full(len(own), 1 / len(own)), color=FAINT, label="observed")
         axes.hist(new, edges, weights=np.full(len(new), 1 / len(new)), histtype="step", color=ACCENT, label="drawn")
         axes.xaxis.set_major_locator(MaxNLocator(4))
-        if (words := placed.data.schema.values[column].levels if placed.data.schema.values else ()) and len(words) <= 8:
+        if 0 < len(words) <= 8:
             texts = tick_texts(Labels.of(list(words)), np.arange(len(words)))
             axes.set_xticks(np.arange(len(words)), texts, rotation=30, ha="right", parse_math=False) if texts else None
-        name(axes, _title(placed.data.column_labels, column), "", "")
+        name(
+            axes,
+            _title(placed.data.column_labels, column),
+            "log₁₀" if logged else "level number" * (len(words) > 8),
+            "",
+        )
     every[0].set_ylabel("share")
     every[0].legend(frameon=False, fontsize=8.5)
     return figure
@@ -95,9 +103,9 @@ def lines(subject: Subject) -> Figure:
                 axes.fill_between(times, low, high, color=ACCENT, alpha=0.2, linewidth=0, label="90% interval")
         axes.plot(times, completed, color=ACCENT, linewidth=1, label="filled")
         axes.plot(times, values, color=MAIN, linewidth=1.3, marker=".", markersize=2.5, label="observed")
-        side, ticks = int(order.axis == "columns"), np.unique(np.linspace(0, len(times) - 1, 3).astype(int))
+        side, ticks = int(order.axis == "columns"), np.unique(np.array([1, 5, 9]) * len(times) // 10)
         if texts := tick_texts(labels[side], along[ticks]):
-            axes.set_xticks(times[ticks], texts, parse_math=False)
+            axes.set_xticks(times[ticks], texts, fontsize=8, parse_math=False)
         name(axes, _title(labels[1 - side], across[0]), "", "")
     every[0].legend(frameon=False, fontsize=8.5)
     return figure

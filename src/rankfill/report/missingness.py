@@ -27,8 +27,9 @@ def _percent() -> FuncFormatter:
     return FuncFormatter(lambda share, _: f"{100 * share:.3g}%")
 
 
-def _orders(subject: Subject) -> tuple[list[Integers], bool]:
-    """Each side by falling count; first split in two, if the mechanism's leading interaction rivals the counts."""
+def _orders(subject: Subject) -> tuple[list[Integers], list[str]]:
+    """Each side by falling count; first split in two, if the mechanism's leading interaction rivals the counts.
+    A side that is in order stays so."""
     data, (mechanism, *positions) = subject.cells.data, subject.mechanism
     counts = [np.bincount(each, minlength=n) for each, n in zip((data.rows, data.columns), data.shape, strict=True)]
     groups, split = [np.zeros(len(each), bool) for each in counts], False
@@ -40,7 +41,13 @@ def _orders(subject: Subject) -> tuple[list[Integers], bool]:
         if split := bool(len(strengths) and strengths[0] / np.sqrt(len(sides[0]) * len(sides[1])) > 0.7 * margins):
             lines = mechanism.rows.at(positions[0]), mechanism.columns.at(positions[1])
             groups = [factor[each, 0] > 0 for factor, each in zip(factors, lines, strict=True)]
-    return [np.lexsort((-count, group)) for count, group in zip(counts, groups, strict=True)], split
+    orders: list[Integers] = [np.lexsort((-count, group)) for count, group in zip(counts, groups, strict=True)]
+    words = ["in two groups, fullest first" if split else "fullest first"] * 2
+    if (time := data.schema.order) is not None:
+        side = int(time.axis == "columns")
+        orders[side] = np.lexsort([time.times] + [time.groups] * (time.groups is not None))
+        words[side] = "in the order of time" if time.groups is None else "by unit and time"
+    return orders, words
 
 
 def _shares(subject: Subject, orders: list[Integers]) -> Floats:
@@ -71,15 +78,15 @@ def _chances(subject: Subject, orders: list[Integers]) -> Floats:
 
 
 def mask(subject: Subject) -> Figure:
-    data, (orders, split) = subject.cells.data, _orders(subject)
+    data, (orders, words) = subject.cells.data, _orders(subject)
     images = _shares(subject, orders), _chances(subject, orders)
     gaps = np.nanmean(images[0]) > _MOSTLY
     titles = ("Missing cells", "Fitted chance of being missing") if gaps else ("Observed cells", "Fitted propensity")
     figure, both = panels(2, (9.6, 4.7))
-    order = "in two groups, fullest first" if split else "fullest first"
     for axes, image, title in zip(both, images, titles, strict=True):
         image = 1 - image if gaps else image
         top = float(np.quantile(image[image > 0], 0.99)) if np.any(image > 0) else 1.0
+        top = max(top, 2 * float(np.nanmean(image))) if np.nanmean(image) < 0.5 else 1.0
         shown = axes.imshow(
             image,
             cmap="Oranges" if gaps else "Blues",
@@ -92,7 +99,7 @@ def mask(subject: Subject) -> Figure:
         bar = figure.colorbar(shown, format=_percent(), fraction=0.04, pad=0.02)
         bar.ax.tick_params(labelsize=8, color=FAINT)
         bar.ax.spines[:].set_visible(False)
-        name(axes, title, f"{data.shape[1]:,} columns, {order}", f"{data.shape[0]:,} rows, {order}")
+        name(axes, title, f"{data.shape[1]:,} columns, {words[1]}", f"{data.shape[0]:,} rows, {words[0]}")
         sides = zip((axes.yaxis, axes.xaxis), (data.row_labels, data.column_labels), orders, (0, 90), strict=True)
         for axis, labels, positions, rotation in sides:
             if len(labels) <= _MOST_TICKS and (texts := tick_texts(labels, positions)):

@@ -11,7 +11,10 @@ from matplotlib.figure import Figure
 
 from rankfill import __version__
 from rankfill.assess.diagnosis import diagnose
+from rankfill.auto.blend import Blend
 from rankfill.common.progress import announce
+from rankfill.completion.summary import findings
+from rankfill.model.model import Model
 from rankfill.report import filling, missingness, quality
 from rankfill.report.style import NARROW
 from rankfill.report.subject import NothingToPlotError, Subject
@@ -82,7 +85,7 @@ _PLOTS = (
         "Residuals",
         quality.residuals,
         "The mean residual should stay near zero. On a rating scale, each level makes a diagonal stripe. These are "
-        "observed cells, unweighted: rankfill evaluate estimates the error over the whole table.",
+        "observed cells, unweighted, so their RMSE differs from the summary's, which is weighted towards the gaps.",
     ),
     _Plot(
         _TRUST,
@@ -105,12 +108,20 @@ def _drawn(plot: _Plot, subject: Subject) -> dict[str, object]:
     return {"name": plot.name, "caption": plot.caption, "source": source, "wide": wide}
 
 
+def _headline(model: Model) -> str:
+    """A blend's leading candidate, or else the rank."""
+    if isinstance(model.scorer, Blend):
+        return model.scorer.description.partition("% ")[2].partition(" + ")[0]
+    return "clicks" if model.clicks else f"rank {model.scorer.rank}"
+
+
 def render(subject: Subject, title: str | None) -> str:
     model, cells = subject.model, subject.placed
     diagnosis = (
         diagnose(cells.data, skip=cells.skipped, log=model.scorer.transform.log) if cells and len(cells.data) else None
     )
     asked: dict[object, bool] = {missingness.detection: model.censored, filling.lines: model.schema.order is not None}
+    asked |= dict.fromkeys([plot.draw for plot in _PLOTS if plot.section != _MASK and model.clicks], False)
     plots = [plot for plot in _PLOTS if asked.get(plot.draw, True)]
     sections: dict[str, list[dict[str, object]]] = {}
     for done, plot in enumerate(plots):
@@ -122,6 +133,8 @@ def render(subject: Subject, title: str | None) -> str:
     return template.render(
         title=str(title or "Completion report"),
         summary=subject.fit.summary,
+        headline=_headline(model),
+        findings=findings(subject.fit.model),
         certificate=model.scorer.certificate,
         diagnosis=diagnosis,
         sections=sections,

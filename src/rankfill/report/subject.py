@@ -76,7 +76,7 @@ class Subject:
     def mechanism(self) -> tuple[Propensity, Any, Any]:
         """The fit's own propensities or, if it has none, some fitted here; and their positions for the data's."""
         own, cells = self.model.scorer.propensity, self.cells
-        if isinstance(own, FactoredPropensity) and own.left.shape[1]:
+        if isinstance(own, FactoredPropensity) and own.left.shape[1] and not self.model.categories:
             return own, self.rows, cells.columns
         with self.fit.working():
             fitted = fit_mechanism(cells.data, cells.skipped, 0)

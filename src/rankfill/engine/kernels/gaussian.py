@@ -90,7 +90,7 @@ def solve_posteriors(
         scale, residuals = load(lanes, 0), load(lanes, 2 * LANES)
         for place in range(packed):
             store(matrix, place * LANES, scale * load(data, place * LANES) + splat(sums, prior_precision[place]))
-        invert(matrix, np.int64(0), size, column, diagonal)
+        invert(matrix, 0 * size, size, column, diagonal)
 
         # Solve for the step from the prior's mean: a tight prior then costs no digits.
         _apply(data, mean, slope)

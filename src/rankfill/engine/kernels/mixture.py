@@ -157,7 +157,7 @@ def condition(
     width, zero, one = values.shape[1], splat(batch, 0), splat(batch, 1)
     _arrange(values, rows, places)
     for block in range(len(batch)):
-        start, volume, listed, solved = block * batch.shape[1] * LANES, zero, np.int64(0), -1
+        start, volume, listed, solved = block * batch.shape[1] * LANES, zero, 0 * block, -1
         matrix = start + (1 + width) * LANES
         for turn in range(len(rows)):
             store(shares, (block * _TILE + turn) * LANES, splat(one, 2 * _DROPPED))
@@ -183,9 +183,9 @@ def condition(
                 invert(inverses, inverse, gaps, work, more)
                 volume, solved = _log_product(more, gaps), places[turn, width + 1]
             for at in range(gaps):
-                column, product = np.uint64(places[turn, at]), zero
+                gap, product = np.uint64(places[turn, at]), zero
                 for other in range(width):
-                    product += load(batch, matrix + entries[column, other]) * load(residuals, own + other * LANES)
+                    product += load(batch, matrix + entries[gap, other]) * load(residuals, own + other * LANES)
                 store(work, at * LANES, product)
             for at in range(gaps):
                 residual = zero

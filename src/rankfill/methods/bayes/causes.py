@@ -8,7 +8,7 @@ their features, and by the gaps that they share.
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+import scipy
 from scipy.special import expit, logsumexp
 
 from rankfill.common.arrays import Booleans, Floats, Integers
@@ -57,11 +57,14 @@ class Causes:
     def _by_line(self, weights: Floats | Booleans) -> Floats:
         return np.bincount(self.sites.missing[self.side], weights, len(self.switched)).astype(float)
 
-    def shares(self, curve: Detection, under: Floats) -> Floats:
-        """(too low, switched off) for each missing cell, from its chance of falling `under` the curve."""
+    def shares(self, curve: Detection, under: Floats, usually: Floats) -> Floats:
+        """(too low, switched off) for each missing cell, from its chance of falling `under` the curve.
+
+        A switch is weighed against the chance as it `usually` is, in a line that is no harder to detect than most.
+        """
         low, lines = (1 - curve.dropout) * np.maximum(under, 1e-300), self.sites.missing[self.side]
-        missed = curve.dropout + low
-        factors, chances = map(np.array, zip(*(each.weighed(missed) for each in self.blocks), strict=True))
+        missed, expected = curve.dropout + low, curve.dropout + (1 - curve.dropout) * np.maximum(usually, 1e-300)
+        factors, chances = map(np.array, zip(*(each.weighed(expected) for each in self.blocks), strict=True))
         priors = np.r_[_SINGLY, np.ones(len(factors) - 1)]
         factors += np.log(priors / priors.sum())[:, None]
         evidence = logsumexp(factors, axis=0)
@@ -69,7 +72,7 @@ class Causes:
         # One gap is no sign of a switch, and a line with no value has no level to fall from.
         able = (self._by_line(there) > 1) & (self.blocks[0].kept > 0)
         self.switched = expit(np.log(curve.off_rate / (1 - curve.off_rate) + 1e-300) + evidence) * able
-        off = self.switched[lines] * there * ((under < _SURPRISING) | (not curve.replicates))
+        off = self.switched[lines] * there * ((usually < _SURPRISING) | (not curve.replicates))
         return np.array([(1 - off) * low / missed, off])
 
     def learned(self, curve: Detection, shares: Floats, under: Floats) -> Detection:
@@ -94,6 +97,6 @@ class Causes:
             return curve
         signs = np.ones((int(chosen.sum()), width))
         signs[(np.cumsum(chosen) - 1)[lines[chosen[lines]]], samples[chosen[lines]]] = -1
-        groups = connected_components(signs.T @ signs > (2 * _AGREEMENT - 1) * len(signs))[1]
+        groups = scipy.sparse.csgraph.connected_components(signs.T @ signs > (2 * _AGREEMENT - 1) * len(signs))[1]
         self.blocks.append(_Blocks(self.sites, self.side, groups))
         return replace(curve, groupings=np.vstack([curve.groupings, groups]))

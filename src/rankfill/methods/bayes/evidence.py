@@ -62,17 +62,24 @@ class Undetected(Evidence):
         intercepts = self.curve.intercepts(*self.sites.missing)
         return np.asarray(self.shares[0] * np.array(censoring.sites(intercepts, self.curve.slope, *posterior)))
 
+    def _handicaps(self) -> Floats | float:
+        """How much harder than most each cell's line is to detect. Left in, that would explain a switch away."""
+        curve = self.curve
+        if not curve.replicates or curve.slope >= HARD_SLOPE:
+            return 0.0
+        terms = curve.columns if curve.side else curve.rows
+        return np.asarray(np.maximum(np.median(terms) - terms, 0)[self.sites.missing[curve.side]])
+
     def cells(self, means: Floats, uncertainty: Floats, noise: Floats) -> tuple[Cells, Floats, Floats]:
         steps, centres, variances = self.sites.steps, means, uncertainty
         if steps:
             centres, variances = without_site(means, uncertainty, *self._said(means, uncertainty, noise)[:2])
         for done in range(_FIRST_CURVE_STEPS if self.learner and not steps else 1):
-            under = Missed(
-                centres, variances + noise, self.curve.intercepts(*self.sites.missing), self.curve.slope
-            ).chance
+            missed = Missed(centres, variances + noise, self.curve.intercepts(*self.sites.missing), self.curve.slope)
+            under, usually = missed.chance, replace(missed, intercept=missed.intercept + self._handicaps()).chance
             if self.learn and not steps and not done:
                 self.curve = self.causes.first(self.curve, under)
-            self.shares = self.causes.shares(self.curve, under)
+            self.shares = self.causes.shares(self.curve, under, usually)
             if self.learner is not None:
                 self.curve = self.learner.step(self.curve, centres, variances + noise, self.shares[0])
         if self.learn and steps >= _HELD_STEPS:

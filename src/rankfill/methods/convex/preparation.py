@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from rankfill.common.arrays import Floats
 from rankfill.common.certificate import Certificate
@@ -119,4 +119,4 @@ def _tilt(cells: Cells, transform: Transform, reference: Reference) -> float:
     for end in (-_LARGEST_TILT, _LARGEST_TILT):
         if excess(end) * end >= 0:
             return end
-    return float(brentq(excess, -_LARGEST_TILT, _LARGEST_TILT, xtol=1e-4))
+    return float(scipy.optimize.brentq(excess, -_LARGEST_TILT, _LARGEST_TILT, xtol=1e-4))

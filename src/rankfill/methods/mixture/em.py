@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.arrays import Array, Booleans, Floats, Integers
 from rankfill.engine import tables
 from rankfill.engine.kernels import mixture
 from rankfill.engine.kernels.vectors import LANES
@@ -103,7 +103,7 @@ def _first(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator)
     return aligned(lanes.reshape(len(lanes), -1, LANES).transpose(1, 0, 2))
 
 
-def by_lane(bags: Floats, shape: Shape) -> tuple[Integers, Floats, Booleans]:
+def by_lane(bags: Array, shape: Shape) -> tuple[Integers, Floats, Booleans]:
     """From (rows, members): the rows with any weight, their weights by lane, and the blocks that each is near."""
     near = np.ones((len(bags), max(shape.size // LANES, 1)), bool)
     return np.flatnonzero(bags.any(axis=1)), np.repeat(bags.astype(np.float32), min(shape.size, LANES), axis=1), near

@@ -12,12 +12,14 @@ from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells, as_dense
 from rankfill.engine.layout import Layout
 from rankfill.kinds.transform import Transform
+from rankfill.methods.mixture import drawing
 from rankfill.methods.mixture.em import fit_batch
 from rankfill.methods.mixture.ensemble import Ensemble
 from rankfill.methods.tabulated import TabulatedScorer
 
 _BLOCK_ROWS = 8_192
 _BOOTSTRAP_ROWS = 20_000
+_DETERMINED = 0.01  # a column with less of its variance left is drawn last, by the ensemble that knows it best
 
 
 def as_scores(moments: Floats, transform: Transform, lines: Integers) -> Floats:
@@ -76,18 +78,38 @@ class MixtureScorer(TabulatedScorer):
     ) -> Iterator[Floats]:
         """Each draw has a member of its own, fitted under random weights on the rows, as in the Bayesian bootstrap."""
         dense, drawer = as_dense(cells), self.drawer
+        given, numbers = dense[rows], self._free_numbers(dense)
+        variances = self.table[1:, :, numbers].sum(axis=0).mean(axis=0)
+        determined, rest = numbers[variances < _DETERMINED], numbers[variances >= _DETERMINED]
         for number in range(count):
+            if self.folded or not number % drawer.shape.members:
+                sample = dense[random.permutation(np.flatnonzero(cells.counts[0]))[:_BOOTSTRAP_ROWS]]
             if self.folded:
                 member = int(random.integers(drawer.members))
             elif not (member := number % drawer.shape.members):
-                coded = drawer.coded(dense[random.permutation(np.flatnonzero(cells.counts[0]))[:_BOOTSTRAP_ROWS]])
+                coded = drawer.coded(sample)
                 bags = random.standard_exponential((len(coded), drawer.shape.members))
                 drawer = drawer.with_batches([fit_batch(coded.take(coded.by_pattern), bags, drawer.shape, random)])
-            values = np.empty((len(rows), len(self.transform.scales)))
-            values[:] = self.transform.unclipped(random.standard_normal(values.shape), slice(None))
-            for part in tables.slices(len(rows), 1 << 30, _BLOCK_ROWS):
-                values[part, drawer.lines] = drawer.draw(dense[rows[part]], member, random)
+            whole = drawing.completed(drawer, given, member, random)
+            if len(shaped := rest[np.sum(~np.isnan(sample[:, rest]), axis=0) >= drawing.FEWEST_RESHAPED]):
+                drawing.reshape(whole, shaped, drawer, sample, member, random)
+                whole = np.where(np.isnan(given), whole, given)
+            whole[:, determined] = given[:, determined]
+            for best in np.unique(owners := self.weights[:, determined].argmax(axis=0)):
+                ensemble, lines = self.ensembles[best], determined[owners == best]
+                whole[:, lines] = drawing.completed(ensemble, whole, int(random.integers(ensemble.members)), random)[
+                    :, lines
+                ]
+            values = self.transform.unclipped(random.standard_normal((len(rows), self.table.shape[2])), slice(None))
+            values[:, drawer.lines] = whole[:, drawer.lines]
             yield values[:, columns]
+
+    def _free_numbers(self, dense: Floats) -> Integers:
+        """The lines with gaps, but for yes or no and a category's levels."""
+        bounds, lines = self.transform.bounds, self.drawer.numbers
+        return np.extract(
+            np.isnan(dense[:, lines]).any(axis=0) & (bounds.high - bounds.low != bounds.steps)[lines], lines
+        )
 
     def check(self, height: int, width: int, features: tuple[int, int]) -> None:
         super().check(height, width, features)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 from scipy.linalg import cho_factor, cho_solve
-from scipy.optimize import minimize
 
 from rankfill.common.arrays import Floats, Integers
 from rankfill.engine.kernels.panel import condition_lines
@@ -140,7 +140,9 @@ def fit_kernel(lines: Lines, times: Floats, season: float) -> Floats:
             precision = inverted(stationary(parameters, times, season)[0])[0]
             means = _means(lines, means, precision, precision)[0]
         options = {"maxiter": steps, "ftol": 1e-5, "gtol": 1e-4}
-        parameters = minimize(loss, parameters, jac=True, method="L-BFGS-B", bounds=_LIMITS, options=options).x
+        parameters = scipy.optimize.minimize(
+            loss, parameters, jac=True, method="L-BFGS-B", bounds=_LIMITS, options=options
+        ).x
     return parameters
 
 

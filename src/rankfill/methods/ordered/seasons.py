@@ -1,8 +1,7 @@
 """The lengths of a series' seasons, and each line's mean by phase."""
 
 import numpy as np
-from scipy import fft
-from scipy.ndimage import uniform_filter1d
+import scipy
 
 from rankfill.common.arrays import Booleans, Floats, Integers
 
@@ -18,9 +17,11 @@ def calendar_seasons(unit: str, step: float) -> list[int]:
 
 
 def _autocorrelation(values: Floats) -> Floats:
-    seen, size = ~np.isnan(values), fft.next_fast_len(len(values) + _LONGEST + 2)
+    seen, size = ~np.isnan(values), scipy.fft.next_fast_len(len(values) + _LONGEST + 2)
     products, pairs = (
-        fft.irfft(np.sum(np.abs(fft.rfft(each, size, axis=0)) ** 2, axis=1), size)[: min(len(values), _LONGEST + 2)]
+        scipy.fft.irfft(np.sum(np.abs(scipy.fft.rfft(each, size, axis=0)) ** 2, axis=1), size)[
+            : min(len(values), _LONGEST + 2)
+        ]
         for each in (np.nan_to_num(values), seen.astype(float))
     )
     return np.asarray(products / np.maximum(pairs, 1))
@@ -56,7 +57,7 @@ def phase_means(values: Floats, seen: Booleans, phases: Integers, season: int) -
 
     A second, longer season has too few cycles for means of its own, and is left to its lags.
     """
-    rest = (values - uniform_filter1d(values, season, axis=0)) * seen
+    rest = (values - scipy.ndimage.uniform_filter1d(values, season, axis=0)) * seen
     counts, sums = np.zeros((2, season, values.shape[1]))
     np.add.at(counts, phases % season, seen)
     np.add.at(sums, phases % season, rest)
