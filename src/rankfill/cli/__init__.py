@@ -1,5 +1,7 @@
 """The command line. Commands import the numerical packages when they run, so that `--help` answers at once."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -43,4 +45,7 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # the process is ours: searching the imports for cycles would take a third of a short command
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     app(arguments, prog_name="rankfill")
