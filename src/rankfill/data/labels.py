@@ -153,9 +153,12 @@ class Labels:
         if not len(self):
             return np.full(ids.shape, -1, dtype=np.int64)
         if ids.dtype == object or self.values.dtype == object:
-            known = self._positions
-            found = (known.get(identity(key), -1) for key in ids.ravel().tolist())
-            return np.fromiter(found, dtype=np.int64, count=ids.size).reshape(ids.shape)
+            known, listed = self._positions, ids.ravel().tolist()
+            # Text is nearly always its own identity.
+            found = np.array([known.get(key, -1) if type(key) is str else -1 for key in listed], np.int64)
+            others = np.flatnonzero(found < 0)
+            found[others] = [known.get(identity(listed[at]), -1) for at in others.tolist()]
+            return found.reshape(ids.shape)
         if self.positional:
             return np.where((ids >= 0) & (ids < len(self)), ids, -1)
         ascending, order = self._sorted

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -68,12 +69,13 @@ def _write_text(batches: Iterable[pl.DataFrame], write: Callable[[bytes], Any], 
                 stacklevel=3,
             )
         # A rating of 4 goes back as 4, not 4.0.
-        batch = batch.with_columns(pl.selectors.float().cast(pl.String).str.strip_suffix(".0"))
+        plain = batch.lazy().with_columns(pl.selectors.float().cast(pl.String).str.strip_suffix(".0"))
         gap = "NA" if batch.width == 1 else ""  # alone on a line, an empty cell would read as no row
         try:
-            write(batch.write_csv(separator=separator, include_header=header, null_value=gap).encode())
+            plain.sink_csv(text := BytesIO(), separator=separator, include_header=header, null_value=gap)
         except pl.exceptions.ComputeError as error:
             raise RankfillError(f"These columns cannot be written as text ({error}). Write .parquet.") from None
+        write(text.getvalue())
         header = False
 
 

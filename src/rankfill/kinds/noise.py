@@ -3,6 +3,7 @@
 import numpy as np
 
 from rankfill.common.arrays import Floats
+from rankfill.engine import tables, threads
 
 # A mean at the very end of the range would leave no room to vary. It moves in by this many noise deviations.
 _MARGIN = 0.03
@@ -23,6 +24,17 @@ def beta_draws(means: Floats, variances: Floats, low: Floats, high: Floats, rand
 
 def with_noise(means: Floats, variances: Floats, ends: Floats, random: np.random.Generator) -> Floats:
     """A grid of draws: beta between two ends, gamma above a floor that is within the noise's reach, or normal."""
+    out, parts = np.empty(means.shape), tables.slices(means.shape[1], len(means), least=8)
+
+    def block(task: tuple[slice, np.random.Generator]) -> None:
+        columns, own = task
+        out[:, columns] = _noisy(means[:, columns], variances[:, columns], ends[:, columns], own)
+
+    threads.each(block, list(zip(parts, random.spawn(len(parts)), strict=True)))
+    return out
+
+
+def _noisy(means: Floats, variances: Floats, ends: Floats, random: np.random.Generator) -> Floats:
     low, high = ends
     draws = means + np.sqrt(variances) * random.standard_normal(means.shape)
     held = np.isfinite(low) & np.isfinite(high)

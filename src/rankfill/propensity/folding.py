@@ -10,39 +10,40 @@ from rankfill.engine.cells import Cells, Rows, Updated
 from rankfill.engine.shard import Shard
 from rankfill.propensity.links import LINKS, Link
 
-_MOST_STEPS, _NEAR = 50, 1.0
+_MOST_STEPS = 50
+_NEAR, _SETTLED = 1.0, 1e-6  # gains in twice the log-likelihood
 
 
 def _newton(signs: Floats, weights: Floats, offset: float, right: Floats, link: Link, penalty: float) -> Floats:
     """Minimise Σ weight · loss(sign · (offset + u·v)) + penalty/2 ‖u‖² for each row, by damped Newton steps."""
 
-    def objective(rows: Integers, left: Floats) -> Floats:
-        losses = weights[rows] * link.loss(signs[rows] * (offset + left @ right.T))
-        return np.asarray(losses.sum(axis=1) + penalty / 2 * np.sum(left**2, axis=1))
+    def at(rows: Integers, left: Floats) -> tuple[Floats, Floats]:
+        """The margins and the objective."""
+        margins = signs[rows] * (offset + left @ right.T)
+        return margins, np.vecdot(weights[rows], link.loss(margins)) + penalty / 2 * np.vecdot(left, left)
 
     left, active = np.zeros((len(signs), right.shape[1])), np.arange(len(signs))
-    single, kept = np.ascontiguousarray(right.T, np.float32), np.empty((len(signs), *2 * right.shape[1:]))
-    gains = np.zeros(0)
+    single, kept = right.astype(np.float32), np.empty((len(signs), *2 * right.shape[1:]))
+    gains, (margins, objective) = np.zeros(0), at(active, left)
     for done in range(_MOST_STEPS):
-        margins = signs[active] * (offset + left[active] @ right.T)
         slopes = link.negative_gradient(margins)
         descent = (weights[active] * signs[active] * slopes) @ right - penalty * left[active]
-        curvature = weights[active] * link.curvature(margins, slopes)
         if not done or np.any(gains > _NEAR):  # near the end, the last curvature serves
-            roots = single * np.sqrt(curvature, dtype=np.float32)[:, None, :]
-            kept[active] = roots @ roots.swapaxes(1, 2) + penalty * np.eye(right.shape[1])
+            roots = single * np.sqrt(weights[active] * link.curvature(margins, slopes), dtype=np.float32)[:, :, None]
+            kept[active] = roots.swapaxes(1, 2) @ roots + penalty * np.eye(right.shape[1])
         steps = np.linalg.solve(kept[active], descent[:, :, None])[:, :, 0]
-        gains = np.sum(steps * descent, axis=1)
-        if (far := gains > 0.1).any():
-            before = objective(active[far], left[active[far]])
-            for _ in range(30):
-                worse = objective(active[far], left[active[far]] + steps[far]) > before
-                if not worse.any():
-                    break
-                steps[np.flatnonzero(far)[worse]] /= 2
+        gains, before = np.vecdot(steps, descent), objective
+        margins, objective = at(active, left[active] + steps)
+        for _ in range(30):
+            if not (worse := (objective > before) & (gains > 0.1)).any():
+                break
+            steps[worse] /= 2
+            margins[worse], objective[worse] = at(active[worse], left[active[worse]] + steps[worse])
         left[active] += steps
-        if not len(active := active[gains > 1e-10]):
+        going = gains > _SETTLED
+        if not len(active := active[going]):
             break
+        margins, objective = margins[going], objective[going]
     return left
 
 

@@ -19,7 +19,7 @@ from rankfill.methods.scorer import Tuning
 
 FOLDS = 5
 # From this many cells, one fold's score is steady enough, and the other four are not run.
-ONE_FOLD_CELLS = 500_000
+ONE_FOLD_CELLS = 300_000
 _MOST_STEPS = 60
 _MOST_STEPS_BACK = 8
 _FLAT = 0.98
@@ -81,8 +81,7 @@ def cross_validate(
             state = solve(folds[at].train, first * step**place, starts[at])
             return state, folds[at].error(state.left, state.right)
 
-        # Small folds gain more from running side by side than from sharing out each one's rows.
-        results = threads.each(run, range(len(folds)), prepared.cells.size < 300_000)
+        results = threads.each(run, range(len(folds)))
         scores[place] = sum(error for _, error in results) / (sum(fold.test_weight for fold in folds) or 1)
         announce("cross-validation", len(scores))
         return [state for state, _ in results]
