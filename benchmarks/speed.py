@@ -24,7 +24,10 @@ from rankfill.engine.tables import pair_products
 STORE = Store(RESULTS / "speed")
 ACCURACY = 1e-4
 TOLERANCES = (0.3, 0.1, 0.05, 0.03, 0.02, 0.01, 0.005, 0.003, 0.001)
-SWEEPS = {"softImpute": (8, 16, 24, 32, 48, 64, 96, 128), "cmfrec": (4, 8, 12, 16, 20, 25, 32, 40, 50, 64, 80, 100)}
+SWEEPS = {
+    "softImpute": (8, 16, 24, 32, 36, 40, 48, 64, 96, 128),
+    "cmfrec": (4, 8, 12, 16, 20, 25, 32, 40, 50, 64, 80, 100),
+}
 
 
 def convex_problem(task, preset):

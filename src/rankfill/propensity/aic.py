@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from math import inf
 from typing import Protocol, TypeVar
 
 from rankfill.common.progress import announce
@@ -9,6 +10,7 @@ from rankfill.common.progress import announce
 STEP = 0.7
 MOST_STEPS = 20
 MOST_REFINEMENTS = 4
+_FEW = 8
 
 
 class Fit(Protocol):
@@ -23,12 +25,17 @@ FitT = TypeVar("FitT", bound=Fit)
 
 
 def choose_by_aic(
-    solve: Callable[[float, FitT | None], FitT], largest: float, shape: tuple[int, int], stage: str
+    solve: Callable[[float, FitT | None], FitT],
+    largest: float,
+    shape: tuple[int, int],
+    stage: str,
+    first: float = inf,
+    refinements: int = MOST_REFINEMENTS,
 ) -> tuple[float, FitT, list[tuple[float, float, int]]]:
     """Minimise AIC = 2 loss + 2r(n₁ + n₂ − r) over penalties up to `largest`, the one at which the rank r is zero.
 
-    `solve(penalty, start)` is given a neighbouring fit to start from. Returns the chosen penalty, its fit, and
-    (penalty, AIC, rank) for every penalty tried, largest first.
+    `solve(penalty, start)` is given a neighbouring fit to start from. The path goes straight from `largest` to any
+    `first`. Returns the chosen penalty, its fit, and (penalty, AIC, rank) for every penalty tried, largest first.
     """
     fits: dict[float, FitT] = {}
 
@@ -43,18 +50,22 @@ def choose_by_aic(
         return criterion(fits[penalty].loss, fits[penalty].rank)
 
     visit(largest, None)
-    penalty = largest
+    penalty, floods = largest, 0
     for _ in range(MOST_STEPS if largest > 0 else 0):
         previous = fits[penalty]
-        penalty *= STEP
+        penalty = min(STEP * penalty, first)
         visit(penalty, previous)
         # A rise alone proves little, since factors enter shrunk to nothing and pay their way later. The loss that
         # shrinkage costs goes as the penalty squared, so the last step shows how much of it is left to win back.
         recoverable = (previous.loss - fits[penalty].loss) * STEP**2 / (1 - STEP**2)
         if aic(penalty) - 2 * max(recoverable, 0) > min(map(aic, fits)):
             break
+        # Real factors arrive together and stop. Noise keeps coming.
+        flooded = fits[penalty].rank > 2 * previous.rank + _FEW and aic(penalty) > min(map(aic, fits))
+        if (floods := (floods + 1) * flooded) == 2:
+            break
 
-    for _ in range(MOST_REFINEMENTS):
+    for _ in range(refinements):
         best, guesses = min(map(aic, fits)), []
         for low, high in pairwise(sorted(fits)):
             loose, tight = fits[low], fits[high]

@@ -23,6 +23,8 @@ from rankfill.propensity.simple import UniformPropensity
 
 _QUANTILE_CELLS = 500_000
 _FLOOD = 16
+# In factored form: AIC's choice lies within a few times the noise's edge, and the rough ranks allow no fine search.
+_FIRST_EDGES, _REFINEMENTS = 3.4, 2
 STAGE = "missing mechanism"
 
 Curve = list[tuple[float, float, int]]
@@ -85,13 +87,19 @@ class LowRankPropensity(PropensityModel):
 
         def along_path(penalty: float, warm: factored.Factors | None) -> factored.Factors:
             """Roughly, since AIC moves by whole ranks. A flood of new ones has lost already, and is not followed."""
-            most = min(2 * (warm or start).rank + _FLOOD, limits.FACTOR_WIDTH)
-            return factored.solve(likelihood, warm or start, penalty, self.intercept, self.tol, seed, most)
+            if warm is None:  # the largest penalty leaves no factor
+                zeros = (tables.zeros(count, 1, np.float32) for count in layout.mask.shape)
+                return replace(start, loss=likelihood(start.offset, *zeros)[0])
+            most = min(2 * warm.rank + _FLOOD, limits.FACTOR_WIDTH)
+            return factored.solve(likelihood, warm, penalty, self.intercept, self.tol, seed, most)
 
         curve: Curve = []
         if self.penalty is None:
             largest = 1.01 * factored.probe(likelihood, start, 8, seed, 4)[2].max(initial=0)
-            penalty, factors, curve = choose_by_aic(along_path, float(largest), layout.mask.shape, STAGE)
+            first = _FIRST_EDGES * factored.noise_edge(likelihood)
+            penalty, factors, curve = choose_by_aic(
+                along_path, float(largest), layout.mask.shape, STAGE, first, _REFINEMENTS
+            )
             factors = solve(penalty, factors)
         else:
             penalty, factors = self.penalty, solve(self.penalty, None)
