@@ -147,7 +147,7 @@ def _squares(batch: Floats, block: int, count: int, places: Integers, residuals:
 
 
 @kernel
-def condition(
+def _condition(
     values: Floats, codes: Integers, rows: Integers, near: Booleans, batch: Floats, size: int, freedom: float,
     places: Integers, entries: Integers, inverses: Floats, residuals: Floats, shares: Floats, scales: Floats,
     work: Floats, more: Floats,
@@ -229,7 +229,7 @@ def accumulate(
     room = places, entries, inverses, residuals, shares, scales, work, more
     for first in range(0, len(rows), _TILE):
         tile = rows[first : first + _TILE]
-        condition(values, codes, tile, near, batch, size, freedom, *room)
+        _condition(values, codes, tile, near, batch, size, freedom, *room)
         for block in range(len(batch)):
             start, kept = block * depth * LANES, 0
             matrix = start + (1 + width) * LANES
@@ -353,7 +353,7 @@ def predict(
     room = places, entries, inverses, residuals, shares, scales, work, more
     for first in range(0, len(rows), _TILE):
         tile = rows[first : first + _TILE]
-        condition(values, codes, tile, near, batch, size, freedom, *room)
+        _condition(values, codes, tile, near, batch, size, freedom, *room)
         for turn in range(len(tile)):
             row, gaps = tile[turn], places[turn, width]
             wanted = width if everywhere else gaps

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba.core import caching, cgutils, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
 
@@ -36,8 +36,12 @@ class _Cache(caching.FunctionCache):
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, without the interpreter lock, keeping NaN tests intact."""
-    compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
+    """Compile on first use, without the interpreter lock, keeping NaN tests intact.
+
+    A kernel with a private name can be called only from other kernels, which saves compiling its way in from Python.
+    """
+    lean = {"no_rewrites": True, "no_cfunc_wrapper": True, "no_cpython_wrapper": function.__name__.startswith("_")}
+    compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy", **lean)(function)
     with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in each process
         compiled._cache = _Cache(function)
     return cast(Function, compiled)
@@ -184,18 +188,15 @@ def power_of_two(_, vector):
 
 
 def _define(operators, instruction):
-    @intrinsic
-    def apply(_, left, right):
-        def emit(context, builder, signature, arguments):
-            return getattr(builder, instruction)(*arguments, flags=("contract",))
+    def typed(_):
+        return lambda left, right: left if isinstance(left, Vector) and left == right else None
 
-        return left(left, right), emit
-
-    def implementation(left, right):
-        return (lambda left, right: apply(left, right)) if isinstance(left, Vector) and left == right else None
+    def emit(context, builder, signature, arguments):
+        return getattr(builder, instruction)(*arguments, flags=("contract",))
 
     for each in operators:
-        overload(each, inline="always")(implementation)
+        type_callable(each)(typed)
+        lower_builtin(each, Vector, Vector)(emit)
 
 
 _define((operator.add, operator.iadd), "fadd")
