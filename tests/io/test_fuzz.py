@@ -20,6 +20,22 @@ from rankfill.io.writing import write_table
 ROUNDS = int(os.environ.get("RANKFILL_FUZZ_ROUNDS", 40))
 FRAME = pl.DataFrame({"user": ["a", "a", "b"], "item": [1, 2, 1], "rating": [4.5, None, 3]})
 FIELDS = ["", "1", "2", "2", "0.5", "1,5", "007", "1990", "NA", "a", "id", "é", "inf", '"', '"a,b"', " 3 ", '""', "²"]
+FIELDS += [
+    "<0.05",
+    ">1e4",
+    "ND",
+    "<",
+    "≤",
+    "12%",
+    "€3",
+    "10.9 p",
+    "2020-01-31",
+    "1/2/03",
+    "true",
+    "user",
+    "item",
+    "-200",
+]
 
 
 def damaged(raw, draw):
@@ -32,7 +48,7 @@ def damaged(raw, draw):
 
 def scribble(draw):
     separator, width = draw.choice([",", ",", ";", "\t", " ", "::"]), draw.randint(1, 4)
-    fields = draw.sample(FIELDS, 4) + FIELDS[:5]
+    fields = draw.sample(FIELDS, 6) + FIELDS[:5]
     rows = [draw.choices(fields, k=width + draw.choice([0] * 20 + [-1, 1])) for _ in range(draw.randint(1, 5))]
     return draw.choice(["\n", "\r\n"]).join(map(separator.join, rows)).encode()
 
@@ -55,7 +71,10 @@ def test_scribbled_text(tmp_path):
     for _ in range(2 * ROUNDS):
         path.write_bytes(scribble(draw))
         with suppress(RankfillError):
-            assert np.isfinite(read(path, layout=draw.choice([None, None, "long"])).values).all()
+            options = draw.choice([{}, {}, {"layout": "long"}, {"order": "rows"}, {"kinds": {"*": "category"}}])
+            data = read(path, **options)
+            assert np.isfinite(data.values).all()
+            assert data.censored is None or np.isfinite(data.censored.limits).all()
         with suppress(RankfillError):
             assert len(set(map(len, read_pairs(path)))) == 1
         with suppress(RankfillError):

@@ -21,7 +21,7 @@ from rankfill.engine.layout import empties_are_thin
 from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.bayes.method import Bayes
-from rankfill.methods.blending import blend_weights
+from rankfill.methods.blending import blend_weights, owners_and_units
 from rankfill.methods.reference import tilt_for
 from rankfill.methods.scorer import Drawing, Scorer
 from rankfill.methods.simple import Additive
@@ -99,15 +99,14 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
         if np.isfinite((found := _tried(method, made, transform, truth, counts)).forecasts[0]).all():
             tried[name] = found
     forecasts, names = np.array([each.forecasts for each in tried.values()]), list(tried)
-    errors = (forecasts[:, 0] - truth) * _units(problem, transform)[columns]
+    owners, units = owners_and_units(problem.category_lines, transform.scales)
+    errors = (forecasts[:, 0] - truth) * units[columns]
 
     specialist = names.index(LOW_RANK) if LOW_RANK in tried and any(sides := _specialised(problem)) else None
     sides = sides if specialist is not None else [False, False]
     bare = np.concatenate([np.logical_or(*_bare(each.problem, sides, each.rows, each.columns)) for each in made])
     shared = ~bare | bare.all()
-    weights = blend_weights(
-        errors[:, shared], columns[shared], counts[shared], _owners(problem), transform.differ_in_unit
-    )
+    weights = blend_weights(errors[:, shared], columns[shared], counts[shared], owners, transform.differ_in_unit)
     if PANEL in tried:
         weights = _steadied(weights, names.index(PANEL), errors, columns, counts)
     weights = _continued(problem, weights, [each.scorer for each in tried.values()], errors**2 @ counts)
@@ -222,21 +221,6 @@ def _refitted(problem: Problem, tried: dict[str, _Tried]) -> tuple[Scorer, ...]:
         with quietly():
             parts.append(each.method.fit(warm if name == LOW_RANK else replace(warm, checkpoint=Checkpoint())))
     return tuple(parts)
-
-
-def _owners(problem: Problem) -> Integers:
-    owners, slots = np.arange(problem.lines[1]), problem.layout.columns.slots
-    for places in problem.categories.places.values():
-        owners[slots[places]] = slots[places[0]]
-    return owners
-
-
-def _units(problem: Problem, transform: Transform) -> Floats:
-    """What an error of one score counts for in each column. A category's count as errors of its probabilities."""
-    units, slots = np.ones(problem.lines[1]), problem.layout.columns.slots
-    for places in problem.categories.places.values():
-        units[slots[places]] = 2 * transform.scales[slots[places]]
-    return units
 
 
 def _describe(problem: Problem, names: list[str], weights: Floats) -> str:

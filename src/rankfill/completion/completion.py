@@ -13,7 +13,7 @@ from rankfill.check.holdout import HeldOut
 from rankfill.common.arrays import Array, Booleans, Floats
 from rankfill.common.certificate import Certificate
 from rankfill.common.settings import check_choice, check_count, check_level
-from rankfill.completion import answers, matching, ranking, recommending, similarity
+from rankfill.completion import answers, matching, placing, ranking, recommending, similarity
 from rankfill.completion.answers import Placed
 from rankfill.completion.recommending import Recommender
 from rankfill.completion.summary import check_frame, describe, summarise
@@ -23,7 +23,7 @@ from rankfill.data.rebuilding import in_library_of
 from rankfill.data.roles import unused_name
 from rankfill.data.schema import Schema
 from rankfill.engine import threads
-from rankfill.engine.layout import Axis, locate_pairs
+from rankfill.engine.layout import locate_pairs
 from rankfill.errors import InputError
 from rankfill.io.completed import Fill, write_completed
 from rankfill.io.destination import no_wider_than
@@ -328,29 +328,10 @@ class Completion:
 
     def given(self, data: Any, *, row_features: Any = None, skip: Any = None) -> "Completion":
         """This fit on a table. Rows whose cells it was fitted on keep their fit, and the others are folded in."""
-        model = self.model
-        data, skipped, columns = matching.on_columns(model, data, skip)
-        rows = matching.rows_in(model, data)
         with self.working():
-            changed = folding.changed_rows(model, data, skipped, rows, columns)
-            if not changed.any():
-                axis = Axis(data.row_labels, model.rows.at(rows))
-                model = replace(model, rows=axis, shape=(len(rows), model.shape[1]))
-            else:
-                whole = changed.all() or model.scorer.couples_rows
-                notes = folding.unusual(model, data, columns)
-                new = data if whole else data.select(changed[data.rows])
-                if not whole and data.censored is not None:
-                    new = replace(new, censored=data.censored.select(changed[data.censored.rows]))
-                folded = folding.fold_rows(model, new, skipped, columns, row_features)
-                model = folded if whole else folding.patched(model, folded, rows, changed)
-                example = data.row_labels.show(changed.argmax())
-                said = (
-                    f"Folded in the rows whose cells the model was not fitted on: {changed.sum():,}, such as {example}."
-                )
-                model = replace(model, notes=(*notes, said))
-        found = self._derived(model, Placed(data, skipped, columns))
-        found.folded_in = int(changed.sum())
+            model, placed, count = placing.given(self.model, data, skip, row_features)
+        found = self._derived(model, placed)
+        found.folded_in = count
         return found
 
     folded_in = 0
@@ -372,22 +353,10 @@ class Completion:
         check_choice("side", side, ("rows", "columns"))
         if (column_features if side == "rows" else row_features) is not None:
             raise InputError("Give the features of the side that is folded in, and leave out the other's.")
-        if side == "rows":
-            data, skipped, columns = matching.on_columns(self.model, new_rows, skip)
-        else:
-            data, skipped, rows = matching.on_rows(self.model, new_rows, skip)
-        if not data.shape[side == "columns"]:
-            raise InputError(f"There are no {side} to fold in.")
         with self.working():
             if side == "rows":
-                data = replace(data, notes=data.notes + folding.unusual(self.model, data, columns))
-                model = folding.fold_rows(self.model, data, skipped, columns, row_features)
-            else:
-                model, columns = (
-                    folding.fold_columns(self.model, data, skipped, rows, column_features),
-                    np.arange(data.shape[1]),
-                )
-        return self._derived(model, Placed(data, skipped, columns), side == "rows")
+                return self._derived(*placing.new_rows(self.model, new_rows, skip, row_features))
+            return self._derived(*placing.new_columns(self.model, new_rows, skip, column_features), False)
 
     def _derived(self, model: Model, placed: Placed, same_columns: bool = True) -> "Completion":
         found = Completion(model, placed, None, None, self._threads, self.mode)

@@ -101,7 +101,11 @@ class Lists:
     def __init__(self, data: Observations, *more: str) -> None:
         names = id_names(data.row_labels, data.column_labels)
         self.names = names + [unused_name(name, names) for name in ("rank", "value", *more)]
-        self.ids = data.row_labels.series, data.column_labels.series
+        # Integers are picked several times sooner from an array than from a series.
+        self.ids = [
+            each.series if each.values.dtype == object else each.values
+            for each in (data.row_labels, data.column_labels)
+        ]
 
     def frame(self, rows: Integers, columns: Integers, *numbers: Array) -> pl.DataFrame:
         ids = [side[at.astype(np.uint32)] for side, at in zip(self.ids, (rows, columns), strict=True)]

@@ -67,6 +67,10 @@ class Problem:
         return self.layout.data
 
     @property
+    def category_lines(self) -> list[Integers]:
+        return [self.layout.columns.slots[places] for places in self.categories.places.values()]
+
+    @property
     def order(self) -> Order | None:
         return None if self.layout.data is None else self.data.schema.order
 

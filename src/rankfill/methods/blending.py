@@ -69,3 +69,14 @@ def shrunk_weights(table: Floats, grams: Floats, counts: Floats, prior_cells: fl
             kept, weights, loss = rest, without, worse
     weights[weights < _LEAST_WEIGHT] = 0
     return np.asarray(weights / weights.sum(axis=0))
+
+
+def owners_and_units(categories: list[Integers], scales: Floats) -> tuple[Integers, Floats]:
+    """For each line: the line whose weights it shares, and what an error of one score counts for.
+
+    A category's lines share their weights, and their errors count as those of its probabilities.
+    """
+    owners, units = np.arange(len(scales)), np.ones(len(scales))
+    for lines in categories:
+        owners[lines], units[lines] = lines[0], 2 * scales[lines]
+    return owners, units

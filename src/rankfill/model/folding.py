@@ -88,7 +88,7 @@ def unusual(model: Model, data: Observations, columns: Integers) -> tuple[str, .
     if outside := int(np.sum((bounds.clip(data.values, lines) != data.values) & (levels == 0))):
         notes.append(f"{outside:,} of the new values lie outside the bounds ({bounds.description}). Check their unit.")
     for note in notes:
-        warnings.warn(note, UnseenWarning, stacklevel=4)
+        warnings.warn(note, UnseenWarning, stacklevel=5)
     return tuple(notes)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
-from rankfill.engine.kernels.vectors import kernel
+from rankfill.engine.kernels.vectors import LANES, kernel, prefetch
 
 
 @kernel
@@ -55,9 +55,13 @@ def shortlist(
             marks[taken[cell]] = at
         own = chosen[starts[row] : starts[row + 1]]
         for cell in range(starts[row], starts[row + 1]):
-            targets, amounts, strength = neighbours[lines[chosen[cell]]], weights[lines[chosen[cell]]], strengths[cell]
-            for each in range(len(targets)):
-                sums[np.uint64(targets[each])] += strength * amounts[each]
+            source, strength = np.uint64(lines[chosen[cell]]), strengths[cell]
+            following = lines[chosen[min(cell + 1, starts[row + 1] - 1)]] * neighbours.shape[1]
+            for each in range(0, neighbours.shape[1], LANES):
+                prefetch(neighbours, following + each)
+                prefetch(weights, following + each)
+            for each in range(neighbours.shape[1]):
+                sums[np.uint64(neighbours[source, each])] += strength * weights[source, each]
         asked = offered[own_starts[row] : own_starts[row + 1]] if len(own_starts) else offered
         # Among very many columns, only the neighbours and the most popular of the rest can make the list.
         few = 4 * len(own) * neighbours.shape[1] < len(sums)

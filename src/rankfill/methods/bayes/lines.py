@@ -13,8 +13,9 @@ from rankfill.methods.bayes import posterior
 from rankfill.methods.bayes.posterior import RESIDUALS, WEIGHT, Side, triangle
 from rankfill.methods.bayes.prior import Design
 
-# Past this many numbers, rows keep only the diagonals of their covariances.
-_COVARIANCE_NUMBERS = 1 << 25
+# Past so many numbers, rows keep only the diagonals of their covariances. With many cells for each unknown, those are
+# nearly all there is.
+_COVARIANCE_NUMBERS, _INFORMED_NUMBERS, _INFORMED_CELLS = 1 << 25, 1 << 21, 4
 _NOISE_STEPS = 5
 
 
@@ -120,7 +121,7 @@ def rows_given(
     dtype, height, (count, size) = columns.means.dtype, cells.shape[0], prior_means.shape
     prior_means, covariance, freedom = np.ascontiguousarray(prior_means, dtype), prior.covariance, prior.freedom
     alone = covariance[triangle(size)] * freedom / (freedom - 2)
-    if count * len(alone) > _COVARIANCE_NUMBERS:
+    if count * len(alone) > (_INFORMED_NUMBERS if cells.size > _INFORMED_CELLS * size * count else _COVARIANCE_NUMBERS):
         alone = alone[diagonal_places(size)]
     means, covariances = prior_means.copy(), np.empty((count, len(alone)), dtype)
     covariances[height:] = alone

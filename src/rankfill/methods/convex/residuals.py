@@ -32,12 +32,12 @@ class _Part:
 
 
 def _part(shard: Shard, left: Floats, right: Floats) -> _Part:
-    pulls = shard.pattern.cell_products(left, right)
+    gradients = shard.pattern.cell_products(left, right)
     sums = threads.each(
-        lambda cells: weigh_residuals(shard.values[cells], shard.weights[cells], pulls[cells]),
-        tables.slices(len(pulls), 1, least=1 << 18),
+        lambda cells: weigh_residuals(shard.values[cells], shard.weights[cells], gradients[cells]),
+        tables.slices(len(gradients), 1, least=1 << 18),
     )
-    return _Part(replace(shard, values=pulls), left, np.sum([(0.0, 0.0), *sums], axis=0))
+    return _Part(replace(shard, values=gradients), left, np.sum([(0.0, 0.0), *sums], axis=0))
 
 
 def _sums(part: _Part) -> Floats:
@@ -63,22 +63,28 @@ def _add_squared(part: _Part, table: Floats, scales: Floats, out: Floats) -> Non
     _add_transposed(part, image, out)
 
 
+def _wide_products(shard: Shard, coefficients: Floats, table: Floats) -> Floats:
+    out = tables.zeros(len(shard.pattern), table.shape[1], table.dtype)
+    shard.pattern.add_scaled_products(np.ones(len(table), table.dtype), [(coefficients, table, out)])
+    return out
+
+
 def _curvatures(shard: Shard, left: Floats, squares: Floats) -> Floats:
-    shard.pattern.add_products(shard.weights, squares, out := tables.zeros(len(left), squares.shape[1], squares.dtype))
-    return tables.column_dots(out[:, : left.shape[1]], left**2)
+    return tables.column_dots(_wide_products(shard, shard.weights, squares)[:, : left.shape[1]], left**2)
 
 
 def _along_dimensions(part: _Part, right: Floats, squares: Floats) -> Floats:
-    return np.array([tables.column_dots(part.left, part.times(right)), _curvatures(part.shard, part.left, squares)])
+    gains = tables.column_dots(part.left, _wide_products(part.shard, part.shard.values, right))
+    return np.array([gains, _curvatures(part.shard, part.left, squares)])
 
 
 def _add_gram(part: _Part, scales: Floats, gram: Floats) -> None:
-    pattern, pulls = part.shard.pattern, part.shard.values
+    pattern, gradients = part.shard.pattern, part.shard.values
 
     def block(rows: slice) -> Floats:
         cells, counts = slice(pattern.starts[rows.start], pattern.starts[rows.stop]), pattern.counts[rows]
-        dense = np.zeros((len(counts), pattern.width), pulls.dtype)
-        dense[np.repeat(np.arange(len(counts)), counts), pattern.indices[cells]] = pulls[cells]
+        dense = np.zeros((len(counts), pattern.width), gradients.dtype)
+        dense[np.repeat(np.arange(len(counts)), counts), pattern.indices[cells]] = gradients[cells]
         dense *= scales[rows, None]
         return dense.T @ dense
 

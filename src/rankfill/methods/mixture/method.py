@@ -12,7 +12,7 @@ from rankfill.engine.repeats import originals
 from rankfill.kinds.skew import straightened
 from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Method, Problem
-from rankfill.methods.blending import column_grams, shrunk_weights
+from rankfill.methods.blending import column_grams, owners_and_units, shrunk_weights
 from rankfill.methods.mixture.em import Coded, Shape, fit_batch
 from rankfill.methods.mixture.ensemble import Ensemble
 from rankfill.methods.mixture.scorer import MixtureScorer, as_scores, tabulate
@@ -73,8 +73,7 @@ class Mixture(Method):
         transform = problem.transform.standardised(layout.cells, True)
         distinct = originals(layout.cells, transform.levels()) == np.arange(layout.cells.shape[0])
         dense = layout.dense[random.permutation(np.flatnonzero(distinct & (layout.cells.counts[0] > 0)))[:_FITTED_ROWS]]
-        categories = [layout.columns.slots[places] for places in problem.categories.places.values()]
-        categories = [lines for lines in categories if layout.cells.counts[1][lines[0]]]
+        categories = [lines for lines in problem.category_lines if layout.cells.counts[1][lines[0]]]
         numbers = np.setdiff1d(np.flatnonzero(layout.cells.counts[1]), np.concatenate([[], *categories]))
         judged = int(np.clip(_JUDGING_WORK / dense.shape[1] ** 2, _JUDGED_ROWS / 4, _JUDGED_ROWS))
         variables = [*numbers[:, None], *categories]
@@ -171,10 +170,10 @@ def _weighted(
     fair = np.all([~each[: len(dense)].all(axis=1) for each in bags], axis=0) | (len(dense) < 2)
     dense, bags = dense[fair], [each[: len(fair)][fair] for each in bags]
     width, passes = len(transform.scales), min(max(len(variables), 1), _MOST_PASSES)
-    owners, turns = np.arange(width), np.full((len(dense), dense.shape[1]), -1)
+    (owners, units), turns = owners_and_units(categories, transform.scales), np.full((len(dense), dense.shape[1]), -1)
     drawn = np.random.default_rng(0).permuted(np.tile(np.arange(len(variables)) % passes, (len(dense), 1)), axis=1)
     for lines, own in zip(variables, drawn.T, strict=True):
-        owners[lines], turns[:, lines] = lines[0], own[:, None]
+        turns[:, lines] = own[:, None]
     rows, columns = np.nonzero(~np.isnan(dense) & (transform.scales[: dense.shape[1]] > 0))
     truth = transform.scores(dense[rows, columns], columns)
 
@@ -194,9 +193,6 @@ def _weighted(
         return np.array([found[0] - truth, excess, found[1] + found[2]])
 
     errors, excess, variances = np.array(threads.each(judged, range(len(ensembles)))).transpose(1, 0, 2)
-    units = np.ones(width)
-    for lines in categories:
-        units[lines] = 2 * transform.scales[lines]
     grams = column_grams(errors, owners[columns], units[columns] ** 2, width)
     for at, own in enumerate(excess):
         grams[:, at, at] -= _EXCESS * np.minimum(
