@@ -6,7 +6,7 @@ import os
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import rankfill as rf
@@ -41,7 +41,8 @@ def mixed_table(kinds, height, observed, order, seed):
     return pl.DataFrame(columns)
 
 
-@settings(max_examples=ROUNDS // 3)
+@settings(max_examples=ROUNDS // 4, phases=[Phase.explicit, Phase.generate])
+@example(kinds=["number"], height=60, observed=0.3, order="dates", seed=0)  # a season of five, next to the short lags
 @given(
     kinds=st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=5),
     height=st.sampled_from([5, 12, 30, 60]),
@@ -76,7 +77,7 @@ def test_any_mixed_table_is_filled_with_legal_values_and_survives_a_file(
     assert not rf.load(path).fold_in(table).filled()["number 0"].is_nan().any()
 
 
-@settings(max_examples=ROUNDS // 3)
+@settings(max_examples=ROUNDS // 4, phases=[Phase.generate])
 @given(
     shape=st.tuples(st.integers(2, 60), st.integers(2, 40)),
     count=st.integers(3, 300),

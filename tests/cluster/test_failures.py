@@ -42,7 +42,7 @@ def whole_cluster(client):
 
 
 def test_a_worker_killed_in_the_middle_of_a_fit(client, folder, distance):
-    method, source = rf.NuclearNorm(penalty=6.0), dd.read_parquet
+    method, source = rf.NuclearNorm(penalty=12.0), dd.read_parquet
     doomed = [min(client.run(os.getpid).values())]
 
     def listener(stage, done, total):

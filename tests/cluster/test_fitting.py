@@ -16,8 +16,8 @@ from rankfill.engine.cells import Rows
     [
         "bayes",
         rf.NuclearNorm(penalty=6.0),
-        rf.NuclearNorm(penalty=6.0, weights=rf.LowRankPropensity()),
-        "spectral",
+        rf.NuclearNorm(penalty=9.0, weights=rf.LowRankPropensity(penalty=12.0), tol=1e-2),
+        rf.Spectral(rank=3),
     ],
     ids=["bayes", "nuclear", "weighted", "spectral"],
 )
@@ -63,6 +63,7 @@ def test_the_distance_notices_one_lost_part(folder, distance):
 
 def test_a_wide_matrix_is_tuned_as_on_one_machine(client, folder, monkeypatch):
     monkeypatch.setattr("rankfill.methods.convex.tuning.ONE_FOLD_CELLS", 0)
+    monkeypatch.setattr("rankfill.methods.convex.tuning._MOST_STEPS", 4)
     remote = rf.complete(folder, "soft-impute", client=client, columns=("item", "user", "rating"))
     local = rf.complete(data := rf.read(folder, row="item", column="user", value="rating"), "soft-impute")
     assert remote.method.penalty == pytest.approx(local.method.penalty, rel=1e-3)

@@ -41,10 +41,13 @@ class Autoregression:
 
     @cached_property
     def bands(self) -> Floats:
-        """(distances, lines): the precision between a line's near periods. Each run of lags adds a definite part."""
-        bands = np.zeros((_NEAR + 2, self.filters.shape[1]))
+        """(distances, lines): the precision between a line's near periods. Each few lags add a definite part."""
+        bands, starts = np.zeros((_NEAR + 2, self.filters.shape[1])), [0]
+        for lag in self.lags[1:]:
+            starts.append(starts[-1] if lag - starts[-1] <= _NEAR else lag)
         for first, second in zip(*np.triu_indices(len(self.lags)), strict=True):
-            if (distance := self.lags[second] - self.lags[first]) == second - first <= _NEAR:
+            if starts[first] == starts[second]:
+                distance = self.lags[second] - self.lags[first]
                 bands[distance] += np.sum(self.filters[first].astype(float) * self.filters[second], axis=1)
         return bands
 

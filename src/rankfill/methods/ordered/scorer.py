@@ -67,7 +67,7 @@ class OrderedScorer(TabulatedScorer):
         return replace(self, table=table)
 
     def fold(self, layout: Layout, features: Floats, side: int) -> Self:
-        scorer, order = self, layout.data.schema.order if layout.data else None
+        scorer, order = self, None if layout.data is None else layout.data.schema.order
         if self.couples_rows:
             if order is None or order.axis != "rows" or (order.groups is None) != (self.order.groups is None):
                 raise InputError(
