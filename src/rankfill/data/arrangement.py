@@ -15,6 +15,7 @@ from rankfill.errors import InputError
 
 Keys = tuple[ColumnKey | None, ...]
 _LAST_RESORT = ("", "index", "unnamed: 0", "__index_level_0__", "timestamp")
+_MOST_CLICK_COLUMNS = 12
 _SAMPLE_ROWS = 10_000
 MOST_LONG_COLUMNS = 200
 
@@ -72,11 +73,21 @@ def long_places(table: Table, keys: Keys, spelling: Spelling, known: bool) -> li
 def click_places(table: Table, keys: Keys, spelling: Spelling, known: bool) -> list[int] | None:
     """The places of the row and column of a table that has only those and perhaps a timestamp; otherwise None."""
     width, header = len(table.columns), table.header or [""] * len(table.columns)
-    if width not in (2, 3) or not len(table):
+    if not 2 <= width <= _MOST_CLICK_COLUMNS or not len(table):
         return None
     named = all(any(plays(name, role) for name in header) for role in ROLES[:2])
     rest = [at for at in range(width) if not _holds_stamps(table.columns[at], header[at], named)]
-    if len(rest) != 2 or (width == 3 and rest[1] == 2 and not named):  # a leading date labels the rows of a series
+    if named and 2 < len(rest) < width:
+        inference = Inference(table, spelling)
+        others = [at for at in rest if not any(plays(header[at], role) for role in ROLES[:2])]
+        if len(others) == len(rest) - 2 and all(inference.kind(at) != "number" for at in others):
+            if not known:
+                raise InputError(
+                    f"This looks like a log of clicks, but it also has {table.title(others[0])}. "
+                    f"Say {option('layout')} long to count each line as a click, or wide to fill its columns."
+                )
+            rest = [at for at in rest if at not in others]
+    if len(rest) != 2 or (not named and (width > 3 or rest[1] == 2)):  # a leading date labels the rows of a series
         return None
     ids = [table.columns[at].head(_SAMPLE_ROWS) for at in rest]
     kinds, complete = [_id_kind(each.drop_nulls(), spelling) for each in ids], ids[0].count() == ids[1].count()

@@ -168,7 +168,7 @@ def refuse_codes(table: Table, places: Sequence[int], dense: Floats) -> None:
         nines = np.isin(np.abs(ends), [99, 999, 9999, 99999, 999999, 9999999, 99.9, 99.99, 999.9, 9999.9])
         slots = np.flatnonzero((sign * ends > 0) & (nines | ((ends <= -9) & (ends == np.floor(ends)))))
         at_end = dense[:, slots] == ends[slots]
-        rest = np.where(at_end, np.nan, dense[:, slots])
+        rest = np.where(at_end | np.isinf(dense[:, slots]), np.nan, dense[:, slots])
         low, high = np.fmin.reduce(rest, axis=0), np.fmax.reduce(rest, axis=0)
         gaps = low - ends[slots] if sign < 0 else ends[slots] - high
         apart = ((gaps / 6 > high / 2 - low / 2) | ((low >= 0) & (sign < 0))) & (np.isfinite(rest).sum(axis=0) >= 5)

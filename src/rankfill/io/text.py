@@ -132,6 +132,8 @@ def _split_regular(text: bytes, separator: str, first: int, width: int, values: 
     if (quoted and re.search(rb'[,;|\t] +"|" ', text)) or (separator == " " and b"\t" in text):
         return None
     if separator == "::":
+        if b'"' in text:
+            return None
         text, separator = text.replace(b"::", b"\x1f"), "\x1f"
     start, stop = 0, len(text)
     for _ in range(first - 1):
