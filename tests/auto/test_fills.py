@@ -8,7 +8,7 @@ import pytest
 from statsmodels.datasets import fertility
 
 import rankfill as rf
-from benchmarks import robustness
+from benchmarks import robustness, tables
 from rankfill.auto import sample
 
 
@@ -116,3 +116,10 @@ def test_a_tall_table_is_learned_from_a_sample_of_its_rows(monkeypatch):
 @pytest.mark.parametrize("design", robustness.DESIGNS[::17], ids=str)
 def test_the_default_is_never_far_behind_a_simple_fill(design):
     assert robustness.ratio(design, seeds=2) < 1.05
+
+
+def test_a_row_of_impossible_zeros_gets_no_absurd_fill(data_folder):
+    truth, hidden = tables.task("diamonds", "random")
+    given = truth.mask(hidden)
+    assert given["table"][given["x"] == 0].isna().any()  # a diamond of no size, far from every component
+    assert rf.complete(given).filled()["table"].max() < 85  # a percentage, whose values reach 67

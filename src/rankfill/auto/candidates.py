@@ -23,6 +23,7 @@ from rankfill.methods.scorer import Scorer
 from rankfill.methods.simple import Additive, ColumnMeans
 
 LOW_RANK, MIXTURE, PANEL, SHRUNK, MEAN = "low rank", "mixture", "panel", "shrunk low rank", "column mean"
+CURVED = f"{LOW_RANK}, curved"
 _FIRST_SHARE, _SHARE_STEP, _LEAST_SHARE = 0.55, 0.5, 1e-3
 _ROUGH_TOLERANCE, _ROUGH_SWEEPS = 0.02, 60
 _PANELS = {PANEL: 3.0, f"{PANEL}, stationary": 1e6}  # and the strength of each one's kernel
@@ -124,10 +125,10 @@ def candidates(problem: Problem, transform: Transform, low_rank: Bayes, rows: in
         low_rank = replace(low_rank, max_rank=_CATEGORY_RANK, tol=_CATEGORY_TOLERANCE)
     found: dict[str, Method] = {LOW_RANK: replace(low_rank, column_scales=by_column)}
     in_time = _in_time(problem, by_column)
-    if (curved := straightened(problem.transform, problem.layout.dense, one_unit)) is not None:
-        found[f"{LOW_RANK}, curved"] = Curved(low_rank if one_unit else found[LOW_RANK], curved)
-        in_time |= {f"{name}, curved": Curved(method, curved) for name, method in list(in_time.items())[:1]}
     if Mixture.suits(problem) and not (in_time and problem.order and problem.order.axis == "columns" and rows < _MANY):
         found[MIXTURE] = Mixture(rows=rows).for_check() if in_time else Mixture(rows=rows)
+    if (curved := straightened(problem.transform, problem.layout.dense, one_unit)) is not None:
+        found[CURVED] = Curved(low_rank if one_unit else found[LOW_RANK], curved)
+        in_time |= {f"{name}, curved": Curved(method, curved) for name, method in list(in_time.items())[:1]}
     plain = {SHRUNK: Shrunk(by_column), "offsets": Additive(by_column), MEAN: ColumnMeans(by_column)}
     return found | in_time | plain

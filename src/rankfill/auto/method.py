@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rankfill.auto.blend import Blend, mixed
-from rankfill.auto.candidates import LOW_RANK, PANEL, Shrunk, by_ratio, candidates
+from rankfill.auto.candidates import CURVED, LOW_RANK, MIXTURE, PANEL, SHRUNK, Shrunk, by_ratio, candidates
 from rankfill.auto.sample import sample_of
 from rankfill.check import gaps
 from rankfill.check.holdout import HeldOut, Trial, trials, weights_of
@@ -31,6 +31,8 @@ MANY_SPARSE_CELLS = 20_000
 _CLICKS = "clicks: one value throughout, so the mechanism alone is fitted"
 _SHAPE_MERIT = 1.25  # draws that keep the columns' shapes are worth this much more squared error
 _SURE_GAIN = 0.25  # a share of the squared error
+_ORDERED_CELLS, _TABLE_CELLS, _ONE_UNIT_CELLS = 60, 250, 600  # the more, the more alike the columns' weights
+_SURE_CELLS, _FAR_AHEAD = 5_000, 0.93
 _PATH_GAIN = 0.995  # the shrinkage is eased while that lowers the squared error to this share
 
 
@@ -41,6 +43,7 @@ class _Tried:
     method: Method
     scorer: Scorer
     forecasts: Floats
+    loss: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,9 +96,11 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
     columns, values, alike = (
         np.concatenate([getattr(each, name) for each in made]) for name in ("columns", "values", "alike")
     )
-    truth, counts, tried = transform.scores(values, columns), weights_of(alike), {}
+    truth, counts, tried = transform.scores(values, columns), weights_of(alike), dict[str, _Tried]()
     for done, (name, method) in enumerate(methods.items()):
         announce("check", done, len(methods))
+        if name in (CURVED, SHRUNK) and _is_far_from_linear(problem, tried):
+            continue
         if np.isfinite((found := _tried(method, made, transform, truth, counts)).forecasts[0]).all():
             tried[name] = found
     forecasts, names = np.array([each.forecasts for each in tried.values()]), list(tried)
@@ -106,7 +111,9 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
     sides = sides if specialist is not None else [False, False]
     bare = np.concatenate([np.logical_or(*_bare(each.problem, sides, each.rows, each.columns)) for each in made])
     shared = ~bare | bare.all()
-    weights = blend_weights(errors[:, shared], columns[shared], counts[shared], owners, transform.differ_in_unit)
+    apart = transform.differ_in_unit
+    prior = _ONE_UNIT_CELLS if not apart else _ORDERED_CELLS if problem.order else _TABLE_CELLS
+    weights = blend_weights(errors[:, shared], columns[shared], counts[shared], owners, apart, prior)
     if PANEL in tried:
         weights = _steadied(weights, names.index(PANEL), errors, columns, counts)
     weights = _continued(problem, weights, [each.scorer for each in tried.values()], errors**2 @ counts)
@@ -135,6 +142,13 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
         specialist=None if specialist is None else kept.index(specialist),
         held=HeldOut.of(problem, transform, made, mixed(forecasts[kept], by_cell[kept])),
     )
+
+
+def _is_far_from_linear(problem: Problem, tried: dict[str, _Tried]) -> bool:
+    """Where mixtures clearly beat the low-rank model on many cells, its variants would earn next to no weight."""
+    if not {LOW_RANK, MIXTURE} <= tried.keys() or problem.layout.cells.size < _SURE_CELLS:
+        return False
+    return tried[MIXTURE].loss < _FAR_AHEAD * tried[LOW_RANK].loss
 
 
 def _steadied(weights: Floats, usual: int, errors: Floats, columns: Integers, counts: Floats) -> Floats:
@@ -191,7 +205,7 @@ def _goes_straight(problem: Problem) -> bool:
 
 
 def _tried(method: Method, made: list[Trial], transform: Transform, truth: Floats, counts: Floats) -> _Tried:
-    def run(method: Method, starts: list[Scorer | None]) -> tuple[list[Scorer | None], _Tried, float]:
+    def run(method: Method, starts: list[Scorer | None]) -> tuple[list[Scorer | None], _Tried]:
         def one(at: int) -> tuple[Scorer, Floats]:
             with quietly():
                 scorer = method.for_check().fit(replace(made[at].problem, start=starts[at]))
@@ -199,14 +213,14 @@ def _tried(method: Method, made: list[Trial], transform: Transform, truth: Float
 
         scorers, parts = zip(*threads.each(one, range(len(made))), strict=True)
         forecasts = np.hstack(parts)
-        return list(scorers), _Tried(method, scorers[-1], forecasts), float(counts @ (forecasts[0] - truth) ** 2)
+        return list(scorers), _Tried(method, scorers[-1], forecasts, float(counts @ (forecasts[0] - truth) ** 2))
 
-    scorers, best, least = run(method, [None] * len(made))
+    scorers, best = run(method, [None] * len(made))
     while isinstance(best.method, Shrunk) and (weaker := best.method.weaker()):
-        scorers, found, loss = run(weaker, scorers)
-        if not loss < least:
+        scorers, found = run(weaker, scorers)
+        if not found.loss < best.loss:
             break
-        best, least, gained = found, loss, loss < _PATH_GAIN * least
+        best, gained = found, found.loss < _PATH_GAIN * best.loss
         if not gained:
             break
     return best

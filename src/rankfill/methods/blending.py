@@ -5,7 +5,6 @@ import scipy
 
 from rankfill.common.arrays import Floats, Integers
 
-_TABLE_CELLS = 60  # the table's own errors count for this many cells in each column
 _LEAST_WEIGHT = 0.02
 _LEAST_GAIN = 1e-3  # a candidate that lowers the squared error by less is not worth its refit
 
@@ -29,10 +28,13 @@ def column_grams(errors: Floats, columns: Integers, weights: Floats, width: int)
     return grams
 
 
-def blend_weights(errors: Floats, columns: Integers, weights: Floats, owners: Integers, by_column: bool) -> Floats:
+def blend_weights(
+    errors: Floats, columns: Integers, weights: Floats, owners: Integers, by_column: bool, prior_cells: int
+) -> Floats:
     """A weight for each candidate and line of the columns: those of least squared error, shrunk towards the table's.
 
-    The lines that `owners` gives one owner, a category's, share their weights.
+    The lines that `owners` gives one owner, a category's, share their weights. The table's own errors count for
+    `prior_cells` cells in each column.
     """
     width, owned = len(owners), owners[columns]
     table = column_grams(errors, np.zeros_like(columns), weights / weights.sum(), 1)[0]
@@ -40,7 +42,7 @@ def blend_weights(errors: Floats, columns: Integers, weights: Floats, owners: In
     counts = np.bincount(owned, None if by_column else weights / weights.max(), width) / np.maximum(
         np.bincount(owners, minlength=width), 1
     )
-    return shrunk_weights(table, grams, counts, _TABLE_CELLS * (1 if by_column else 10))[:, owners]
+    return shrunk_weights(table, grams, counts, prior_cells)[:, owners]
 
 
 def shrunk_weights(table: Floats, grams: Floats, counts: Floats, prior_cells: float) -> Floats:

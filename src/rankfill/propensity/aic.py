@@ -31,11 +31,13 @@ def choose_by_aic(
     stage: str,
     first: float = inf,
     refinements: int = MOST_REFINEMENTS,
+    edge: float = 0.0,
 ) -> tuple[float, FitT, list[tuple[float, float, int]]]:
     """Minimise AIC = 2 loss + 2r(n₁ + n₂ − r) over penalties up to `largest`, the one at which the rank r is zero.
 
     `solve(penalty, start)` is given a neighbouring fit to start from. The path goes straight from `largest` to any
-    `first`. Returns the chosen penalty, its fit, and (penalty, AIC, rank) for every penalty tried, largest first.
+    `first`, and passes the noise's `edge` only while AIC is falling. Returns the chosen penalty, its fit, and (penalty,
+    AIC, rank) for every penalty tried, largest first.
     """
     fits: dict[float, FitT] = {}
 
@@ -61,8 +63,9 @@ def choose_by_aic(
         if aic(penalty) - 2 * max(recoverable, 0) > min(map(aic, fits)):
             break
         # Real factors arrive together and stop. Noise keeps coming.
-        flooded = fits[penalty].rank > 2 * previous.rank + _FEW and aic(penalty) > min(map(aic, fits))
-        if (floods := (floods + 1) * flooded) == 2:
+        risen = aic(penalty) > min(map(aic, fits))
+        floods = (floods + 1) * (risen and fits[penalty].rank > 2 * previous.rank + _FEW)
+        if floods == 2 or (risen and STEP * penalty < edge):
             break
 
     for _ in range(refinements):

@@ -96,9 +96,9 @@ class LowRankPropensity(PropensityModel):
         curve: Curve = []
         if self.penalty is None:
             largest = 1.01 * factored.probe(likelihood, start, 8, seed, 4)[2].max(initial=0)
-            first = _FIRST_EDGES * factored.noise_edge(likelihood)
+            edge = factored.noise_edge(likelihood)
             penalty, factors, curve = choose_by_aic(
-                along_path, float(largest), layout.mask.shape, STAGE, first, _REFINEMENTS
+                along_path, float(largest), layout.mask.shape, STAGE, _FIRST_EDGES * edge, _REFINEMENTS, edge
             )
             factors = solve(penalty, factors)
         else:

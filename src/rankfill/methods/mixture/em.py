@@ -11,7 +11,7 @@ from rankfill.engine.kernels import mixture
 from rankfill.engine.kernels.vectors import LANES
 
 _STEPS, _GAUSSIAN_STEPS = 12, 8
-_FULL_STEPS = 1, 6  # in the others, a row passes over the blocks of components that it has left
+_COSTLY_COLUMNS, _FEW_GAPS = 40, 1 / 3
 _FEWEST_ROWS = 2.5  # a component with fewer could give one of them away, and is dropped
 _FIRST_PRECISION, _FIRST_LEVEL = 40.0, 5.0  # the first is shared out among the columns
 _PACKED_COLUMNS = 15
@@ -109,19 +109,23 @@ def by_lane(bags: Array, shape: Shape) -> tuple[Integers, Floats, Booleans]:
     return np.flatnonzero(bags.any(axis=1)), np.repeat(bags.astype(np.float32), min(shape.size, LANES), axis=1), near
 
 
+def _steps(rows: Coded, shape: Shape) -> int:
+    """One Gaussian settles the sooner the fewer the gaps. That is worth using where its steps are costly."""
+    if shape.size > 1:
+        return _STEPS
+    few_gaps = rows.values.shape[1] > _COSTLY_COLUMNS and np.isnan(rows.values).mean() < _FEW_GAPS
+    return _GAUSSIAN_STEPS // 2 if few_gaps else _GAUSSIAN_STEPS
+
+
 def fit_batch(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator) -> Floats:
     """`bags` (rows, members) holds each row's weight in each member. The rows stand in the order of their patterns."""
-    batch, width, steps = (
-        _first(rows, bags, shape, random),
-        rows.values.shape[1],
-        _STEPS if shape.size > 1 else _GAUSSIAN_STEPS,
-    )
+    batch, width, steps = _first(rows, bags, shape, random), rows.values.shape[1], _steps(rows, shape)
     room, cells = mixture.workspace(batch, width), (rows.values, rows.codes, *by_lane(bags, shape))
     sums, pooled = mixture.lanes_for(len(batch), batch.shape[1] + 1), mixture.lanes_for(width * (width + 1) // 2)
     levels = np.cumsum(rows.sizes), rows.shares
     for step in range(steps):
         sums[:] = pooled[:] = 0
-        if step in _FULL_STEPS:
+        if step == 1:  # from then on, a row passes over the blocks of components that it has left
             cells[-1][:] = True
         mixture.accumulate(*cells, batch, shape.size, float(shape.freedom if step else 0), sums, *room)
         fewest = 0.0 if shape.size == 1 else _FEWEST_ROWS if step == steps - 1 else 0.1

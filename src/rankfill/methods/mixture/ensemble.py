@@ -15,6 +15,14 @@ from rankfill.methods.mixture.em import Coded, Shape, aligned, by_lane
 
 _FARTHEST = 1e4  # in deviations, so that squares stay within single precision
 _NO_SHARES = np.zeros((0, 0), np.float32)
+_USUAL, _WILD = 4.0, 7.0  # in a column's deviations: of a score, and of its uncertainty
+
+
+def _reined(scores: Floats, variances: Floats) -> Floats:
+    """A component's slopes are local. In a row far from all of them they give absurd fills, wildly uncertain, and those
+    are drawn back to the usual range."""
+    usual = np.clip(scores, -_USUAL, _USUAL)
+    return np.asarray(usual + (scores - usual) / (1 + (variances / _WILD**2) ** 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,29 +69,35 @@ class Ensemble:
         cells = rows.values, rows.codes, *by_lane(bags, shape), aligned(batch), *settings
         mixture.predict(*cells, scratch, out, shares, *room)
 
-    def moments(self, dense: Floats, bags: Booleans | None = None, everywhere: bool = False) -> Floats:
+    def moments(
+        self, dense: Floats, bags: Booleans | None = None, cells: tuple[Integers, Integers] | None = None
+    ) -> Floats:
         """(3, rows, lines) in the data's units: the means, and the deviations between the members and within them.
 
-        `bags` (rows, members) says which members speak for each row. Without, all do.
+        `bags` (rows, members) says which members speak for each row. Without, all do. With `cells`, which are gaps
+        given by rows and by places among the lines, the result is (3, cells).
         """
         rows, each, width = self.coded(dense), self.shape.members, len(self.numbers)
         order = rows.by_pattern
         rows, sums = rows.take(order), np.zeros((len(dense), 3, width + self.sizes.sum()), np.float32)
-        ones = np.ones((len(dense), each), np.float32)
+        bags = np.ones((len(dense), self.members), bool) if bags is None else bags[order]
         for at, batch in enumerate(self.batches):
-            own = ones if bags is None else bags[order, at * each : (at + 1) * each]
-            self.add_moments(rows, batch, own, everywhere, sums, _NO_SHARES)
-        sums[order] = sums.copy()
-        sums = np.delete(sums, width + np.cumsum(self.sizes) - 1, axis=2).transpose(1, 0, 2)
-        means, squares, seconds = sums / (self.members if bags is None else bags.sum(axis=1, keepdims=True))
-        out = np.array([means, squares - means**2, seconds - squares], np.float64)
+            self.add_moments(rows, batch, bags[:, at * each : (at + 1) * each], cells is None, sums, _NO_SHARES)
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        own, places = (back[:, None], np.arange(len(self.lines))) if cells is None else (back[cells[0]], cells[1])
+        kept = np.delete(np.arange(sums.shape[2]), width + np.cumsum(self.sizes) - 1)
+        means, squares, seconds = sums.transpose(1, 0, 2)[:, own, kept[places]] / bags.sum(axis=1)[own]
+        out = np.array([means, squares - means**2, seconds - squares])
         out[1:] = np.sqrt(np.maximum(out[1:], 1e-8))
-        numbers = out[:, :, :width]
-        numbers[0] = self.transform.unclipped(
-            numbers[0], self.numbers, np.minimum(numbers[1] ** 2 + numbers[2] ** 2, 1)
-        )
-        numbers[0] = self.transform.bounds.clip(numbers[0], self.numbers)
-        numbers[1:] *= self.transform.slopes(numbers[0], self.numbers)
+        numbers, lines = out[..., places < width], self.lines[places[places < width]]
+        variances = numbers[1] ** 2 + numbers[2] ** 2
+        if self.shape.size > 1:
+            numbers[0] = _reined(numbers[0], variances)
+        numbers[0] = self.transform.unclipped(numbers[0], lines, np.minimum(variances, 1))
+        numbers[0] = self.transform.bounds.clip(numbers[0], lines)
+        numbers[1:] *= self.transform.slopes(numbers[0], lines)
+        out[..., places < width] = numbers
         return out
 
     def with_batches(self, batches: list[Floats]) -> Self:

@@ -22,8 +22,8 @@ MOST_COLUMNS = 160  # of one Gaussian
 _MOST_MIXED_COLUMNS = 48  # of a Gaussian with others beside it
 _LEAST_SHARE = 0.25  # of the cells, observed
 _FOLDS, _FEWEST_ROWS = 5, 15
-_ROWS_A_COMPONENT = ((150, 16), (40, 64), (12, 160))  # and the most components
-_FITTED_ROWS, _JUDGED_ROWS = 12_000, 4_000
+_ROWS_A_COMPONENT = ((150, 16), (40, 48), (12, 128))  # and the most components
+_FITTED_ROWS, _JUDGED_ROWS = 12_000, 2_000
 _JUDGING_WORK = 4e6  # rows × squared columns
 _NEARLY_AS_LIKELY = 0.06  # in twice the log-likelihood of a cell
 _MOST_PASSES = 8
@@ -34,7 +34,7 @@ _MOST_JOINED = 32  # columns and indicators, for categories to stand within each
 _EXCESS = 0.5  # the share of the members' disagreement that is taken back
 _MANY_ROWS, _LEAST_GAIN = 30_000, 0.01  # with this many rows to fill, larger mixtures must show such a gain first
 _FEW_ROWS = 500
-_MUCH_WORK = 1.5e6  # and so they must with this many rows × squared columns to fit
+_MUCH_WORK, _SOME_GAIN = 1.5e6, 0.002  # and a lesser one with this many rows × squared columns to fit
 _FILLING_WORK = 1e10  # rows × components × squared columns
 
 
@@ -75,7 +75,7 @@ class Mixture(Method):
         dense = layout.dense[random.permutation(np.flatnonzero(distinct & (layout.cells.counts[0] > 0)))[:_FITTED_ROWS]]
         categories = [lines for lines in problem.category_lines if layout.cells.counts[1][lines[0]]]
         numbers = np.setdiff1d(np.flatnonzero(layout.cells.counts[1]), np.concatenate([[], *categories]))
-        judged = int(np.clip(_JUDGING_WORK / dense.shape[1] ** 2, _JUDGED_ROWS / 4, _JUDGED_ROWS))
+        judged = int(np.clip(_JUDGING_WORK / dense.shape[1] ** 2, _JUDGED_ROWS / 2, _JUDGED_ROWS))
         variables = [*numbers[:, None], *categories]
         planned = _planned(problem, transform, numbers, categories, len(dense))
 
@@ -87,7 +87,8 @@ class Mixture(Method):
         if self.rows > _MANY_ROWS or len(dense) * len(numbers) ** 2 > _MUCH_WORK:
             least = min((each.shape.size for each in planned if each.shape.size > 1), default=1)
             first = tried([each for each in planned if each.shape.size <= least], 1)
-            planned = planned if first[3] > _LEAST_GAIN else [each for each in planned if each.shape.size == 1]
+            if first[3] <= (_LEAST_GAIN if self.rows > _MANY_ROWS else _SOME_GAIN):
+                planned = [each for each in planned if each.shape.size == 1]
             members = int(np.clip(_FILLING_WORK / work / sum(each.shape.size for each in planned), 1, members))
         ensembles, weights, drawer, _ = tried(planned, members)
         kept = np.flatnonzero(weights.any(axis=1))
@@ -176,17 +177,15 @@ def _weighted(
         turns[:, lines] = own[:, None]
     rows, columns = np.nonzero(~np.isnan(dense) & (transform.scales[: dense.shape[1]] > 0))
     truth = transform.scores(dense[rows, columns], columns)
+    stacked = np.where(turns == np.arange(passes)[:, None, None], np.nan, dense).reshape(-1, dense.shape[1])
+    copies = turns[rows, columns] * len(dense) + rows
 
     def judged(at: int) -> Floats:
         ensemble, unseen = ensembles[at], ~bags[at] | bags[at].all(axis=1, keepdims=True)
-        places, found = np.zeros(width, int), np.empty((3, len(rows)))
+        places = np.zeros(width, int)
         places[ensemble.lines] = np.arange(len(ensemble.lines))
-        for turn in range(passes):
-            moments = as_scores(
-                ensemble.moments(np.where(turns == turn, np.nan, dense), unseen), transform, ensemble.lines
-            )
-            now = turns[rows, columns] == turn
-            found[:, now] = moments[:, rows[now], places[columns[now]]]
+        found = ensemble.moments(stacked, np.tile(unseen, (passes, 1)), (copies, places[columns]))
+        found = as_scores(found, transform, columns)
         # The few members that did not see a row disagree more than all of them will.
         count = unseen.sum(axis=1)[rows]
         excess = found[1] / np.maximum(count - 1, 1) * (1 - count / ensemble.members)

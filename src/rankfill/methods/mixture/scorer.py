@@ -43,7 +43,7 @@ def tabulate(
         part[: len(dense[rows])] = dense[rows]
         total = np.zeros((4, len(part), len(lines)))
         for ensemble, own in zip(ensembles, weights, strict=True):
-            found = as_scores(ensemble.moments(part, everywhere=True), transform, ensemble.lines)
+            found = as_scores(ensemble.moments(part), transform, ensemble.lines)
             found = found if np.array_equal(ensemble.lines, lines) else found[:, :, np.argsort(ensemble.lines)]
             total[:3] += own[lines] * found
             total[3] += own[lines] * found[0] ** 2
