@@ -94,7 +94,7 @@ def compare_speed(folder):
     recent = (random.random(len(data)) < 0.008) | (random.random(data.shape[0]) < 0.002)[data.rows]
     earlier = rf.complete(data.select(~recent))
     for name, call in {"refit": lambda: rf.complete(data), "update": lambda: earlier.update(data)}.items():
-        print(f"{name}: RMSE {task.error(task.predictions(call())):.4f}, {median_seconds(call, 3):.2f} s")
+        print(f"{name}: RMSE {task.error(task.predictions(call())):.4f}, {median_seconds(call, 7):.2f} s")
     print(f"before the update: RMSE {task.error(task.predictions(earlier)):.4f}")
 
 

@@ -28,9 +28,10 @@ from rankfill.model.model import Model
 from rankfill.propensity import FactoredPropensity
 from rankfill.propensity.neighbours import Neighbours
 
-_SHORTLIST, _SHORTLIST_A_PLACE = 30, 2
+_SHORTLIST, _SHORTLIST_A_PLACE = 10, 2
 _POPULARITY = 0.02  # of a column's share of the rows: it decides for a row with no cells
 _LIKED, _SHARPNESS = 0.5, 1.25  # a value so many deviations above the mean is as likely to please as not
+_AFFINITY = 0.1  # the power of a row's odds of choosing a column, over the typical row's
 _BLOCK_CANDIDATES = 1 << 15
 
 
@@ -161,9 +162,12 @@ class Recommender:
         )  # fmt: skip
         scores: Array = choice
         if self.with_values:
-            values = model.scorer.scores(np.repeat(model.rows.slots[rows], length), self.lines[best.ravel()])
+            cells = np.repeat(model.rows.slots[rows], length), self.lines[best.ravel()]
+            liking = _SHARPNESS * (model.scorer.scores(*cells) - _LIKED)
+            lift = _AFFINITY * model.scorer.affinities(*cells) * (model.row_counts[cells[0]] > 0)
             # A column that the row's choices speak against must not gain by being disliked.
-            scores = choice * (expit(_SHARPNESS * (values.reshape(best.shape) - _LIKED) * np.sign(choice)) + 1e-9)
+            signs = np.sign(choice).ravel()
+            scores = choice * ((expit(signs * liking) + 1e-9) * np.exp(signs * lift)).reshape(best.shape)
         order = np.argsort(-scores, axis=1, kind="stable")[:, :count]
         lines, ranks = np.nonzero(best[np.arange(len(rows))[:, None], order] >= 0)
         places = order[lines, ranks]

@@ -16,7 +16,10 @@ _LEAST_RELATIVE_SCALE = 0.1
 
 
 def _add_powers(shard: Shard, centres: Floats, unit: float, power: int, sums: Floats) -> None:
-    sums += shard.pattern.column_sums(((shard.values - centres[shard.pattern.indices]) / unit) ** power)
+    terms = centres.take(shard.pattern.indices)
+    np.divide(np.subtract(shard.values, terms, out=terms), unit, out=terms)
+    terms **= power
+    sums += shard.pattern.column_sums(terms)
 
 
 def _largest(shard: Shard) -> float:

@@ -62,6 +62,13 @@ class Scorer(ABC):
     def predict(self, rows: Integers, columns: Integers) -> Floats:
         return self.transform.bounds.clip(self.unclipped(rows, columns), columns)
 
+    def affinities(self, rows: Integers, columns: Integers) -> Floats:
+        """How much likelier each row is than the typical one to choose the column, in log odds."""
+        own = self.propensity
+        return (
+            own.affinities(rows, columns) if isinstance(own, FactoredPropensity) and own.link != "log" else 0.0 * rows
+        )
+
     def as_observed(self) -> Self:
         """For cells that are known to have been observed, as held-out ones are."""
         return replace(self, transform=self.transform.as_observed())

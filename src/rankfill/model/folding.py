@@ -239,6 +239,9 @@ class Patched(Scorer):
     def unclipped(self, rows: Integers, columns: Integers) -> Floats:
         return self._either("unclipped", rows, columns)
 
+    def affinities(self, rows: Integers, columns: Integers) -> Floats:
+        return self._either("affinities", rows, columns)
+
 
 def patched(model: Model, folded: Model, rows: Integers, changed: Booleans) -> Model:
     """A model of `folded`'s rows that takes those not `changed` from the fitted one, where they stand at `rows`."""

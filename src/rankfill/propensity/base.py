@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -79,6 +80,15 @@ class FactoredPropensity(Propensity):
     def at(self, rows: Integers, columns: Integers) -> Floats:
         scores = tables.pair_products(self.left, self.right, self.rows.at(rows), self.columns.at(columns))
         return _probabilities(scores, self.offset, self.link, self.box)
+
+    @cached_property
+    def _typical_scores(self) -> Floats:
+        return np.asarray(self.right @ self.left[-1])
+
+    def affinities(self, rows: Integers, columns: Integers) -> Floats:
+        """By line: how far a row's Z at a column exceeds the typical row's."""
+        rows, columns = np.minimum(rows, len(self.left) - 1), np.minimum(columns, len(self.right) - 1)
+        return np.asarray(tables.pair_products(self.left, self.right, rows, columns) - self._typical_scores[columns])
 
     def weigh(self, layout: Layout) -> Cells:
         left, right = tables.padded(self.left, np.float32), tables.padded(self.right, np.float32)

@@ -137,9 +137,11 @@ class Bayes(Method):
             tallies = Counts.of(cells.counts[0]), Counts.of(cells.counts[1])
             return Inputs(transform.apply(cells, dtype), tallies, (rows[0], columns[0]), (rows[1], columns[1]), dtype)
 
-        tol, most_rank = self.tol or search.default_tolerance(distinct.size), min(self.max_rank, *distinct.shape)
-        searcher = search.Searcher(inputs, distinct.size, most_rank, tol, self.max_iterations, seed)
         warm = problem.start.as_state if isinstance(problem.start, BayesScorer) and problem.start.rank else None
+        # A warm start has had its sweeps already, and reaches a cold one's error before it reaches its tolerance.
+        tol = self.tol or search.default_tolerance(distinct.size) * (2 if warm else 1)
+        most_rank = min(self.max_rank, *distinct.shape)
+        searcher = search.Searcher(inputs, distinct.size, most_rank, tol, self.max_iterations, seed)
         found = problem.checkpoint.iterate("bayes", lambda: searcher.start(warm), searcher.step)
         stop = found.stop or Stop.CONVERGED
         remedy = "Raise max_iterations, or tol." if stop is Stop.ITERATION_LIMIT else "Lower max_rank."
