@@ -147,6 +147,18 @@ def half_squares(cells: Cells) -> float:
     return sum(cells.run(_half_squares))
 
 
+def _rescaled(parts: Sequence[Floats], sizes: Floats) -> Floats:
+    """The parts side by side, each dimension times the root of its size, and without those that have none."""
+    kept = np.flatnonzero(sizes > 0)
+    out, roots = np.empty((len(parts[0]), len(kept)), parts[0].dtype), np.sqrt(sizes[kept]).astype(parts[0].dtype)
+
+    def block(rows: slice) -> None:
+        np.multiply(np.hstack([part[rows] for part in parts]).take(kept, axis=1), roots, out=out[rows])
+
+    threads.each(block, tables.slices(*out.shape))
+    return out
+
+
 class _Solver:
     """For cells whose columns are the short side."""
 
@@ -237,24 +249,23 @@ class _Solver:
         left, right, scales = state.left, state.right, (operator.row_scales, operator.column_scales)
         rank = state.rank
         new = min(int(np.sum(values > state.boost * (1 + 0.1 * self.goal.tol))), self.widest - rank)
+        added = [left[:, :0], right[:, :0]]
         if new:
             partners = operator.times(directions[:, :new] / values[:new].astype(left.dtype))
-            left = np.hstack([left, tables.scaled(partners, scales[0])])
-            right = np.hstack([right, tables.scaled(directions[:, :new], scales[1])])
-        costs = tables.column_dots(left, left, scales[0] ** -2) + tables.column_dots(right, right, scales[1] ** -2)
-        costs *= state.boost / 2
+            added = [tables.scaled(partners, scales[0]), tables.scaled(directions[:, :new], scales[1])]
+        sides = list(zip((left, right), added, strict=True))
+        squares = [
+            np.concatenate([tables.column_dots(part, part, own**-2) for part in parts])
+            for parts, own in zip(sides, scales, strict=True)
+        ]
+        costs = state.boost / 2 * (squares[0] + squares[1])
         gains, curvature = operator.residuals.along_dimensions()[:, :rank]
         if new:
-            gains, curvature = (
-                np.r_[gains, values[:new]],
-                np.r_[curvature, curvatures(self.cells, left[:, rank:], right[:, rank:])],
-            )
+            gains, curvature = np.r_[gains, values[:new]], np.r_[curvature, curvatures(self.cells, *added)]
         curvature = np.maximum(curvature, 1e-30)
         steps = (gains - costs) / curvature
         sizes = np.r_[np.where(curvature < _WEAK * costs, np.minimum(1 + steps, 10), 1)[:rank], steps[rank:]]
-        keep = sizes > 0
-        roots = np.sqrt(sizes[keep]).astype(left.dtype)
-        left, right = (self.regulariser.held(side.compress(keep, axis=1) * roots) for side in (left, right))
+        left, right = (self.regulariser.held(_rescaled(parts, sizes)) for parts in sides)
         return replace(state, left=left, right=right, probes=directions[:, new:], added=new)
 
 
