@@ -42,10 +42,6 @@ class Operator:
         return self.residuals.gram(self.row_scales) * self.column_scales[:, None] * self.column_scales
 
 
-def _largest(square: Floats) -> float:
-    return float(np.sqrt(np.linalg.eigvalsh(square).max(initial=0)))
-
-
 def _leading(square: Floats, count: int) -> tuple[Floats, Floats]:
     if 0 < 8 * count < len(square):
         values, vectors = scipy.linalg.eigh(square, subset_by_index=(len(square) - count, len(square) - 1))
@@ -64,7 +60,7 @@ class Exact:
 
     @cached_property
     def norm(self) -> float:
-        return _largest(self.square)
+        return float(np.sqrt(np.linalg.eigvalsh(self.square).max(initial=0)))
 
     @cached_property
     def directions(self) -> tuple[Floats, Floats]:
@@ -117,6 +113,7 @@ class Subspace:
             return block
         places, self.size = slice(self.size, self.size + block.shape[1]), self.size + block.shape[1]
         self._basis[places] = block.T
+        vars(self).pop("_ritz", None)
         return self._enter(block, places)
 
     @property
@@ -126,11 +123,17 @@ class Subspace:
             self._whole = True
         return self._square[: self.size, : self.size]
 
+    @cached_property
+    def _ritz(self) -> tuple[Floats, Floats]:
+        """The leading values and vectors, until the subspace grows."""
+        values, vectors = _leading(self.square.astype(self._basis.dtype), _REFINED_AT_ONCE)
+        return values.astype(np.float64), vectors
+
     def refine(self, accuracy: float) -> None:
         """Extend by the residuals of the leading Ritz vectors, until the norm has stopped moving."""
         norms = [0.0, 0.0]
         for _ in range(_MOST_REFINEMENTS):
-            values, vectors = _leading(self.square, _REFINED_AT_ONCE)
+            values, vectors = self._ritz
             if values[0] - norms[-2] <= accuracy * values[0]:
                 break
             norms.append(values[0])
@@ -140,7 +143,7 @@ class Subspace:
 
     @property
     def norm(self) -> float:
-        return _largest(self.square)
+        return float(self._ritz[0].max(initial=0))
 
     @cached_property
     def directions(self) -> tuple[Floats, Floats]:
