@@ -237,9 +237,11 @@ def test_threads_and_forks_change_nothing(method):
 
 
 def test_one_thread_does_all_the_work_itself():
-    quick_fill("bayes", 1)
+    data = low_rank((900, 500), rank=4, noise=2, observed=0.2)[0]
+    rf.complete(data, "bayes", threads=1)
+    time.sleep(0.5)  # BLAS's threads spin for a while after making the data
     process, thread = time.process_time(), time.thread_time()
-    quick_fill("bayes", 1)
+    rf.complete(data, "bayes", threads=1)
     assert time.thread_time() - thread > 0.8 * (time.process_time() - process)
 
 

@@ -32,6 +32,7 @@ class Factors:
     loss: float = np.inf
     objective: float = np.inf
     rank: int = 0
+    penalty: float = np.inf
 
 
 def noise_edge(likelihood: Likelihood) -> float:
@@ -167,7 +168,14 @@ def descend(
     # A direction counts once it moves the residual's singular value by a hundredth of the penalty.
     rank = int(np.sum(strengths * stiffness / cell_count > 0.01 * penalty))
     return Factors(
-        offset, left, right, factors.multiplier + stiffness * mean, loss, loss + penalty * strengths.sum(), rank
+        offset,
+        left,
+        right,
+        factors.multiplier + stiffness * mean,
+        loss,
+        loss + penalty * strengths.sum(),
+        rank,
+        penalty,
     )
 
 
@@ -182,9 +190,9 @@ def solve(
 ) -> Factors:
     """Descend until the objective settles, keeping spare directions so that the rank is free to grow to `most`."""
     widest = min(*likelihood.layout.mask.shape, most)
-    for round_number in range(_MOST_ROUNDS):
+    for _ in range(_MOST_ROUNDS):
         width = factors.left.shape[1]
-        if width < widest and (not round_number or factors.rank == width):
+        if width < widest and (factors.penalty != penalty or factors.rank == width):
             kept = replace(factors, left=factors.left[:, : factors.rank], right=factors.right[:, : factors.rank])
             wanted = ((factors.rank * 3 // 2 + _SPARE) // LANES + 1) * LANES
             factors = replace(

@@ -24,7 +24,7 @@ from rankfill.propensity.simple import UniformPropensity
 _QUANTILE_CELLS = 500_000
 _FLOOD = 16
 # In factored form: AIC's choice lies within a few times the noise's edge, and the rough ranks allow no fine search.
-_FIRST_EDGES, _REFINEMENTS = 3.4, 2
+_FIRST_EDGES, _REFINEMENTS = 3.4, 1
 STAGE = "missing mechanism"
 
 Curve = list[tuple[float, float, int]]
