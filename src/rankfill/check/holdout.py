@@ -84,7 +84,7 @@ def restated(scorer: Scorer, transform: Transform, rows: Integers, columns: Inte
     return out
 
 
-def trials(problem: Problem, transform: Transform) -> list[Trial]:
+def trials(problem: Problem, transform: Transform, enough: int = _ENOUGH_CELLS) -> list[Trial]:
     """Sparse data loses a fifth of its cells, and other data cells like its gaps. Small data has several trials."""
     count, random = problem.layout.cells.size, np.random.default_rng([problem.seed, _FOLDS])
     if count < 2:
@@ -101,7 +101,7 @@ def trials(problem: Problem, transform: Transform) -> list[Trial]:
     data, found = problem.data, list[Trial]()
     look_alikes, cells, rows = look_alikes_of(problem, transform), 0, 0
     for draw in range(_MOST_TINY_DRAWS):
-        if (cells >= _ENOUGH_CELLS and rows >= _ENOUGH_ROWS) or (draw >= _MOST_DRAWS and cells >= _TINY):
+        if (cells >= enough and rows >= _ENOUGH_ROWS) or (draw >= _MOST_DRAWS and cells >= _TINY):
             break
         held, alike = look_alikes.draw(_BORROWING_SHARE, random, not transform.differ_in_unit)
         if np.any(held & data.exact()) and not held.all():
@@ -174,7 +174,7 @@ def weights_of(alike: Booleans) -> Floats:
 
 def hold_out(problem: Problem, method: Method, transform: Transform) -> HeldOut | None:
     """Refit the method, with its settings as tuned. None where no cell can be held out."""
-    if not (made := trials(problem, transform)):
+    if not (made := trials(problem, transform, _ENOUGH_SCATTERED)):  # with one method to refit, more draws are cheap
         return None
     with quietly():
         forecasts = [trial.forecast(method.fit(replace(trial.problem, reference=None)), transform) for trial in made]

@@ -116,15 +116,16 @@ def fit_spread(scorer: Scorer, held: HeldOut, counted: Array) -> tuple[Spread, F
     # Scattered cells beside look-alikes count for little. Among scattered cells alone, all count alike.
     weights = held.weights[counted] if held.weights.max() <= 1 else np.ones(len(lines))
     weights = weights / weights.max()
-    counts, factors = np.bincount(lines, minlength=width).astype(float), np.ones(width)
-    freedom, typical = 10.0, 1.0
+    factors, freedom, typical = np.ones(width), 10.0, 1.0
     for _ in range(3):
         coefficients = _coefficients(terms, squares / factors[lines], weights, spread.coefficients)
         shape = terms @ coefficients
-        ratios = np.minimum(squares / shape, _WILD * factors[lines])
-        sums = np.bincount(lines, ratios, width).astype(float)
+        # In a thin row the error is doubt about the row, and says little of the column's noise. A posterior knows that.
+        telling = 1.0 if spread.uses_posterior else np.minimum(np.quantile(shape, 0.25) / shape, 1) ** 2
+        ratios = telling * np.minimum(squares / shape, _WILD * factors[lines])
+        counts, sums = (np.bincount(lines, each, width).astype(float) for each in (telling * np.ones(len(lines)), ratios))
         freedom, typical = best_column_prior(Counts.of(counts), freedom, typical, sums)
         factors = (freedom * typical + sums) / (freedom + counts)
-    others = (freedom * typical + np.maximum(sums[lines] - ratios, 0)) / (freedom + counts[lines] - 1)
+    others = (freedom * typical + np.maximum(sums[lines] - ratios, 0)) / (freedom + counts[lines] - telling)
     trust = min(1.0, 0.25 * float(np.median(others * shape / variances.sum(axis=0)))) if spread.uses_posterior else 1.0
     return replace(spread, coefficients=coefficients, factors=factors, trust=trust), np.sqrt(others * shape)

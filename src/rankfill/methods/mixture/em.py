@@ -11,7 +11,7 @@ from rankfill.engine.kernels import mixture
 from rankfill.engine.kernels.vectors import LANES
 
 _STEPS, _GAUSSIAN_STEPS = 12, 8
-_COSTLY_COLUMNS, _FEW_GAPS = 40, 1 / 3
+_MANY_INDICATORS, _FEW_GAPS = 30, 1 / 3
 _FEWEST_ROWS = 2.5  # a component with fewer could give one of them away, and is dropped
 _FIRST_PRECISION, _FIRST_LEVEL = 40.0, 5.0  # the first is shared out among the columns
 _PACKED_COLUMNS = 15
@@ -110,11 +110,13 @@ def by_lane(bags: Array, shape: Shape) -> tuple[Integers, Floats, Booleans]:
 
 
 def _steps(rows: Coded, shape: Shape) -> int:
-    """One Gaussian settles the sooner the fewer the gaps. That is worth using where its steps are costly."""
+    """Indicators make one Gaussian wide and costly. They say little of each other, so with few gaps it soon settles."""
     if shape.size > 1:
         return _STEPS
-    few_gaps = rows.values.shape[1] > _COSTLY_COLUMNS and np.isnan(rows.values).mean() < _FEW_GAPS
-    return _GAUSSIAN_STEPS // 2 if few_gaps else _GAUSSIAN_STEPS
+    values, gaps = rows.values, np.isnan(rows.values)
+    ends = (values == np.fmin.reduce(values)) | (values == np.fmax.reduce(values))
+    quick = np.sum(np.all(ends | gaps, axis=0)) > max(_MANY_INDICATORS, values.shape[1] / 2) and gaps.mean() < _FEW_GAPS
+    return _GAUSSIAN_STEPS // 2 if quick else _GAUSSIAN_STEPS
 
 
 def fit_batch(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator) -> Floats:
