@@ -123,7 +123,9 @@ def fit_spread(scorer: Scorer, held: HeldOut, counted: Array) -> tuple[Spread, F
         # In a thin row the error is doubt about the row, and says little of the column's noise. A posterior knows that.
         telling = 1.0 if spread.uses_posterior else np.minimum(np.quantile(shape, 0.25) / shape, 1) ** 2
         ratios = telling * np.minimum(squares / shape, _WILD * factors[lines])
-        counts, sums = (np.bincount(lines, each, width).astype(float) for each in (telling * np.ones(len(lines)), ratios))
+        counts, sums = (
+            np.bincount(lines, each, width).astype(float) for each in (telling * np.ones(len(lines)), ratios)
+        )
         freedom, typical = best_column_prior(Counts.of(counts), freedom, typical, sums)
         factors = (freedom * typical + sums) / (freedom + counts)
     others = (freedom * typical + np.maximum(sums[lines] - ratios, 0)) / (freedom + counts[lines] - telling)
