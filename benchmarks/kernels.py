@@ -85,7 +85,7 @@ def kernel_runs(shard):
     jobs, numbers = [(shard.weights, columns.moments, tables.zeros_like(sums[0]))], cells * columns.moments.shape[1]
     yield products.add_products, lambda: pattern.add_scaled_products(ones, jobs), 2 * numbers, 4 * numbers
 
-    prior = np.eye(size, dtype=np.float32)[posterior.triangle(size)], np.zeros((height, size), np.float32)
+    prior = np.eye(size, dtype=np.float32)[gaussian.triangle(size)], np.zeros((height, size), np.float32)
     outputs = table(height, RANK + 2), jobs[0][2], np.empty_like(prior[1]), np.empty((height, 3), np.float32)
     arguments = *sums, np.ones(height, np.float32), np.ones(height, np.float32), 0.0, *prior, *outputs
     operations = height * (size**3 + 7 * size**2)

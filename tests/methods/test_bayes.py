@@ -8,6 +8,7 @@ from scipy import stats
 import rankfill as rf
 from rankfill.engine import tables
 from rankfill.engine.cells import local_cells
+from rankfill.engine.kernels import gaussian
 from rankfill.methods.bayes import posterior, search
 from rankfill.methods.bayes.lines import LinePrior, rows_given
 from tests.tables import grid, low_rank, ratings, rmse
@@ -44,7 +45,7 @@ def test_the_row_kernels_agree_with_dense_numpy(rank, dtype, tolerance):
         random.uniform(1, 3, 17),
         random.normal(size=(21, size)),
     )
-    high, low = posterior.triangle(size)
+    high, low = gaussian.triangle(size)
     columns = posterior.side_of(means, np.array(covariances)[:, high, low], precisions, dtype)
     cells = local_cells(*np.nonzero(seen), data[seen].astype(dtype), data.shape, np.ones(seen.sum(), dtype))
     prior = LinePrior(None, None, prior_covariance, 30.0, 1.0, 0 * prior_covariance)
@@ -62,7 +63,7 @@ def test_the_row_kernels_agree_with_dense_numpy(rank, dtype, tolerance):
 
 def test_cell_variances_match_draws_from_the_two_posteriors():
     scorer, random = complete(low_rank(noise=0.7)[0]).model.scorer, np.random.default_rng(0)
-    places = posterior.places(scorer.left.shape[1] + 1)
+    places = gaussian.places(scorer.left.shape[1] + 1)
     row = random.multivariate_normal(scorer.means(0)[3], scorer.rows.covariances[3][places], 200_000)
     column = random.multivariate_normal(scorer.means(1)[4], scorer.columns.covariances[4][places], 200_000)
     values = np.sum(row[:, :-1] * column[:, :-1], axis=1) + row[:, -1] + column[:, -1]

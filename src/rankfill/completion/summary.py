@@ -112,9 +112,8 @@ def check_lines(model: Model) -> list[str]:
     ] * bool(len(vain))
 
 
-def findings(model: Model) -> list[tuple[str, str]]:
-    """What to know of the fills, as headings and sentences."""
-    facts = summarise(model)
+def findings(model: Model, facts: dict[str, Any]) -> list[tuple[str, str]]:
+    """What to know of the fills, as headings and sentences. `facts` are the model's summary."""
     counts = {"row": facts["empty_rows"], "column": facts["empty_columns"] - len(model.blank)}
     empty = [f"{count:,} {side}{'s' * (count > 1)}" for side, count in counts.items() if count > 0]
     off = facts["switched_off"]
@@ -136,7 +135,7 @@ def describe(model: Model) -> str:
         ("method", facts["method"] + (", on the log scale" if facts["log"] else "")),
         ("mechanism", facts["mechanism"]),
         ("solver", model.scorer.certificate or model.scorer.stop.verdict),
-        *findings(model),
+        *findings(model, facts),
     ]
     title = f"Completion of {height:,} × {width:,} from {observed:,} cells ({100 * observed / (height * width):.3g}%)"
     return "\n".join([title, *(f"  {name:<10} {text}" for name, text in lines if text)])

@@ -132,9 +132,9 @@ def render(subject: Subject, title: str | None) -> str:
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(
         title=str(title or "Completion report"),
-        summary=subject.fit.summary,
+        summary=(summary := subject.fit.summary),
         headline=_headline(model),
-        findings=findings(subject.fit.model),
+        findings=findings(subject.fit.model, summary),
         certificate=model.scorer.certificate,
         diagnosis=diagnosis,
         sections=sections,

@@ -5,10 +5,27 @@ z = (factors, 1, offset). Summed over a row's cells, the other side's moments ho
 first d(d + 1)/2 places, and what the other side's offsets explain in the rest.
 """
 
+from functools import cache
+
 import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
 from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store
+
+
+@cache
+def triangle(size: int) -> tuple[Integers, Integers]:
+    high, low = np.tril_indices(size)
+    return high, low
+
+
+@cache
+def places(size: int) -> Integers:
+    """Where each entry of a symmetric matrix lies in its packed triangle."""
+    high, low = triangle(size)
+    table = np.empty((size, size), np.intp)
+    table[high, low] = table[low, high] = np.arange(len(high))
+    return table
 
 
 @kernel

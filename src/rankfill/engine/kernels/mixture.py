@@ -16,6 +16,7 @@ import numpy as np
 
 from rankfill.common.arrays import Array, Booleans, Floats, Integers
 from rankfill.engine import tables
+from rankfill.engine.kernels import gaussian
 from rankfill.engine.kernels.gaussian import invert
 from rankfill.engine.kernels.vectors import (
     LANES,
@@ -48,8 +49,7 @@ def workspace(batch: Floats, width: int) -> tuple[Array, ...]:
     """For a tile of rows. `places` has each one's gaps, its other columns, its count of gaps, the row whose solve it
     shares, and a list of rows. `entries` has the offset of each entry in a packed matrix. By block and row: minus the
     gaps' covariance, the completed residuals, the shares, and the scales that Student's t gives. Then scratch."""
-    high, low = np.maximum.outer(*[np.arange(width)] * 2), np.minimum.outer(*[np.arange(width)] * 2)
-    indices = np.zeros((_TILE, width + 3), np.int64), (high * (high + 1) // 2 + low) * LANES
+    indices = np.zeros((_TILE, width + 3), np.int64), gaussian.places(width) * LANES
     own = (width * (width + 1) // 2 + 1,), (width + 1,), (), ()
     scratch = (lanes_for(width + 1, _TILE) for _ in range(2))
     return *indices, *(lanes_for(len(batch), _TILE, *each) for each in own), *scratch

@@ -62,13 +62,14 @@ class Undetected(Evidence):
         intercepts = self.curve.intercepts(*self.sites.missing)
         return np.asarray(self.shares[0] * np.array(censoring.sites(intercepts, self.curve.slope, *posterior)))
 
-    def _handicaps(self) -> Floats | float:
-        """How much harder than most each cell's line is to detect. Left in, that would explain a switch away."""
+    def _usually(self, missed: Missed, under: Floats) -> Floats:
+        """The chance `under`, were no line harder to detect than most. That would explain a switch away."""
         curve = self.curve
         if not curve.replicates or curve.slope >= HARD_SLOPE:
-            return 0.0
+            return under
         terms = curve.columns if curve.side else curve.rows
-        return np.asarray(np.maximum(np.median(terms) - terms, 0)[self.sites.missing[curve.side]])
+        handicaps = np.maximum(np.median(terms) - terms, 0)[self.sites.missing[curve.side]]
+        return replace(missed, intercept=missed.intercept + handicaps).chance
 
     def cells(self, means: Floats, uncertainty: Floats, noise: Floats) -> tuple[Cells, Floats, Floats]:
         steps, centres, variances = self.sites.steps, means, uncertainty
@@ -76,7 +77,7 @@ class Undetected(Evidence):
             centres, variances = without_site(means, uncertainty, *self._said(means, uncertainty, noise)[:2])
         for done in range(_FIRST_CURVE_STEPS if self.learner and not steps else 1):
             missed = Missed(centres, variances + noise, self.curve.intercepts(*self.sites.missing), self.curve.slope)
-            under, usually = missed.chance, replace(missed, intercept=missed.intercept + self._handicaps()).chance
+            usually = self._usually(missed, under := missed.chance)
             if self.learn and not steps and not done:
                 self.curve = self.causes.first(self.curve, under)
             self.shares = self.causes.shares(self.curve, under, usually)

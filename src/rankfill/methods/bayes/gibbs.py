@@ -11,6 +11,7 @@ import numpy as np
 from rankfill.common.arrays import Floats, Integers
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows, Total, Updated
+from rankfill.engine.kernels import gaussian
 from rankfill.engine.shard import Shard
 from rankfill.methods.bayes import posterior
 from rankfill.methods.bayes.lines import Lines, packed
@@ -29,7 +30,7 @@ def _scattered(covariances: Floats, normals: Floats) -> Floats:
     """Zero-mean draws with these packed covariances."""
     size, out = normals.shape[1], np.empty_like(normals)
     for lines in tables.slices(len(normals), size * size // 16):
-        squares = packed(covariances[lines], size).astype(np.float64)[:, posterior.places(size)]
+        squares = packed(covariances[lines], size).astype(np.float64)[:, gaussian.places(size)]
         try:
             roots = np.linalg.cholesky(squares)
         except np.linalg.LinAlgError:  # rounding can leave a tight posterior just short of positive definite
@@ -58,7 +59,7 @@ def _given(
     """One side's conditional means, a draw of the departures from them, and the misfits."""
     prior_means = np.ascontiguousarray(lines.prior_means, np.float64)
     out = np.empty_like(prior_means), np.empty_like(prior_means), np.empty(len(prior_means))
-    precision = np.linalg.inv(lines.prior.covariance)[posterior.triangle(prior_means.shape[1])]
+    precision = np.linalg.inv(lines.prior.covariance)[gaussian.triangle(prior_means.shape[1])]
     side, normals = posterior.side_of(other, None, other_precisions, np.float64), random.normal(size=prior_means.shape)
     cells.run(_condition, side, Rows(scales), precision, Rows(prior_means), Rows(normals), *map(Updated, out))
     return out

@@ -8,9 +8,10 @@ from rankfill.common.arrays import Array, Floats
 from rankfill.common.settings import require
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows, Updated
+from rankfill.engine.kernels import gaussian
 from rankfill.engine.shard import Shard
 from rankfill.methods.bayes import posterior
-from rankfill.methods.bayes.posterior import RESIDUALS, WEIGHT, Side, triangle
+from rankfill.methods.bayes.posterior import RESIDUALS, WEIGHT, Side
 from rankfill.methods.bayes.prior import Design
 
 # Past so many numbers, rows keep only the diagonals of their covariances. With many cells for each unknown, those are
@@ -63,7 +64,7 @@ class Lines:
 
 
 def diagonal_places(size: int) -> Array:
-    return np.diagonal(posterior.places(size))
+    return np.diagonal(gaussian.places(size))
 
 
 def packed(covariances: Floats, size: int) -> Floats:
@@ -77,7 +78,7 @@ def packed(covariances: Floats, size: int) -> Floats:
 def _terms(left: Floats, right: Floats, of_rows: Floats, of_columns: Floats) -> list[tuple[Floats, Floats]]:
     """Var(u·v + b + c) = ⟨cov(u, b), E[(v, 1)(v, 1)ᵀ]⟩ + ⟨cov(v, c), (ū, 1)(ū, 1)ᵀ⟩, as pairs of packed tables."""
     rank = left.shape[1]
-    high, low = triangle(rank + 1)
+    high, low = gaussian.triangle(rank + 1)
     twice = np.where(high == low, 1, 2).astype(left.dtype)
     outers = []
     for factors in (left, right):
@@ -120,16 +121,16 @@ def rows_given(
     """The rows' means and the rest of their posteriors. Lines of `prior_means` past the cells' keep their prior."""
     dtype, height, (count, size) = columns.means.dtype, cells.shape[0], prior_means.shape
     prior_means, covariance, freedom = np.ascontiguousarray(prior_means, dtype), prior.covariance, prior.freedom
-    alone = covariance[triangle(size)] * freedom / (freedom - 2)
+    alone = covariance[gaussian.triangle(size)] * freedom / (freedom - 2)
     if count * len(alone) > (_INFORMED_NUMBERS if cells.size > _INFORMED_CELLS * size * count else _COVARIANCE_NUMBERS):
         alone = alone[diagonal_places(size)]
     means, covariances = prior_means.copy(), np.empty((count, len(alone)), dtype)
     covariances[height:] = alone
     precisions = np.full(count, 1 - 2 / freedom, dtype)
-    precision = np.linalg.inv(covariance)[triangle(size)].astype(dtype)
+    precision = np.linalg.inv(covariance)[gaussian.triangle(size)].astype(dtype)
     written = (Updated(each[:height]) for each in (means, covariances, precisions))
     cells.run(_update, columns, Rows(counts.astype(float)), freedom, precision, Rows(prior_means[:height]), *written)
-    scatter = prior.scatter[triangle(size)]
+    scatter = prior.scatter[gaussian.triangle(size)]
     covariances[np.pad(counts, (0, count - height)) == 0] += (
         scatter if len(alone) == len(scatter) else scatter[diagonal_places(size)]
     )
@@ -141,8 +142,10 @@ def kept_columns(side: Side, counts: Array, prior: LinePrior, prior_means: Float
     dtype, width, (count, size) = side.means.dtype, len(side.means), prior_means.shape
     found = posterior.covariances_of(side.means, side.moments, np.ones(width, dtype), size - 1)
     means = np.vstack([side.means.take(posterior.unknowns(size - 1), axis=1), prior_means[width:]], dtype=dtype)
-    covariances = np.vstack([found, np.tile(prior.covariance[triangle(size)], (count - width, 1))], dtype=dtype)
-    covariances[np.pad(counts, (0, count - width)) == 0] += prior.scatter[triangle(size)]
+    covariances = np.vstack(
+        [found, np.tile(prior.covariance[gaussian.triangle(size)], (count - width, 1))], dtype=dtype
+    )
+    covariances[np.pad(counts, (0, count - width)) == 0] += prior.scatter[gaussian.triangle(size)]
     precisions = np.concatenate([side.precisions, np.full(count - width, 1 / prior.variance)], dtype=dtype)
     return means, Lines(covariances, precisions, prior_means.astype(dtype), prior)
 
@@ -152,7 +155,7 @@ def columns_given(cells: Cells, rows: Side, prior: LinePrior, prior_means: Float
     width, size, counts = cells.shape[0], prior_means.shape[1], cells.counts[0].astype(float)
     sums = posterior.new_sums(width, size - 1, np.float64)
     cells.run(lambda shard, *parts: posterior.gather(shard, rows, parts), *map(Updated, sums))
-    precision, precisions = np.linalg.inv(prior.covariance)[triangle(size)], np.full(width, 1 / prior.variance)
+    precision, precisions = np.linalg.inv(prior.covariance)[gaussian.triangle(size)], np.full(width, 1 / prior.variance)
     means, facts = tables.zeros(width, size + 1, np.float64), np.empty((width, 3))
     for _ in range(_NOISE_STEPS):
         moments = sums[0].copy()

@@ -4,32 +4,16 @@ Both sides keep z = (factors, 1, offset) as `means`, and the packed triangle of 
 """
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from rankfill.common.arrays import Floats, Integers
 from rankfill.engine import tables, threads
-from rankfill.engine.kernels.gaussian import solve_posteriors
+from rankfill.engine.kernels.gaussian import places, solve_posteriors, triangle
 from rankfill.engine.shard import Shard
 
 WEIGHT, MISFIT, RESIDUALS = range(3)  # the columns of `facts`
-
-
-@cache
-def triangle(size: int) -> tuple[Integers, Integers]:
-    high, low = np.tril_indices(size)
-    return high, low
-
-
-@cache
-def places(size: int) -> Integers:
-    """Where each entry of a symmetric matrix lies in its packed triangle."""
-    high, low = triangle(size)
-    table = np.empty((size, size), np.intp)
-    table[high, low] = table[low, high] = np.arange(len(high))
-    return table
 
 
 def unknowns(rank: int) -> Integers:

@@ -13,6 +13,7 @@ from rankfill import limits
 from rankfill.common.arrays import Floats
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Rows, Sharded, Total
+from rankfill.engine.kernels import gaussian
 from rankfill.engine.shard import Shard
 from rankfill.methods.bayes import noise, posterior
 from rankfill.methods.bayes.noise import Counts
@@ -87,7 +88,7 @@ class State:
 
 def _prior_arguments(prior: Prior, features: Floats) -> tuple[Floats, Floats]:
     """The packed precision and each line's prior mean, as the kernel takes them."""
-    precision = prior.precision[posterior.triangle(len(prior.covariance))]
+    precision = prior.precision[gaussian.triangle(len(prior.covariance))]
     return precision.astype(features.dtype), tables.times(features, prior.coefficients)
 
 

@@ -12,10 +12,11 @@ from scipy.special import softmax
 from rankfill.common.arrays import Booleans, Floats
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells, Updated
+from rankfill.engine.kernels import gaussian
 from rankfill.engine.kernels.gaussian import solve_posteriors
 from rankfill.methods.bayes import posterior
 from rankfill.methods.bayes.lines import LinePrior, Lines
-from rankfill.methods.bayes.posterior import MISFIT, Side, triangle
+from rankfill.methods.bayes.posterior import MISFIT, Side
 
 # Multiples of the prior's variance, and of the noise's.
 _FACTOR_SCALES, _NOISE_SCALES = (0.01, 1.0, 4.0, 25.0), (0.3, 1.0, 3.5)
@@ -36,7 +37,7 @@ def lines_given(
     height, (count, size) = cells.shape[0], prior_means.shape
     sums, prior_means = posterior.new_sums(count, size - 1, np.float64), np.ascontiguousarray(prior_means, float)
     cells.run(lambda shard, *parts: posterior.gather(shard, other, parts), *(Updated(each[:height]) for each in sums))
-    counts, (high, low) = np.pad(counts, (0, count - height)), triangle(size)
+    counts, (high, low) = np.pad(counts, (0, count - height)), gaussian.triangle(size)
     own, covered = posterior.unknowns(size - 1), posterior.unknown_places(size - 1)[high, low]
     means, moments = tables.zeros(count, size + 1, np.float64), tables.zeros_like(sums[0])
     pivots, facts = np.empty((count, size)), np.empty((count, 3))

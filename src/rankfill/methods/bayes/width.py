@@ -6,6 +6,7 @@ import numpy as np
 
 from rankfill.common.arrays import Floats
 from rankfill.engine import tables, threads
+from rankfill.engine.kernels import gaussian
 from rankfill.methods.bayes import noise, posterior
 from rankfill.methods.bayes.posterior import Side
 from rankfill.methods.bayes.prior import Prior
@@ -81,11 +82,11 @@ def narrowed(state: State, rank: int) -> State:
         return whole
 
     old, size = state.columns, state.rank + 2
-    dtype, (high, low) = old.means.dtype, posterior.triangle(rank + 2)
+    dtype, (high, low) = old.means.dtype, gaussian.triangle(rank + 2)
     whole, moments = beside_identity(column_map, 2).astype(dtype), tables.zeros(len(old.means), len(high), dtype)
 
     def block(lines: slice) -> None:
-        square = whole.T @ old.moments[lines].take(posterior.places(size), axis=1) @ whole
+        square = whole.T @ old.moments[lines].take(gaussian.places(size), axis=1) @ whole
         moments[lines, : len(high)] = square.reshape(len(square), -1).take(high * (rank + 2) + low, axis=1)
 
     threads.each(block, tables.slices(*old.moments.shape))

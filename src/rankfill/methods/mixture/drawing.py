@@ -4,6 +4,7 @@ import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
 from rankfill.engine import tables
+from rankfill.engine.kernels import gaussian
 from rankfill.engine.kernels.vectors import LANES
 from rankfill.kinds.category import drawn
 from rankfill.methods.mixture.em import lanes_of
@@ -25,9 +26,7 @@ def draw(ensemble: Ensemble, dense: Floats, member: int, random: np.random.Gener
         first + drawn(shares[:, first : first + shape.size], random),
         lanes_of(batch).T.astype(np.float64),
     )
-    high, low = np.tril_indices(width)
-    precisions = np.empty((len(lanes), width, width))
-    precisions[:, high, low] = precisions[:, low, high] = lanes[:, 1 + width : 1 + width + len(high)]
+    precisions = lanes[:, 1 + width :].take(gaussian.places(width), axis=1)
 
     gaps, means = np.isnan(rows.values), lanes[chosen, 1 : 1 + width]
     residuals, counts = np.nan_to_num(rows.values - means), gaps.sum(axis=1)
@@ -69,7 +68,9 @@ def draw(ensemble: Ensemble, dense: Floats, member: int, random: np.random.Gener
     curved = ensemble.transform.powers[ensemble.numbers] != 1
     tops = np.where(curved, ensemble.transform.bounds.high[ensemble.numbers], np.inf)
     parts = [np.minimum(ensemble.transform.unclipped(means + residuals, ensemble.numbers), tops)]
-    for size, end in zip(ensemble.sizes, 1 + width + len(high) + np.cumsum(ensemble.sizes), strict=True):
+    for size, end in zip(
+        ensemble.sizes, lanes.shape[1] - ensemble.sizes.sum() + np.cumsum(ensemble.sizes), strict=True
+    ):
         parts.append(drawn(np.exp(lanes[chosen, end - size : end]), random)[:, None] == np.arange(size - 1))
     return np.hstack(parts)
 
