@@ -79,6 +79,7 @@ def calls(shape, frame, folder, random):
         "interval": (lambda: fit.interval(*ids), *products),
         "top": (lambda: fit.top(3), *sort),
         "recommend": (lambda: fit.recommend(3), *sort),
+        "similar": (lambda: fit.similar(ids[1][0]), *grid),
         "sample": (lambda: fit.sample(2), "normals", lambda: random.normal(size=(2, *data.shape))),
         "fold_in": (lambda: fit.fold_in(new), *decompose),
         "update": (lambda: fit.update(data), *peer),
@@ -96,13 +97,20 @@ def calls(shape, frame, folder, random):
             lambda: command("-m", "rankfill", "complete", source, "--method", "bayes", "-o", folder / "o.parquet"),
             *start,
         ),
-        "rankfill top": (lambda: command("-m", "rankfill", "top", saved, source), *start),
     }
+    pl.DataFrame({"row": ids[0], "column": ids[1]})[: len(data) // 10].write_csv(folder / "pairs.csv")
+    commands = ("predict", saved, folder / "pairs.csv"), ("top", saved, source), ("recommend", saved, source)
+    for words in (*commands, ("evaluate", source), ("diagnose", source)):
+        found[f"rankfill {words[0]}"] = lambda words=words: command("-m", "rankfill", *words), *start
     if shape == "tall":
         found["Imputer"] = lambda: rf.Imputer().fit_transform(dense), *peer
     if shape == "ordered":
         treated = (np.arange(len(dense)) < 2)[:, None] & (np.arange(dense.shape[1]) > 19) & ~np.isnan(dense)
         found["effect"] = lambda: rf.effect(data, treated, placebos=20), *peer
+        units, periods = np.indices(dense.shape)
+        panel = {"unit": np.char.add("u", units.astype(str)), "year": 1990 + periods, "sales": dense, "law": treated}
+        pl.DataFrame({name: each.ravel() for name, each in panel.items()}).write_csv(long := folder / "panel.csv")
+        found["rankfill effect"] = lambda: command("-m", "rankfill", "effect", long, "--treated", "law"), *start
     return found
 
 

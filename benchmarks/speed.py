@@ -91,6 +91,12 @@ def default_race(folder):
     return {"peer": points[: last + 1], "own": own, "setting": f"rank {found['rank']}", "measure": "held-out RMSE"}
 
 
+def tuned_seconds(folder):
+    for method in ("soft-impute", "ipw", "max-norm", "weighted-trace"):
+        found = peers.run("own", "workload", folder=folder, method=method, repeats=5)[0]
+        print(f"{method}, with its tuning: {found['seconds']:.1f} s, held-out RMSE {found['rmse']:.4f}", flush=True)
+
+
 def races(folder, names):
     for name in names:
         yield name, default_race(folder) if name == "myfm" else convex_race(folder, name)
@@ -119,6 +125,7 @@ def main():
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False)
     figure.savefig(options.figure, dpi=100, metadata={"Software": None})
+    tuned_seconds(options.folder)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,17 @@ def test_lists_hold_what_is_chosen_and_liked_and_not_yet_rated(fit, lines):
     np.testing.assert_allclose(lists["value"], fit.predict(lists["user"], lists["item"]))
 
 
+def test_a_score_rises_with_the_rows_odds_of_choosing_over_a_typical_rows(fit, monkeypatch):
+    lifted = fit.recommend(3, [7])
+    monkeypatch.setattr("rankfill.completion.recommending._AFFINITY", 0.0)
+    both = lifted.join(fit.recommend(16, [7]), on="item", suffix="_plain")
+    mechanism, items = fit.propensity, both["item"].to_numpy()
+    odds = np.exp(mechanism.right[items] @ (mechanism.left[7] - mechanism.left[:-1].mean(axis=0)))
+    assert len(odds) == 3
+    assert odds.min() > 2
+    np.testing.assert_allclose(both["score"] / both["score_plain"], odds**0.1, rtol=1e-4)
+
+
 def test_candidates_and_exclusions(fit, lines):
     free = sorted(set(range(200)) - set(lines.filter(user=0)["item"]))
     assert sorted(fit.recommend(9, [0], free[:4])["item"]) == free[:4]
