@@ -37,6 +37,35 @@ def curves():
     return pd.DataFrame(whole, series().index, COLUMNS).where(series().notna())
 
 
+def shapes():
+    """A table that suits each of the default's other candidates, by the name of the candidate."""
+    random, rows = np.random.default_rng(6), series().index
+    noise, seen = random.normal(size=(80, len(COLUMNS))), series().notna()
+    effects, walks = random.normal(size=(80, 1)), noise.cumsum(axis=1)
+    weak = effects * np.linspace(-0.6, 0.6, len(COLUMNS))
+    tables = {
+        "column mean": (9 + noise + np.arange(len(COLUMNS)), {}),
+        "offsets": (9 + effects + noise, {}),
+        "shrunk low rank": (9 + weak + noise, {}),
+        "low rank, curved": (9 * np.exp(2 * weak + effects + 0.1 * noise) / 4, {}),
+        "panel, stationary": (9 + effects + walks, {"order": "columns"}),
+        "panel, curved": (9 * np.exp(0.6 * effects + 0.15 * walks), {"order": "columns"}),
+        "series, curved": (9 * np.exp(0.15 * noise.cumsum(axis=0)), {"order": "rows"}),
+    }
+    return {name: (pd.DataFrame(whole, rows, COLUMNS).where(seen), said) for name, (whole, said) in tables.items()}
+
+
+def with_levels(data):
+    """The first column becomes a category that the second tells of."""
+    levels = pd.cut(data["c1"].fillna(9), [-np.inf, 8.5, 9.5, np.inf], labels=["low", "mid", "high"])
+    return data.assign(c0=levels.astype(object).where(data["c0"].notna()))
+
+
+def clicks(data):
+    pairs = (data > 9).stack().rename_axis(["row", "column"])
+    return rf.Observations.from_long(pairs[pairs].index.to_frame(index=False), row="row", column="column")
+
+
 def features(labels):
     places = np.arange(len(labels))
     return pd.DataFrame({"size": np.sin(places), "colour": np.array(["red", "blue", "green"])[places % 3]}, labels)
@@ -81,12 +110,28 @@ def fits():
         rf.complete(data, "bayes", column_features=np.random.default_rng(0).random((len(COLUMNS), 310)) < 0.1),
     )
     yield "folded", rf.complete(data, "bayes").calibrate().fold_in(table(2))
+    for name, (shaped, said) in shapes().items():
+        tries = (rf.complete(shaped, seed=seed, **said) for seed in range(30))
+        yield f"auto-{name.replace(',', '').replace(' ', '-')}", next(f for f in tries if f"weight: {name}" in f.check)
+    yield "auto-categories", rf.complete(with_levels(table(rows=series().index)))
+    yield "auto-clicks", rf.complete(clicks(data))
+    yield "bayes-censored", rf.complete(data.astype(object).mask(data < 7.5, "<7.5"), "bayes").calibrate()
+    yield "auto-no-rows", rf.complete(curves())
+    yield "auto-panel-no-rows", rf.complete(data.cumsum(axis=1), order="columns")
+    yield "bayes-no-rows", rf.complete(data, "bayes").calibrate()
+    yield "spectral-rank-2", rf.complete(data, rf.Spectral(rank=2))
+    yield "auto-no-mechanism", rf.complete(data, rf.Auto(mechanism=False))
 
 
 def answers(name, fit):
     """Predictions, intervals, deviations and propensities, for the fitted rows and for new ones."""
     new = table(3, ["new 0", "new 1", "new 2"])
     new = new.round().clip(7, 11) if "ratings" in name else new.where(new > 7.5) if "limit" in name else new
+    if "categories" in name or "clicks" in name:
+        return _rounded(_choices(fit, new) if "clicks" in name else _chances(fit, new))
+    if "no-rows" in name:
+        folded = fit.fold_in(new)
+        return _rounded({"folded": folded.filled().to_numpy(), "folded interval": folded.interval("new 1", COLUMNS)})
     folded = fit.fold_in(new, row_features=features(new.index) if "features" in name else None)
     found = {"folded": folded.filled().to_numpy()}
     rows = np.array(ROWS[:8], dtype=object)[:, None]
@@ -102,13 +147,35 @@ def answers(name, fit):
         found["recommend"] = folded.recommend(2)["score"]
     if fit.summary["mechanism"]:
         found["propensity"] = fit.propensity.predict("r1", COLUMNS)
+    return _rounded(found)
+
+
+def _choices(fit, new):
+    lists = fit.fold_in(clicks(new)).recommend(2)
+    return {"recommend": lists["score"], "propensity": fit.propensity.predict("r1", COLUMNS)}
+
+
+def _chances(fit, new):
+    folded = fit.fold_in(with_levels(new))
+    return {
+        "probabilities": np.array(fit.probabilities("c0", ROWS)[["high", "low", "mid"]]),
+        "folded probabilities": np.array(folded.probabilities("c0")[["high", "low", "mid"]]),
+        "interval": fit.interval("r1", COLUMNS[1:]),
+        "folded": folded.filled()[COLUMNS[1:]].to_numpy(),
+    }
+
+
+def _rounded(found):
     return {key: [float(f"{each:.7g}") for each in np.ravel(value)] for key, value in found.items()}
 
 
 if __name__ == "__main__":
-    folder, kept = Path(sys.argv[1]), {}
+    folder = Path(sys.argv[1])
+    kept = json.loads((folder / "answers.json").read_text()) if (folder / "answers.json").exists() else {}
     warnings.simplefilter("ignore", rf.UnseenWarning)
     for name, fit in fits():
-        fit.save(folder / f"{name}.rankfill")
+        if name in kept:  # a fixture is never made again
+            continue
+        fit.save(folder / f"{name}.rankfill", rows="no-rows" not in name)
         kept[name] = answers(name, rf.load(folder / f"{name}.rankfill"))
     (folder / "answers.json").write_text(json.dumps(kept))
