@@ -23,13 +23,13 @@ def under(limit, truth, seed):
     fit = rf.complete(data, BELOW)
     errors, cells = (fit.filled() - truth)[gaps], np.nonzero(gaps)
     low, high = fit.interval(*cells)
-    chances = fit.detection(*np.indices(truth.shape), truth)
+    probabilities = fit.detection(*np.indices(truth.shape), truth)
     return {
         "RMSE": root_mean_square(errors),
         "column minimum": root_mean_square((np.nanmin(data, axis=0) - truth)[gaps]),
         "size of mean error": abs(errors.mean()),
         "coverage": np.mean((low <= truth[gaps]) & (truth[gaps] <= high)),
-        "error of the curve": np.abs(chances - expit(slope * (truth - middle))).mean(),
+        "error of the curve": np.abs(probabilities - expit(slope * (truth - middle))).mean(),
     }
 
 

@@ -34,14 +34,14 @@ def table(values, gaps, shape, seed):
         "counts": random.poisson(np.exp(0.5 * signal)).astype(float),
         "curved": np.sin(1.5 * signal) + 0.2 * noise,
     }[values]
-    chances, draw = random.random(shape), random.random((height, 1))
+    probabilities, draw = random.random(shape), random.random((height, 1))
     hidden = {
-        "scattered": chances < 0.2,
-        "heavy": chances < 0.55,
+        "scattered": probabilities < 0.2,
+        "heavy": probabilities < 0.55,
         "block": (draw < 0.3) & (along > 0.6),
         "staircase": along > 0.3 + draw,
         "edge": (draw < 0.4) & (along < 0.4),
-        "uneven": chances < 1.2 * draw * random.random(width),
+        "uneven": probabilities < 1.2 * draw * random.random(width),
     }[gaps]
     rows = np.arange(height) // (3 if values == "repeats" else 1)
     return truth[rows], hidden[rows]

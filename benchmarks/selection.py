@@ -26,10 +26,10 @@ def scores(data, truth):
         "column minimum": np.nanmin(data, axis=0)[cells[1]],
         "down-shifted normal": np.random.default_rng(0).normal(centres - 1.8 * deviations, 0.3 * deviations),
     }
-    chances = censored.detection(0, 0, np.nanquantile(truth, [0.01, 0.99]))
+    probabilities = censored.detection(0, 0, np.nanquantile(truth, [0.01, 0.99]))
     return {name: root_mean_square(fill - values) for name, fill in fills.items()} | {
         "coverage": np.mean((low <= values) & (values <= high)),
-        "rise of the curve": chances[1] - chances[0],
+        "rise of the curve": probabilities[1] - probabilities[0],
     }
 
 
@@ -59,9 +59,9 @@ def with_reference(method):
 def main():
     randoms = [np.random.default_rng(seed) for seed in range(DRAWS)]
     tables = [simulated_table(random) for random in randoms]
-    limited = [softly_limited(table, 0.2, 0.7, random) for table, random in zip(tables, randoms, strict=True)]
-    show("soft limit", list(map(scores, limited, tables)))
-    show("the same, transposed", [scores(data.T, table.T) for data, table in zip(limited, tables, strict=True)])
+    censored_cells = [softly_limited(table, 0.2, 0.7, random) for table, random in zip(tables, randoms, strict=True)]
+    show("soft limit", list(map(scores, censored_cells, tables)))
+    show("the same, transposed", [scores(data.T, table.T) for data, table in zip(censored_cells, tables, strict=True)])
     at_random = [
         np.where(each.random(table.shape) < 0.2, np.nan, table) for table, each in zip(tables, randoms, strict=True)
     ]

@@ -46,13 +46,13 @@ def task(name, hide):
         frame = frame.drop(columns="label", errors="ignore").select_dtypes("number").dropna().astype(float)
         frame = frame.loc[:, frame.std() > 0]
     frame = frame.iloc[random.permutation(len(frame))[:4000]].reset_index(drop=True)
-    chances = np.full(frame.shape, 0.2)
+    probabilities = np.full(frame.shape, 0.2)
     if hide != "random":
         ranks = frame.rank(pct=True).fillna(0.5).to_numpy(float)
         drivers = np.arange(frame.shape[1]) % 4 == 0
-        chances = expit(4 * (ranks if hide == "own" else ranks[:, np.arange(frame.shape[1]) // 4 * 4]) - 3.7)
-        chances *= (hide == "own") | ~drivers
-    return frame, (random.random(frame.shape) < chances) & frame.notna().to_numpy()
+        probabilities = expit(4 * (ranks if hide == "own" else ranks[:, np.arange(frame.shape[1]) // 4 * 4]) - 3.7)
+        probabilities *= (hide == "own") | ~drivers
+    return frame, (random.random(frame.shape) < probabilities) & frame.notna().to_numpy()
 
 
 def scores(filled, truth, hidden):

@@ -19,12 +19,14 @@ PRIOR_FREEDOM = 3  # a few replicates say little of a protein's variance, so it 
 
 def compare(logs, first, second):
     """Each protein's difference of means, and the p-value of a moderated t-test."""
-    freedom = first.sum() + second.sum() - 2
+    degrees_of_freedom = first.sum() + second.sum() - 2
     squares = sum(logs[:, group].var(axis=1) * group.sum() for group in (first, second))
-    variances = (squares + PRIOR_FREEDOM * np.median(squares) / freedom) / (freedom + PRIOR_FREEDOM)
+    variances = (squares + PRIOR_FREEDOM * np.median(squares) / degrees_of_freedom) / (
+        degrees_of_freedom + PRIOR_FREEDOM
+    )
     differences = logs[:, first].mean(axis=1) - logs[:, second].mean(axis=1)
     errors = np.sqrt(variances * (1 / first.sum() + 1 / second.sum()))
-    return differences, 2 * t.sf(np.abs(differences) / errors, freedom + PRIOR_FREEDOM)
+    return differences, 2 * t.sf(np.abs(differences) / errors, degrees_of_freedom + PRIOR_FREEDOM)
 
 
 def changes(data, treated, control, draws=20):

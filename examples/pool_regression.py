@@ -16,8 +16,8 @@ def regress(table, outcome, predictors):
     """Least squares: the coefficients (intercept first), their variances, and the degrees of freedom."""
     design = np.column_stack([np.ones(len(table)), table[:, predictors]])
     coefficients, squares, *_ = np.linalg.lstsq(design, table[:, outcome])
-    freedom = len(design) - design.shape[1]
-    return coefficients, squares[0] / freedom * np.diag(np.linalg.inv(design.T @ design)), freedom
+    degrees_of_freedom = len(design) - design.shape[1]
+    return coefficients, squares[0] / degrees_of_freedom * np.diag(np.linalg.inv(design.T @ design)), degrees_of_freedom
 
 
 def main(path=None, count=20):
@@ -32,8 +32,8 @@ def main(path=None, count=20):
         names, outcome, predictors = ["column 0", "column 1", "column 2"], 0, [1, 2]
 
     draws = rf.complete(table).sample(count)
-    estimates, variances, freedoms = zip(*(regress(draw, outcome, predictors) for draw in draws), strict=True)
-    pooled = rf.pool(estimates, variances, degrees_of_freedom=freedoms[0])
+    estimates, variances, degrees = zip(*(regress(draw, outcome, predictors) for draw in draws), strict=True)
+    pooled = rf.pool(estimates, variances, degrees_of_freedom=degrees[0])
     print(f"Regression of {names[0]}, pooled over {len(draws)} draws, with 95% intervals")
     for name, estimate, low, high in zip(["intercept", *names[1:]], pooled.estimate, *pooled.interval, strict=True):
         print(f"  {name:<10} {estimate:8.4f}  ({low:.4f}, {high:.4f})")

@@ -7,15 +7,14 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from rankfill import cluster, datasets, limits, norms, paper, report
+    from rankfill.analysis.pooling import pool
     from rankfill.api import complete, load
-    from rankfill.assess.diagnosis import diagnose
-    from rankfill.assess.effects import effect
-    from rankfill.assess.evaluation import evaluate
-    from rankfill.assess.pooling import pool
     from rankfill.auto.method import Auto
     from rankfill.completion.completion import Completion
-    from rankfill.data.observations import Observations
+    from rankfill.diagnosis.diagnosis import diagnose
+    from rankfill.effects.effects import effect
     from rankfill.errors import ConvergenceWarning, InputError, LimitError, ModelFileError, RankfillError, UnseenWarning
+    from rankfill.evaluation.evaluation import evaluate
     from rankfill.imputer import Imputer
     from rankfill.io.reading import read
     from rankfill.methods.bayes.method import Bayes
@@ -23,17 +22,18 @@ if TYPE_CHECKING:
     from rankfill.methods.nuclear_norm import NuclearNorm
     from rankfill.methods.spectral import Spectral
     from rankfill.propensity import GivenPropensity, LowRankPropensity, RowColumnPropensity, UniformPropensity
+    from rankfill.tables.observations import Observations
 
 # Names are imported on first use, so that `rankfill --help` does not wait for the numerical packages.
 _HOMES = {
     "api": ("complete", "load"),
-    "assess.diagnosis": ("diagnose",),
-    "assess.effects": ("effect",),
-    "assess.evaluation": ("evaluate",),
-    "assess.pooling": ("pool",),
+    "diagnosis.diagnosis": ("diagnose",),
+    "effects.effects": ("effect",),
+    "evaluation.evaluation": ("evaluate",),
+    "analysis.pooling": ("pool",),
     "auto.method": ("Auto",),
     "completion.completion": ("Completion",),
-    "data.observations": ("Observations",),
+    "tables.observations": ("Observations",),
     "errors": ("ConvergenceWarning", "InputError", "LimitError", "ModelFileError", "RankfillError", "UnseenWarning"),
     "imputer": ("Imputer",),
     "io.reading": ("read",),

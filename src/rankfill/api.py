@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.completion.answers import Placed
+from rankfill.completion.answers import AlignedData
 from rankfill.completion.completion import Completion
-from rankfill.data.observations import Observations
-from rankfill.engine.checkpoint import checked_path
+from rankfill.engine.checkpoint import usable_path
 from rankfill.errors import InputError
 from rankfill.io.destination import no_wider_than
 from rankfill.io.source import mode_of
@@ -17,6 +16,7 @@ from rankfill.methods.base import Method
 from rankfill.model.fitting import Options, fit, skipping, suited
 from rankfill.presets import resolve
 from rankfill.storage.saving import load_model
+from rankfill.tables.observations import Observations
 
 
 def complete(
@@ -66,7 +66,7 @@ def complete(
         log=log,
         seed=seed,
         threads=threads,
-        checkpoint=None if checkpoint is None else checked_path(checkpoint, data if is_path else None),
+        checkpoint=None if checkpoint is None else usable_path(checkpoint, data if is_path else None),
     )
     declared = {"kinds": kinds, "only": only, "order": order, "group": group}
     if client is not None:
@@ -87,7 +87,9 @@ def complete(
     observations, skipped = skipping(suited(Observations.of(data, **declared), options.method), skip)
     with no_wider_than(observations.mode):
         model, held = fit(options, observations, skipped)
-    return Completion(model, Placed(observations, skipped, np.arange(observations.shape[1])), options, held, threads)
+    return Completion(
+        model, AlignedData(observations, skipped, np.arange(observations.shape[1])), options, held, threads
+    )
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Completion:

@@ -10,16 +10,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rankfill.api import complete
 from rankfill.common.arrays import Array, Floats
-from rankfill.data.frames import as_frame, table_of
-from rankfill.data.inference import Inference
 from rankfill.data.labels import Labels, is_missing
-from rankfill.data.observations import Observations
 from rankfill.data.schema import Column, Schema, numeric_kinds
-from rankfill.data.selection import is_sparse
-from rankfill.data.spelling import Spelling, parse_numbers
 from rankfill.errors import InputError
 from rankfill.methods.base import Method
 from rankfill.presets import resolve
+from rankfill.tables.columns import Inference
+from rankfill.tables.frames import as_frame, table_of
+from rankfill.tables.observations import Observations
+from rankfill.tables.selection import is_sparse
+from rankfill.tables.spelling import Spelling, parse_numbers
 
 _SETTING = "method__"
 
@@ -60,8 +60,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         super().set_params(**parameters)
         if settings:
             method: Any = resolve(self.method)
-            if strays := [name for name in settings if not hasattr(method, name)]:
-                raise InputError(f"{type(method).__name__} has no setting {strays[0]!r}. Choose a method that has.")
+            if unknown := [name for name in settings if not hasattr(method, name)]:
+                raise InputError(f"{type(method).__name__} has no setting {unknown[0]!r}. Choose a method that has.")
             self.method = replace(method, **settings)
         return self
 

@@ -18,4 +18,4 @@ EXACT_NORM_WORK = 2**28
 LEVELS = 100
 # A gzip or zip file may unpack to this size, or to this many times its own.
 PACKED_BYTES, PACKED_RATIO = 2**30, 200
-CHECKED_CLUSTER_CELLS = 2_000_000
+GATHERED_CLUSTER_CELLS = 2_000_000

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from rankfill import limits
-from rankfill.data.coding import CategoryCoding, FeatureCoding
-from rankfill.data.features import Features
 from rankfill.data.labels import Labels
 from rankfill.errors import InputError, LimitError
+from rankfill.features.coding import CategoryCoding, FeatureCoding
+from rankfill.features.features import Features
 from rankfill.storage.bindings import from_record, to_record
 
 USERS = Labels.of(["a", "b", "c", "d"], "user")

@@ -12,8 +12,8 @@ from scipy import sparse
 
 import rankfill as rf
 from rankfill.data.labels import Labels
-from rankfill.data.observations import Observations
 from rankfill.errors import InputError, LimitError
+from rankfill.tables.observations import Observations
 
 DENSE = np.array([[0, 1], [np.nan, 0]])
 FRAMES = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from rankfill.data.observations import Observations
 from rankfill.errors import InputError, LimitError, RankfillError
 from rankfill.io import completed
 from rankfill.io.completed import write_completed
-from rankfill.io.destination import atomic, check_destination
+from rankfill.io.destination import atomic, require_destination
 from rankfill.io.reading import read
 from rankfill.io.writing import write_table
+from rankfill.tables.observations import Observations
 
 EXTENSIONS = ["csv", "tsv", "csv.gz", "parquet", "xlsx"]
 IDS = st.sampled_from(["007", "7", "NA", "12345678901234567890", "=1+1", "a,b", 'say "hi"', "é;ü", "two\nlines", "-3"])
@@ -124,13 +124,13 @@ def test_harmful_destinations_are_refused(tmp_path, name, message):
     (tmp_path / "soft.csv").symlink_to("in.csv")
     os.link(tmp_path / "in.csv", tmp_path / "hard.csv")
     with pytest.raises(InputError, match=message):
-        check_destination(tmp_path / name, [tmp_path / "in.csv", tmp_path / "parts", "-", None])
+        require_destination(tmp_path / name, [tmp_path / "in.csv", tmp_path / "parts", "-", None])
 
 
 @pytest.mark.parametrize(("side", "name"), [(2000, "out.xlsx"), (10**6, "out.csv")])
 def test_outputs_past_the_limits_are_refused(tmp_path, side, name):
     with pytest.raises(LimitError, match=r"predict.*top"):
-        check_destination(tmp_path / name, [], Observations.of(sparse.coo_array((side, side))))
+        require_destination(tmp_path / name, [], Observations.of(sparse.coo_array((side, side))))
 
 
 @pytest.mark.parametrize("label", ["=1+1", "@SUM(A1)"])

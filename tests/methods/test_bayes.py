@@ -10,7 +10,7 @@ from rankfill.engine import tables
 from rankfill.engine.cells import local_cells
 from rankfill.engine.kernels import gaussian
 from rankfill.methods.bayes import posterior, search
-from rankfill.methods.bayes.lines import LinePrior, rows_given
+from rankfill.methods.bayes.sides import SidePrior, rows_given
 from tests.tables import grid, low_rank, ratings, rmse
 
 
@@ -18,7 +18,7 @@ def complete(data, method="bayes", **options):
     return rf.complete(data, method, **options)
 
 
-def dense_posterior(values, seen, means, covariances, precisions, prior_mean, prior_covariance, freedom):
+def dense_posterior(values, seen, means, covariances, precisions, prior_mean, prior_covariance, degrees_of_freedom):
     """One row's mean, covariance and noise precision, straight from the model."""
     rank, inverse = means.shape[1] - 1, np.linalg.inv(prior_covariance)
     precision, pull, squares = inverse.copy(), inverse @ prior_mean, prior_mean @ inverse @ prior_mean
@@ -28,7 +28,7 @@ def dense_posterior(values, seen, means, covariances, precisions, prior_mean, pr
         pull = pull + precisions[column] * (x * (values[column] - offset) - np.r_[spread[:rank, rank], 0])
         squares += precisions[column] * ((values[column] - offset) ** 2 + spread[rank, rank])
     mean = np.linalg.solve(precision, pull)
-    noise_precision = (freedom + seen.sum() - 2) / (freedom + squares - mean @ pull)
+    noise_precision = (degrees_of_freedom + seen.sum() - 2) / (degrees_of_freedom + squares - mean @ pull)
     return mean, np.linalg.inv(precision) / noise_precision, noise_precision
 
 
@@ -48,7 +48,7 @@ def test_the_row_kernels_agree_with_dense_numpy(rank, dtype, tolerance):
     high, low = gaussian.triangle(size)
     columns = posterior.side_of(means, np.array(covariances)[:, high, low], precisions, dtype)
     cells = local_cells(*np.nonzero(seen), data[seen].astype(dtype), data.shape, np.ones(seen.sum(), dtype))
-    prior = LinePrior(None, None, prior_covariance, 30.0, 1.0, 0 * prior_covariance)
+    prior = SidePrior(None, None, prior_covariance, 30.0, 1.0, 0 * prior_covariance)
     found, lines = rows_given(cells, cells.counts[0], columns, prior, prior_means)
     for row in range(21):
         given = data[row], seen[row], means, covariances, precisions, prior_means[row], prior_covariance, 30.0

@@ -11,7 +11,7 @@ from scipy import stats
 import rankfill as rf
 from benchmarks import laboratory
 from examples import changed_proteins
-from rankfill.kinds.limited import Limited
+from rankfill.censoring.stated import CensoredPosterior
 from tests.tables import low_rank, rmse
 
 BELOW = rf.Bayes(below_limit=True)
@@ -127,7 +127,7 @@ def test_ranges_and_state_codes_stay_categories():
     st.floats(-30, 30), st.floats(0.01, 5), st.floats(0.01, 0.99), st.sampled_from([(-np.inf, 1), (0, 1), (1, np.inf)])
 )
 def test_quantiles_within_limits_match_scipy(centre, deviation, level, ends):
-    cell = Limited(
+    cell = CensoredPosterior(
         *np.zeros((2, 1), int), *np.array([[centre], [deviation], ends[:1], ends[1:]], float), np.zeros(1, bool)
     )
     expected = stats.truncnorm.ppf(level, *((np.array(ends) - centre) / deviation), centre, deviation)

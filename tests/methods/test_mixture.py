@@ -16,7 +16,7 @@ def ring(rows=300, seed=0):
     return whole, np.where(random.random(whole.shape) < 0.15, np.nan, whole)
 
 
-def dense_means(values, lanes, freedom):
+def dense_means(values, lanes, degrees_of_freedom):
     """Each component conditioned from its covariance, and weighted by scipy's density."""
     width, out = values.shape[1], values.copy()
     high, low = np.tril_indices(width)
@@ -28,8 +28,8 @@ def dense_means(values, lanes, freedom):
             covariance = np.linalg.inv(precision)
             own = covariance[np.ix_(seen, seen)]
             density = (
-                stats.multivariate_t(mean[seen], own, freedom)
-                if freedom
+                stats.multivariate_t(mean[seen], own, degrees_of_freedom)
+                if degrees_of_freedom
                 else stats.multivariate_normal(mean[seen], own)
             )
             logs.append(lane[0] + np.linalg.slogdet(covariance)[1] / 2 + density.logpdf(row[seen]))
@@ -38,20 +38,24 @@ def dense_means(values, lanes, freedom):
     return out
 
 
-@pytest.mark.parametrize("freedom", [0.0, 8.0])
-def test_the_kernel_conditions_as_dense_algebra_does(freedom):
+@pytest.mark.parametrize("degrees_of_freedom", [0.0, 8.0])
+def test_the_kernel_conditions_as_dense_algebra_does(degrees_of_freedom):
     values = ring()[1].astype(np.float32)
     rows = Coded(values, np.zeros((300, 0), np.int32), np.zeros(0, int))
-    batch = fit_batch(rows, ones := np.ones((300, 1), np.float32), Shape(16, freedom), np.random.default_rng(0))
+    batch = fit_batch(
+        rows, ones := np.ones((300, 1), np.float32), Shape(16, degrees_of_freedom), np.random.default_rng(0)
+    )
     out, none = np.zeros((300, 3, 4), np.float32), np.zeros((0, 0), np.float32)
-    settings = 16, freedom, np.exp(batch[:, batch.shape[1] :]), False, np.empty((2, 4, 16), np.float32)
+    settings = 16, degrees_of_freedom, np.exp(batch[:, batch.shape[1] :]), False, np.empty((2, 4, 16), np.float32)
     mixture.predict(
         values, rows.codes, *by_lane(ones, Shape(16)), batch, *settings, out, none, *mixture.workspace(batch, 4)
     )
     gaps = np.isnan(values[:30])
-    assert out[:30, 0][gaps] == pytest.approx(dense_means(values[:30], lanes_of(batch), freedom)[gaps], abs=2e-3)
+    assert out[:30, 0][gaps] == pytest.approx(
+        dense_means(values[:30], lanes_of(batch), degrees_of_freedom)[gaps], abs=2e-3
+    )
     spoiled = lanes_of(batch) + 0.1 * (np.arange(batch.shape[1]) == 1)[:, None]
-    assert out[:30, 0][gaps] != pytest.approx(dense_means(values[:30], spoiled, freedom)[gaps], abs=2e-3)
+    assert out[:30, 0][gaps] != pytest.approx(dense_means(values[:30], spoiled, degrees_of_freedom)[gaps], abs=2e-3)
 
 
 def test_a_curve_is_followed_on_any_threads_and_after_saving(tmp_path):

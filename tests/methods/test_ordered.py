@@ -31,8 +31,8 @@ def test_lines_are_conditioned_as_dense_algebra_does():
     random = np.random.default_rng(0)
     covariance = process.stationary(process._FIRST, np.sort(random.uniform(0, 20, 9)), 4)[0]
     values = np.where(random.random((12, 9)) < 0.4, np.nan, random.normal(size=(12, 9)))
-    found = process.Lines(values).given(np.zeros(9), np.linalg.inv(covariance))
-    spoiled = process.Lines(values).given(np.zeros(9), np.linalg.inv(covariance + 0.05 * np.eye(9)))
+    found = process.Trajectories(values).given(np.zeros(9), np.linalg.inv(covariance))
+    spoiled = process.Trajectories(values).given(np.zeros(9), np.linalg.inv(covariance + 0.05 * np.eye(9)))
     for at, seen in enumerate(~np.isnan(values)):
         gain = covariance[:, seen] @ np.linalg.inv(covariance[np.ix_(seen, seen)])
         assert found.residuals[at] == pytest.approx(gain @ values[at, seen])

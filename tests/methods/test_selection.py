@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import rankfill as rf
-from rankfill.kinds.censoring import HARD_SLOPE, Missed, quantiles
+from rankfill.censoring.detection import HARD_SLOPE, Missed, quantiles
 from tests.tables import low_rank, rmse
 
 BELOW = rf.Bayes(below_limit=True)
@@ -49,8 +49,8 @@ def test_a_soft_limit_is_learned_with_samples_as_rows_or_columns(turn):
     low, high = fit.interval(*np.nonzero(gaps))
     assert 0.85 < np.mean((low <= whole[gaps]) & (whole[gaps] <= high)) < 0.95
     assert fit.sample(1)[0][gaps].mean() == pytest.approx(whole[gaps].mean(), abs=0.07)
-    chances = fit.detection(*np.indices(whole.shape), whole)
-    assert chances[gaps].mean() < 0.4 < 0.9 < chances[~gaps].mean()
+    probabilities = fit.detection(*np.indices(whole.shape), whole)
+    assert probabilities[gaps].mean() < 0.4 < 0.9 < probabilities[~gaps].mean()
 
 
 def test_cells_hidden_at_random_give_a_flat_curve_and_cost_little():

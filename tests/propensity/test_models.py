@@ -73,15 +73,19 @@ def test_the_closed_forms():
 def test_given_propensities_are_matched_by_label_checked_and_not_saved(tmp_path):
     names = {"index": [f"u{at}" for at in range(40)], "columns": [f"i{at}" for at in range(25)]}
     data = pd.DataFrame(low_rank()[0], **names)
-    chances = pd.DataFrame(np.random.default_rng(0).uniform(0.1, 1, data.shape), **names)
-    given = rf.complete(data, rf.NuclearNorm(penalty=2, weights=rf.GivenPropensity(chances.iloc[::-1, ::-1])))
-    own = rf.complete(data, rf.NuclearNorm(penalty=2, weights=1 / chances.to_numpy()))
+    probabilities = pd.DataFrame(np.random.default_rng(0).uniform(0.1, 1, data.shape), **names)
+    given = rf.complete(data, rf.NuclearNorm(penalty=2, weights=rf.GivenPropensity(probabilities.iloc[::-1, ::-1])))
+    own = rf.complete(data, rf.NuclearNorm(penalty=2, weights=1 / probabilities.to_numpy()))
     np.testing.assert_allclose(given.filled(), own.filled(), atol=1e-5)
-    assert given.propensity.predict("u3", "i4") == chances.loc["u3", "i4"]
+    assert given.propensity.predict("u3", "i4") == probabilities.loc["u3", "i4"]
     given.save(tmp_path / "model")
     with pytest.raises(rf.InputError, match="does not keep"):
         rf.load(tmp_path / "model").propensity.predict("u3", "i4")
-    for wrong, message in ((np.ones((40, 24)), "24 columns"), (2 * chances, "at most 1"), (chances[1:], "has none")):
+    for wrong, message in (
+        (np.ones((40, 24)), "24 columns"),
+        (2 * probabilities, "at most 1"),
+        (probabilities[1:], "has none"),
+    ):
         with pytest.raises(rf.InputError, match=message):
             rf.complete(data, rf.NuclearNorm(weights=rf.GivenPropensity(wrong)))
 

@@ -128,7 +128,7 @@ def answers(name, fit):
     new = table(3, ["new 0", "new 1", "new 2"])
     new = new.round().clip(7, 11) if "ratings" in name else new.where(new > 7.5) if "limit" in name else new
     if "categories" in name or "clicks" in name:
-        return _rounded(_choices(fit, new) if "clicks" in name else _chances(fit, new))
+        return _rounded(_choices(fit, new) if "clicks" in name else _probabilities(fit, new))
     if "no-rows" in name:
         folded = fit.fold_in(new)
         return _rounded({"folded": folded.filled().to_numpy(), "folded interval": folded.interval("new 1", COLUMNS)})
@@ -155,7 +155,7 @@ def _choices(fit, new):
     return {"recommend": lists["score"], "propensity": fit.propensity.predict("r1", COLUMNS)}
 
 
-def _chances(fit, new):
+def _probabilities(fit, new):
     folded = fit.fold_in(with_levels(new))
     return {
         "probabilities": np.array(fit.probabilities("c0", ROWS)[["high", "low", "mid"]]),

@@ -1,1 +1,1 @@
-"""The default method: the candidates that suit a table, weighted by the check."""
+"""The default method: a stacked ensemble of the candidates that support a table."""

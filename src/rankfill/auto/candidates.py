@@ -5,10 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from rankfill.check.gaps import is_series
 from rankfill.common.arrays import Floats
-from rankfill.kinds.skew import straightened
-from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.bayes.method import Bayes
 from rankfill.methods.convex import solver
@@ -21,6 +18,9 @@ from rankfill.methods.ordered.panel import MOST_PERIODS, Panel
 from rankfill.methods.ordered.series import Series
 from rankfill.methods.scorer import Scorer
 from rankfill.methods.simple import Additive, ColumnMeans
+from rankfill.transforms.skew import straightened
+from rankfill.transforms.transform import Transform
+from rankfill.validation.gaps import is_series
 
 LOW_RANK, MIXTURE, PANEL, SHRUNK, MEAN = "low rank", "mixture", "panel", "shrunk low rank", "column mean"
 CURVED = f"{LOW_RANK}, curved"
@@ -56,14 +56,14 @@ class Shrunk(Method):
 
 
 @dataclass(frozen=True, eq=False)
-class Curved(Method):
+class PowerTransformed(Method):
     """A method on the roots or logarithms of skewed columns. Its fills are still means on the original scale."""
 
     method: Method
     transform: Transform
 
-    def for_check(self) -> Method:
-        return replace(self, method=self.method.for_check())
+    def for_validation(self) -> Method:
+        return replace(self, method=self.method.for_validation())
 
     def again(self, problem: Problem, earlier: Scorer) -> Scorer:
         return self.method.again(replace(problem, transform=self.transform), earlier)
@@ -126,9 +126,9 @@ def candidates(problem: Problem, transform: Transform, low_rank: Bayes, rows: in
     found: dict[str, Method] = {LOW_RANK: replace(low_rank, column_scales=by_column)}
     in_time = _in_time(problem, by_column)
     if Mixture.suits(problem) and not (in_time and problem.order and problem.order.axis == "columns" and rows < _MANY):
-        found[MIXTURE] = Mixture(rows=rows).for_check() if in_time else Mixture(rows=rows)
+        found[MIXTURE] = Mixture(rows=rows).for_validation() if in_time else Mixture(rows=rows)
     if (curved := straightened(problem.transform, problem.layout.dense, one_unit)) is not None:
-        found[CURVED] = Curved(low_rank if one_unit else found[LOW_RANK], curved)
-        in_time |= {f"{name}, curved": Curved(method, curved) for name, method in list(in_time.items())[:1]}
+        found[CURVED] = PowerTransformed(low_rank if one_unit else found[LOW_RANK], curved)
+        in_time |= {f"{name}, curved": PowerTransformed(method, curved) for name, method in list(in_time.items())[:1]}
     plain = {SHRUNK: Shrunk(by_column), "offsets": Additive(by_column), MEAN: ColumnMeans(by_column)}
     return found | in_time | plain

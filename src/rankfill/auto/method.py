@@ -5,26 +5,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rankfill.auto.blend import Blend, mixed
 from rankfill.auto.candidates import CURVED, LOW_RANK, MIXTURE, PANEL, SHRUNK, Shrunk, by_ratio, candidates
+from rankfill.auto.ensemble import StackedEnsemble, mixed
 from rankfill.auto.sample import sample_of
-from rankfill.check import gaps
-from rankfill.check.holdout import HeldOut, Trial, trials, weights_of
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.progress import announce
-from rankfill.common.settings import check_choice
+from rankfill.common.settings import require_choice
 from rankfill.common.stopping import Stop, quietly
 from rankfill.engine import threads
 from rankfill.engine.cells import value_range
 from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.layout import empties_are_thin
-from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.bayes.method import Bayes
-from rankfill.methods.blending import blend_weights, owners_and_units
 from rankfill.methods.reference import tilt_for
 from rankfill.methods.scorer import Drawing, Scorer
 from rankfill.methods.simple import Additive
+from rankfill.methods.stacking import owners_and_units, stacking_weights
+from rankfill.transforms.transform import Transform
+from rankfill.validation import gaps
+from rankfill.validation.holdout import HeldOut, ValidationSplit, validation_splits, weights_of
 
 # A sparse table goes straight to the low-rank model if it holds ratings, or has this many cells.
 MANY_SPARSE_CELLS = 20_000
@@ -63,8 +63,8 @@ class Auto(Method):
     screens = True
 
     def __post_init__(self) -> None:
-        check_choice("column_scales", self.column_scales, (True, False, None))
-        check_choice("mechanism", self.mechanism, (True, False))
+        require_choice("column_scales", self.column_scales, (True, False, None))
+        require_choice("mechanism", self.mechanism, (True, False))
 
     @property
     def takes_reference(self) -> bool:
@@ -78,9 +78,9 @@ class Auto(Method):
             return low_rank.fit(problem)
         part = by_ratio(sample_of(problem) or problem)
         transform = part.transform.standardised(part.layout.cells, low_rank.column_scales)
-        if not (made := trials(replace(part, reference=None), transform) if transform.scales.any() else []):
+        if not (made := validation_splits(replace(part, reference=None), transform) if transform.scales.any() else []):
             return low_rank.fit(problem)
-        blend = _blended(part, transform, made, candidates(part, transform, low_rank, problem.lines[0]))
+        blend = _blended(part, transform, made, candidates(part, transform, low_rank, problem.slot_counts[0]))
         if part.layout is not problem.layout:
             blend = blend.fold(problem.layout, np.vstack([problem.covariates[0].known, problem.covariates[0].extra]), 0)
         blend = replace(blend, method=self)
@@ -92,7 +92,9 @@ class Auto(Method):
         return replace(blend, transform=replace(transform, tilt=tilt), description=description)
 
 
-def _blended(problem: Problem, transform: Transform, made: list[Trial], methods: dict[str, Method]) -> Blend:
+def _blended(
+    problem: Problem, transform: Transform, made: list[ValidationSplit], methods: dict[str, Method]
+) -> StackedEnsemble:
     columns, values, alike = (
         np.concatenate([getattr(each, name) for each in made]) for name in ("columns", "values", "alike")
     )
@@ -113,7 +115,7 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
     shared = ~bare | bare.all()
     apart = transform.differ_in_unit
     prior = _ONE_UNIT_CELLS if not apart else _ORDERED_CELLS if problem.order else _TABLE_CELLS
-    weights = blend_weights(errors[:, shared], columns[shared], counts[shared], owners, apart, prior)
+    weights = stacking_weights(errors[:, shared], columns[shared], counts[shared], owners, apart, prior)
     if PANEL in tried:
         weights = _steadied(weights, names.index(PANEL), errors, columns, counts)
     weights = _continued(problem, weights, [each.scorer for each in tried.values()], errors**2 @ counts)
@@ -121,12 +123,12 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
 
     # Draws and deviations need a candidate with a posterior, whatever its weight.
     losses = errors**2 @ counts / [_SHAPE_MERIT if each.scorer.keeps_shape else 1 for each in tried.values()]
-    drawer = min(range(len(names)), key=lambda at: (not isinstance(tried[names[at]].scorer, Drawing), losses[at]))
-    kept = [at for at in range(len(names)) if weights[at].any() or at in (drawer, specialist)]
+    sampler = min(range(len(names)), key=lambda at: (not isinstance(tried[names[at]].scorer, Drawing), losses[at]))
+    kept = [at for at in range(len(names)) if weights[at].any() or at in (sampler, specialist)]
     parts = _refitted(problem, {names[at]: tried[names[at]] for at in kept})
     stops = [part.stop for part, own in zip(parts, weights[kept], strict=True) if own.any() and not part.stop.converged]
-    bare_rows, bare_columns = _bare(problem, sides, *map(np.arange, problem.lines))
-    return Blend(
+    bare_rows, bare_columns = _bare(problem, sides, *map(np.arange, problem.slot_counts))
+    return StackedEnsemble(
         transform=transform,
         description=_describe(problem, names, weights),
         stop=stops[0] if stops else Stop.CONVERGED,
@@ -136,7 +138,7 @@ def _blended(problem: Problem, transform: Transform, made: list[Trial], methods:
         methods=tuple(tried[names[at]].method for at in kept),
         names=tuple(names[at] for at in kept),
         weights=weights[kept],
-        drawer=kept.index(drawer),
+        sampler=kept.index(sampler),
         bare_rows=bare_rows,
         bare_columns=bare_columns,
         specialist=None if specialist is None else kept.index(specialist),
@@ -184,7 +186,7 @@ def _specialised(problem: Problem) -> list[bool]:
 
 def _bare(problem: Problem, sides: list[bool], *lines: Integers) -> list[Booleans]:
     """Which of these rows, and which of these columns, are empty on a side that goes to the specialist."""
-    counts = zip(problem.layout.cells.counts, problem.lines, strict=True)
+    counts = zip(problem.layout.cells.counts, problem.slot_counts, strict=True)
     return [
         (np.pad(each, (0, count - len(each)))[lines[at]] == 0) & sides[at] for at, (each, count) in enumerate(counts)
     ]
@@ -204,11 +206,11 @@ def _goes_straight(problem: Problem) -> bool:
     return gaps.is_sparse(data) and (large or problem.transform.bounds.shared)
 
 
-def _tried(method: Method, made: list[Trial], transform: Transform, truth: Floats, counts: Floats) -> _Tried:
+def _tried(method: Method, made: list[ValidationSplit], transform: Transform, truth: Floats, counts: Floats) -> _Tried:
     def run(method: Method, starts: list[Scorer | None]) -> tuple[list[Scorer | None], _Tried]:
         def one(at: int) -> tuple[Scorer, Floats]:
             with quietly():
-                scorer = method.for_check().fit(replace(made[at].problem, start=starts[at]))
+                scorer = method.for_validation().fit(replace(made[at].problem, start=starts[at]))
             return scorer, made[at].forecast(scorer, transform)
 
         scorers, parts = zip(*threads.each(one, range(len(made))), strict=True)

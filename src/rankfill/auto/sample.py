@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from rankfill.data.labels import Labels
-from rankfill.data.observations import Observations
 from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.layout import Axis, lay_out_on
 from rankfill.methods.base import Problem
+from rankfill.tables.observations import Observations
 
 _FEWEST_ROWS, _ROWS_A_COLUMN = 15_000, 200
 _CELLS_A_COLUMN = 500  # a rare column brings this many of its own rows

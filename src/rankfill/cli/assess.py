@@ -30,7 +30,9 @@ def evaluate(
     """Score methods beside baselines, corrected for uneven missingness."""
     from rankfill.cli import inputs
 
-    inputs.check_files((file, test, skip, propensity, fitting.row_features, fitting.column_features, fitting.reference))
+    inputs.require_files(
+        (file, test, skip, propensity, fitting.row_features, fitting.column_features, fitting.reference)
+    )
     names = [name.strip() for each in method or ["auto"] for name in each.split(",")]
     for name in names:
         inputs.choose_method(name, {})
@@ -56,7 +58,7 @@ def diagnose(
     from rankfill.cli import inputs
     from rankfill.engine.threads import using
 
-    inputs.check_files((file, skip))
+    inputs.require_files((file, skip))
     data, skipped = _read(file, reading, skip)
     with working("Diagnosing"), using(threads):
         result = rankfill.diagnose(data, skip=skipped, log=log, seed=seed)

@@ -49,7 +49,7 @@ def complete(
 ) -> None:
     """Fill the missing cells of a table."""
     from rankfill.cli import inputs
-    from rankfill.io.destination import check_destination
+    from rankfill.io.destination import require_destination
 
     sources = (
         file,
@@ -62,8 +62,8 @@ def complete(
         fitting.column_features,
         fitting.reference,
     )
-    inputs.check_files(sources, as_json, output=output, save=save, report=report, checkpoint=checkpoint)
-    inputs.check_level(interval)
+    inputs.require_files(sources, as_json, output=output, save=save, report=report, checkpoint=checkpoint)
+    inputs.require_level(interval)
     if draws is not None:
         inputs.refuse(
             "goes with fills, and --draws writes imputations in their place. Leave one out.", interval=interval
@@ -106,7 +106,7 @@ def complete(
         if (advice := inputs.lack_of_gaps(data, reading)) and not (reading.missing and (save or model)):
             raise InputError(f"{inputs.shown(file)}: {advice}")
         if output is not None:
-            check_destination(output, data=data)
+            require_destination(output, data=data)
         skipped = inputs.read_pairs(skip, *labels)
         if saved is not None and update is not None:
             sides = {

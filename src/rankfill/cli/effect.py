@@ -29,8 +29,8 @@ def effect(
     from rankfill.errors import InputError
     from rankfill.io.destination import atomic
 
-    inputs.check_files((file,), plot=plot)
-    inputs.check_level(interval)
+    inputs.require_files((file,), plot=plot)
+    inputs.require_level(interval)
     if (kind := Path(plot or "-.png").suffix[1:].lower()) not in ("png", "svg", "pdf"):
         raise InputError(f"--plot takes a name that ends in .png, .svg or .pdf; got {plot}.")
     keys = {"order": reading.order or reading.column, "group": reading.group or reading.row}

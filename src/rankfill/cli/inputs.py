@@ -10,14 +10,14 @@ import rankfill
 from rankfill.cli.options import Fitting, Reading, Settings
 from rankfill.cli.running import for_the_command, say, working
 from rankfill.common.arrays import Array
-from rankfill.data.features import Features
 from rankfill.data.labels import Labels
-from rankfill.data.observations import Observations
 from rankfill.data.schema import Schema
 from rankfill.errors import InputError
+from rankfill.features.features import Features
 from rankfill.io import reading as files
-from rankfill.io.destination import check_destination, no_wider_than
+from rankfill.io.destination import no_wider_than, require_destination
 from rankfill.io.source import mode_of
+from rankfill.tables.observations import Observations
 
 
 def flag(name: str) -> str:
@@ -31,7 +31,7 @@ def refuse(reason: str, **options: Any) -> None:
             raise InputError(f"{flag(name)} {reason}")
 
 
-def check_files(inputs: Iterable[str | None], as_json: bool = False, **outputs: str | None) -> None:
+def require_files(inputs: Iterable[str | None], as_json: bool = False, **outputs: str | None) -> None:
     """Of the outputs, only `output` is a table, and may be standard output. None is open to more than the inputs."""
     sources = [source for source in inputs if source is not None]
     for source in sources:
@@ -46,12 +46,12 @@ def check_files(inputs: Iterable[str | None], as_json: bool = False, **outputs: 
             continue
         if destination == "-" and name != "output":
             raise InputError(f"{flag(name)} cannot go to standard output. Give it a file name.")
-        check_destination(destination, sources, table=name == "output")
+        require_destination(destination, sources, table=name == "output")
         if (other := taken.setdefault(Path(destination).resolve(), name)) != name:
             raise InputError(f"{flag(other)} and {flag(name)} are both {destination}. Give each its own name.")
 
 
-def check_level(level: float | None) -> None:
+def require_level(level: float | None) -> None:
     if level is not None and not 0 < level < 1:
         raise InputError(f"--interval must lie between 0 and 1, such as 0.9; got {level:g}.")
 

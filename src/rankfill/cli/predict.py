@@ -35,11 +35,11 @@ def predict(
     """
     from rankfill.cli import inputs, remote
 
-    inputs.check_level(interval)
+    inputs.require_level(interval)
     if cluster.wanted:
         remote.refuse(reading, threads=threads)
         return _finish(output, as_json, {"lines": remote.predict(model, pairs, output, interval, reading, cluster)})
-    inputs.check_files((model, pairs), as_json, output=output)
+    inputs.require_files((model, pairs), as_json, output=output)
     fit = rankfill.load(model, threads=threads)
     if interval is not None:
         fit.calibrate()
@@ -75,7 +75,7 @@ def top(
         return _finish(
             output, as_json, {"lines": remote.lists("top", model, file, output, reading, cluster, count=count)}
         )
-    inputs.check_files((model, file, skip, row_features), as_json, output=output)
+    inputs.require_files((model, file, skip, row_features), as_json, output=output)
     fit, facts = _given(rankfill.load(model, threads=threads), file, reading, skip, row_features)
     return _finish(output, as_json, _write(fit.top_batches(count), output) | facts)
 
@@ -103,7 +103,7 @@ def recommend(
     from rankfill.io.reading import read_choices
 
     named = {"candidates": candidates, "exclude": exclude}
-    inputs.check_files(
+    inputs.require_files(
         (model, file, skip, row_features, *named.values()), as_json, output=None if cluster.wanted else output
     )
     fit = rankfill.load(model, threads=threads)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rankfill.common.settings import check_count
+from rankfill.common.settings import require_count
 from rankfill.errors import InputError, RankfillError
 
 _LOOPBACK = "127.0.0.1"
@@ -38,7 +38,7 @@ def connect(scheduler: str | None = None, workers: int | None = None) -> Iterato
             "Give a scheduler's address to use its cluster, or a number of workers to start one; not both."
         )
     if workers is not None:
-        check_count("workers", workers)
+        require_count("workers", workers)
     distributed = require_dask()
     if scheduler is None:
         with _local_cluster(workers) as cluster, distributed.Client(cluster, set_as_default=False) as client:

@@ -10,16 +10,12 @@ import numpy as np
 
 from rankfill import limits
 from rankfill.auto.method import MANY_SPARSE_CELLS, Auto
-from rankfill.check.holdout import HeldOut
 from rankfill.cluster.loading import load
 from rankfill.cluster.sources import LongTable, file_system, open_table
 from rankfill.cluster.team import Team
 from rankfill.common.arrays import Integers
-from rankfill.common.settings import check_choice
-from rankfill.completion.completion import Completion, Elsewhere
-from rankfill.completion.recommending import with_neighbours
-from rankfill.data.observations import Observations
-from rankfill.data.ordering import order_in_labels
+from rankfill.common.settings import require_choice
+from rankfill.completion.completion import Completion, RemoteData
 from rankfill.data.schema import Column, Declared, Schema
 from rankfill.engine import threads
 from rankfill.engine.cells import gathered
@@ -30,6 +26,10 @@ from rankfill.io.source import mode_of
 from rankfill.model.fitting import Options, calibrated_on, fit, fit_layout, posed
 from rankfill.model.model import Model
 from rankfill.propensity import GivenPropensity, LowRankPropensity, PropensityModel
+from rankfill.recommend.recommender import with_ease
+from rankfill.tables.observations import Observations
+from rankfill.tables.ordering import order_in_labels
+from rankfill.validation.holdout import HeldOut
 
 
 def _refuse(options: Options, skip: Any) -> None:
@@ -51,7 +51,7 @@ def _refuse(options: Options, skip: Any) -> None:
 def _is_checked(layout: Layout, schema: Schema) -> bool:
     """The default checks a table that is small or mostly observed, and does so on one machine."""
     size, (height, width) = layout.cells.size, layout.cells.shape
-    return size <= limits.CHECKED_CLUSTER_CELLS and (
+    return size <= limits.GATHERED_CLUSTER_CELLS and (
         4 * size >= height * width or size < MANY_SPARSE_CELLS or bool(schema.order)
     )
 
@@ -72,17 +72,17 @@ def _on_lines(shard: Shard, lines: Integers, width: int) -> Shard:
     return shard_of(rows[order], columns[order], shard.values[order], shard.weights[order], span, width)
 
 
-def neighbours_from(model: Model, layout: Layout) -> Model:
+def ease_from(model: Model, layout: Layout) -> Model:
     """From cells on the workers, whose columns are matched to the model's by label."""
     own, width = np.full(layout.cells.shape[1], -1), len(model.column_counts)
     own[layout.columns.slots] = model.columns.at(model.columns.labels.search(layout.columns.labels.values))
     cells = layout.cells.derive(_on_lines, np.where(model.column_counts[own] > 0, own, -1), width)
     cells.shape = cells.shape[0], width
-    return with_neighbours(model, cells)
+    return with_ease(model, cells)
 
 
 @dataclass(frozen=True)
-class _Source(Elsewhere):
+class _Source(RemoteData):
     """Read again for whatever is learned after the fit, so that no worker holds cells in the meantime."""
 
     client: Any
@@ -108,14 +108,14 @@ class _Source(Elsewhere):
         with self.loaded() as (layout, _, _):
             return calibrated_on(model, posed(self.options, layout, model.schema)[0])
 
-    def with_neighbours(self, model: Model) -> Model:
+    def with_ease(self, model: Model) -> Model:
         with self.loaded() as (layout, _, _):
-            return neighbours_from(model, layout)
+            return ease_from(model, layout)
 
 
 def fit_on_cluster(options: Options, data: Any, client: Any, skip: Any, columns: Any, duplicates: Any) -> Completion:
     _refuse(options, skip)
-    check_choice("duplicates", duplicates, (None, "mean", "last"))
+    require_choice("duplicates", duplicates, (None, "mean", "last"))
     source = _Source(client, open_table(data, columns), duplicates, options)
     with source.loaded() as (layout, schema, notes):
         if isinstance(options.method, Auto) and _is_checked(layout, schema):

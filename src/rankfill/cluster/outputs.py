@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rankfill.cluster.fitting import neighbours_from
+from rankfill.cluster.fitting import ease_from
 from rankfill.cluster.loading import load, partitions
 from rankfill.cluster.sources import file_system, open_table
 from rankfill.cluster.team import Team
 from rankfill.common.arrays import Array, Integers
-from rankfill.common.settings import check_count
+from rankfill.common.settings import require_count
 from rankfill.completion.completion import Completion
-from rankfill.completion.recommending import within_rows
 from rankfill.data.labels import Labels
-from rankfill.data.observations import Observations
 from rankfill.data.schema import Schema
 from rankfill.engine.cells import Rows
 from rankfill.engine.shard import Shard
 from rankfill.errors import InputError, RankfillError, UnseenWarning
 from rankfill.io.destination import widest_mode
 from rankfill.io.source import Source, mode_of
+from rankfill.recommend.recommender import within_rows
+from rankfill.tables.observations import Observations
 
 Write = Callable[[Iterable[pl.DataFrame], int], int]
 
@@ -75,14 +75,14 @@ def recommend(
 
 
 def _lists(fit: Completion, data: Any, out_folder: Source, client: Any, count: int, columns: Any, choices: Any) -> int:
-    check_count("count", count)
+    require_count("count", count)
     table = open_table(data, columns, 3, _id_names(fit))
     with _staged(out_folder, fit, data) as write, Team(client) as team:
         layout, _ = load(team, table, "last", merge=False)
-        if choices is not None and fit.placed is not None:
-            fit.learn_neighbours()
-        if choices is not None and fit.model.neighbours is None:
-            fit.model = neighbours_from(fit.model, layout)
+        if choices is not None and fit.aligned is not None:
+            fit.learn_ease()
+        if choices is not None and fit.model.ease is None:
+            fit.model = ease_from(fit.model, layout)
         rows, edges = layout.rows.labels, layout.cells.edges
         numbers = np.repeat(np.arange(len(edges) - 1, dtype=np.int32), np.diff(edges))
         shared = rows.name, layout.columns.labels, fit.without_cells(), count, choices, write

@@ -12,23 +12,23 @@ import polars as pl
 from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.common.progress import announce
 from rankfill.data.labels import Labels, identity, label_series
-from rankfill.data.observations import Observations
-from rankfill.data.roles import unused_name
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells, gathered, local_cells
 from rankfill.errors import InputError
 from rankfill.io.completed import Fill
 from rankfill.io.destination import is_written_long
-from rankfill.kinds.category import chances, drawn
 from rankfill.methods.scorer import Drawing, Factored
 from rankfill.model.folding import lay_out_rows
 from rankfill.model.model import Model
+from rankfill.tables.observations import Observations
+from rankfill.tables.roles import unused_name
+from rankfill.transforms.encoding import drawn, probabilities
 
 _BLOCK_PAIRS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Placed:
+class AlignedData:
     data: Observations
     skipped: Observations | None
     columns: Integers
@@ -39,30 +39,30 @@ class Placed:
         return dense
 
 
-def filled(model: Model, placed: Placed) -> Floats:
-    placed.data.check_dense()
-    dense, rows = np.empty(placed.data.shape), np.arange(placed.data.shape[0])[:, None]
+def filled(model: Model, aligned: AlignedData) -> Floats:
+    aligned.data.require_dense()
+    dense, rows = np.empty(aligned.data.shape), np.arange(aligned.data.shape[0])[:, None]
 
     def block(part: slice) -> None:
-        dense[part] = model.predict(rows[part], placed.columns)
+        dense[part] = model.predict(rows[part], aligned.columns)
 
     threads.each(block, tables.slices(len(dense), dense.shape[1] // 4))
-    return placed.emptied(dense)
+    return aligned.emptied(dense)
 
 
-def fill_of(model: Model, placed: Placed, level: float | None) -> Fill:
+def fill_of(model: Model, aligned: AlignedData, level: float | None) -> Fill:
     """For writing a completed table."""
 
     def fill(rows: Integers, columns: Integers) -> dict[str, Array]:
         # The gaps of a block of rows are most of it, and one matrix product is far quicker than a product a cell.
         first, last = (rows[0], rows[-1]) if len(rows) else (0, 0)
-        values = model.predict(np.arange(first, last + 1)[:, None], placed.columns)[rows - first, columns]
-        if placed.skipped is not None:
-            values[placed.skipped.find(rows, columns) >= 0] = np.nan
-        answer = {"value": values, **_ends(model, rows, placed.columns[columns], level)}
+        values = model.predict(np.arange(first, last + 1)[:, None], aligned.columns)[rows - first, columns]
+        if aligned.skipped is not None:
+            values[aligned.skipped.find(rows, columns) >= 0] = np.nan
+        answer = {"value": values, **_ends(model, rows, aligned.columns[columns], level)}
         return (
-            answer | {"supported": model.supported(rows, placed.columns[columns])}
-            if is_written_long(placed.data)
+            answer | {"supported": model.supported(rows, aligned.columns[columns])}
+            if is_written_long(aligned.data)
             else answer
         )
 
@@ -73,32 +73,32 @@ def _ends(model: Model, rows: Integers, columns: Integers, level: float | None) 
     return {} if level is None else dict(zip(("low", "high"), model.interval(rows, columns, level), strict=True))
 
 
-def draws(model: Model, placed: Placed, count: int, seed: int) -> Iterator[Floats]:
+def draws(model: Model, aligned: AlignedData, count: int, seed: int) -> Iterator[Floats]:
     """Whole tables of values that their columns can hold."""
     scorer, categories, random = model.scorer, model.categories, np.random.default_rng(seed)
     if not isinstance(scorer, Drawing):
         raise InputError("Only the default method and 'bayes' have a posterior to draw from. Fit with one of them.")
-    placed.data.check_dense()
-    positions = np.r_[placed.columns, len(categories.sizes) : len(categories.owners)]
-    rows, columns = model.lines(np.arange(placed.data.shape[0]), positions)
-    width, places = len(placed.columns), {int(position): at for at, position in enumerate(positions)}
-    for draw in scorer.draws(_cells_by_line(model, placed), rows, columns, count, random):
+    aligned.data.require_dense()
+    positions = np.r_[aligned.columns, len(categories.sizes) : len(categories.owners)]
+    rows, columns = model.slots(np.arange(aligned.data.shape[0]), positions)
+    width, places = len(aligned.columns), {int(position): at for at, position in enumerate(positions)}
+    for draw in scorer.draws(_cells_by_line(model, aligned), rows, columns, count, random):
         values = scorer.transform.bounds.legal(draw[:, :width], columns[:width], random)
         for column, scores in categories.places.items():
             own = np.clip(draw[:, [places[score] for score in scores]], 0, 1)
-            values[:, places[column]] = drawn(chances(own, categories.sizes[column]), random)
-        if model.limited is not None:
-            found, cells = model.limited.find(rows[:, None], columns[:width])
-            values[found] = model.limited.quantiles(cells, random.uniform(1e-12, 1, len(cells)))
-        yield placed.emptied(model.blanked(values, placed.columns, False))
+            values[:, places[column]] = drawn(probabilities(own, categories.sizes[column]), random)
+        if model.censored_cells is not None:
+            found, cells = model.censored_cells.find(rows[:, None], columns[:width])
+            values[found] = model.censored_cells.quantiles(cells, random.uniform(1e-12, 1, len(cells)))
+        yield aligned.emptied(model.blanked(values, aligned.columns, False))
 
 
-def _cells_by_line(model: Model, placed: Placed) -> Cells:
-    data = placed.data
+def _cells_by_line(model: Model, aligned: AlignedData) -> Cells:
+    data = aligned.data
     if data.censored is not None:
-        data = data.estimated(model.predict(data.censored.rows, placed.columns[data.censored.columns]))
-    layout = lay_out_rows(model, data, None, placed.columns, apart=True)
-    rows, columns, values = gathered(model.scorer.transform.bounds.without_strays(layout.cells))
+        data = data.estimated(model.predict(data.censored.rows, aligned.columns[data.censored.columns]))
+    layout = lay_out_rows(model, data, None, aligned.columns, apart=True)
+    rows, columns, values = gathered(model.scorer.transform.bounds.without_outliers(layout.cells))
     order = np.lexsort((columns, rows := model.rows.slots[rows]))
     return local_cells(rows[order], columns[order], values[order], (len(model.row_counts), len(model.column_counts)))
 

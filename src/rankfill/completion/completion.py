@@ -9,18 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rankfill.check.holdout import HeldOut
 from rankfill.common.arrays import Array, Booleans, Floats
 from rankfill.common.certificate import Certificate
-from rankfill.common.settings import check_choice, check_count, check_level
-from rankfill.completion import answers, matching, placing, ranking, recommending, similarity
-from rankfill.completion.answers import Placed
-from rankfill.completion.recommending import Recommender
+from rankfill.common.settings import require_choice, require_count, require_level
+from rankfill.completion import answers, matching, placing
+from rankfill.completion.answers import AlignedData
 from rankfill.completion.summary import check_frame, describe, summarise
 from rankfill.data.labels import as_ids, identity, label_series
-from rankfill.data.observations import Observations
-from rankfill.data.rebuilding import in_library_of
-from rankfill.data.roles import unused_name
 from rankfill.data.schema import Schema
 from rankfill.engine import threads
 from rankfill.engine.layout import locate_pairs
@@ -34,10 +29,17 @@ from rankfill.model import fitting, folding, updating
 from rankfill.model.fitting import Options
 from rankfill.model.model import Model
 from rankfill.propensity import FactoredPropensity, Propensity
+from rankfill.recommend import ranking, similarity
+from rankfill.recommend import recommender as recommending
+from rankfill.recommend.recommender import Recommender
 from rankfill.storage.saving import save_model
+from rankfill.tables.observations import Observations
+from rankfill.tables.rebuilding import in_library_of
+from rankfill.tables.roles import unused_name
+from rankfill.validation.holdout import HeldOut
 
 
-class Elsewhere(ABC):
+class RemoteData(ABC):
     """The cells that a cluster fitted, for what is learned from them later. A copy of a fit does not keep them."""
 
     @property
@@ -48,7 +50,7 @@ class Elsewhere(ABC):
     def calibrated(self, model: Model) -> tuple[Model, HeldOut | None]: ...
 
     @abstractmethod
-    def with_neighbours(self, model: Model) -> Model: ...
+    def with_ease(self, model: Model) -> Model: ...
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
@@ -57,23 +59,23 @@ class Elsewhere(ABC):
 class Completion:
     """A fitted matrix. Cells are given by label, or by position where the data had no labels.
 
-    `model` answers by position, and `placed` holds the cells, which a loaded model lacks. `options` are there only
+    `model` answers by position, and `aligned` holds the cells, which a loaded model lacks. `options` are there only
     where the fit can be made again. No file that it writes is open to more people than `mode` allows.
     """
 
     def __init__(
         self,
         model: Model,
-        placed: Placed | None = None,
+        aligned: AlignedData | None = None,
         options: Options | None = None,
         held: HeldOut | None = None,
         thread_count: int | None = None,
         mode: int = 0o777,
-        elsewhere: Elsewhere | None = None,
+        elsewhere: RemoteData | None = None,
     ) -> None:
-        self._elsewhere = elsewhere
-        self.model, self.placed, self.options, self._held = model, placed, options, held
-        self._threads, self.mode = thread_count, mode & (placed.data.mode if placed else mode)
+        self._remote = elsewhere
+        self.model, self.aligned, self.options, self._held = model, aligned, options, held
+        self._threads, self.mode = thread_count, mode & (aligned.data.mode if aligned else mode)
         self._origin: Completion | None = None  # the fit that these rows were folded into, until it has neighbours
         self._recommender: Recommender | None = None
 
@@ -137,8 +139,8 @@ class Completion:
         model, transform = self.model, self.model.scorer.transform
         if (curve := transform.detection) is None:
             raise InputError("This fit has no detection curve. Fit with rankfill.Bayes(below_limit=True).")
-        lines = model.lines(*locate_pairs(model.rows.labels, model.columns.labels, rows, columns))
-        return curve.chances(*lines, transform.scores(np.asarray(values, float), lines[1]))[()]
+        lines = model.slots(*locate_pairs(model.rows.labels, model.columns.labels, rows, columns))
+        return curve.probabilities(*lines, transform.scores(np.asarray(values, float), lines[1]))[()]
 
     def predict(self, rows: Any, columns: Any) -> Array:
         """The values of cells, or a category's likeliest level. `rows` and `columns` broadcast against each other."""
@@ -155,7 +157,11 @@ class Completion:
             raise InputError(f"The column {column!r} is no category. Declare it as one with kinds=.")
         with self.working():
             found = dict(
-                zip(map(identity, model.schema.values[place].levels), model.chances(positions, place).T, strict=True)
+                zip(
+                    map(identity, model.schema.values[place].levels),
+                    model.probabilities(positions, place).T,
+                    strict=True,
+                )
             )
         return self._frame(pl.DataFrame({unused_name(labels.name or "row", found): label_series(ids), **found}))
 
@@ -166,7 +172,7 @@ class Completion:
     def deviation(self, rows: Any, columns: Any) -> Floats:
         """The posterior deviation of the noiseless values, on the scale that was fitted."""
         shape, *cells = matching.locate(self.model, rows, columns)
-        scorer, lines = self.model.scorer, self.model.lines(*cells)
+        scorer, lines = self.model.scorer, self.model.slots(*cells)
         if not isinstance(scorer, Posterior):
             raise InputError("Only the default method and 'bayes' have a posterior. `interval` works for every method.")
         with self.working():
@@ -194,12 +200,12 @@ class Completion:
                     "This model has no calibration for intervals. Call `calibrate()` on the original fit before `save` "
                     "or `fold_in`, or add --interval 0.9 to the `rankfill complete` that saves it."
                 )
-            if self.placed is not None:
+            if self.aligned is not None:
                 self.model, self._held = fitting.calibrated(
-                    self.model, self.options, self.placed.data, self.placed.skipped
+                    self.model, self.options, self.aligned.data, self.aligned.skipped
                 )
-            elif self._elsewhere and self._elsewhere.is_open:
-                self.model, self._held = self._elsewhere.calibrated(self.model)
+            elif self._remote and self._remote.is_open:
+                self.model, self._held = self._remote.calibrated(self.model)
             else:
                 raise InputError(
                     "Intervals take a second fit on the cluster. Call `calibrate()` before its client closes."
@@ -208,33 +214,33 @@ class Completion:
 
     def filled(self, data: Any = None, *, skip: Any = None) -> Any:
         """The whole matrix in the input's type and labels, with observed cells untouched and skipped ones empty."""
-        model, placed = self._on(data, skip, "filled")
+        model, aligned = self._on(data, skip, "filled")
         with self.working():
-            return placed.data.rebuild(answers.filled(model, placed))
+            return aligned.data.rebuild(answers.filled(model, aligned))
 
     def sample(self, count: int, data: Any = None, *, skip: Any = None, seed: int = 0) -> list[Any]:
         """Multiple imputations, each like `filled()`, with the uncertainty of the fit and the noise of the values."""
-        check_count("count", count)
-        check_count("seed", seed, 0)
-        model, placed = self._on(data, skip, "sample")
+        require_count("count", count)
+        require_count("seed", seed, 0)
+        model, aligned = self._on(data, skip, "sample")
         if data is not None and (isinstance(model.scorer, folding.Patched) or model.shape != self.model.shape):
             return self.fold_in(data, skip=skip).sample(count, seed=seed)
         with self.working():
-            return list(map(placed.data.rebuild, answers.draws(model, placed, count, seed)))
+            return list(map(aligned.data.rebuild, answers.draws(model, aligned, count, seed)))
 
     def top(self, count: int = 10, data: Any = None, *, rows: Any = None, skip: Any = None) -> Any:
         """A long frame of each row's best `count` columns among those it has no value in: row, column, rank, value."""
-        check_count("count", count)
-        model, placed = self._on(data, skip, "top")
-        chosen = ranking.chosen_rows(placed.data, rows, count)
+        require_count("count", count)
+        model, aligned = self._on(data, skip, "top")
+        chosen = ranking.chosen_rows(aligned.data, rows, count)
         with self.working():
-            return in_library_of(placed.data, pl.concat(ranking.top_batches(model, placed, count, chosen)))
+            return in_library_of(aligned.data, pl.concat(ranking.top_batches(model, aligned, count, chosen)))
 
     def top_batches(self, count: int = 10) -> Iterator[pl.DataFrame]:
         """`top` for every row, as polars frames of bounded size."""
-        check_count("count", count)
-        model, placed = self._on(None, None, "top")
-        return self._worked(ranking.top_batches(model, placed, count, np.arange(placed.data.shape[0])))
+        require_count("count", count)
+        model, aligned = self._on(None, None, "top")
+        return self._worked(ranking.top_batches(model, aligned, count, np.arange(aligned.data.shape[0])))
 
     def recommend(
         self,
@@ -250,9 +256,9 @@ class Completion:
 
         `candidates` and `exclude` are lists of columns, or sets of cells. The first call learns what rows choose.
         """
-        check_count("count", count)
+        require_count("count", count)
         recommender = self._given_cells(data, skip, "recommend")._recommending(candidates, exclude)
-        source = recommender.placed.data
+        source = recommender.aligned.data
         if len(chosen := ranking.chosen_rows(source, rows, count)) == 1:
             return in_library_of(source, recommender.frame(chosen, count))
         with self.working():
@@ -260,32 +266,32 @@ class Completion:
 
     def recommend_batches(self, count: int = 10, candidates: Any = None, exclude: Any = None) -> Iterator[pl.DataFrame]:
         """`recommend` for every row, as polars frames of bounded size."""
-        check_count("count", count)
+        require_count("count", count)
         recommender = self._given_cells(None, None, "recommend")._recommending(candidates, exclude)
-        return self._worked(recommender.batches(np.arange(recommender.placed.data.shape[0]), count))
+        return self._worked(recommender.batches(np.arange(recommender.aligned.data.shape[0]), count))
 
     def _recommending(self, candidates: Any, exclude: Any) -> Recommender:
-        assert self.placed is not None
-        self.learn_neighbours()
+        assert self.aligned is not None
+        self.learn_ease()
         if candidates is not None or exclude is not None:
-            return Recommender(self.model, self.placed, candidates, exclude)
-        self._recommender = self._recommender or Recommender(self.model, self.placed)
+            return Recommender(self.model, self.aligned, candidates, exclude)
+        self._recommender = self._recommender or Recommender(self.model, self.aligned)
         return self._recommender
 
-    def learn_neighbours(self) -> None:
+    def learn_ease(self) -> None:
         """What rows choose, from the fitted cells if they are to be had, and otherwise from these."""
-        if self.model.neighbours is None and self._origin is not None:
-            self._origin.learn_neighbours()
-            self.model, self._origin = replace(self.model, neighbours=self._origin.model.neighbours), None
-        if self.model.neighbours is None and self._elsewhere and self._elsewhere.is_open:
-            self.model = self._elsewhere.with_neighbours(self.model)
-        if self.model.neighbours is None and self.placed is not None:
+        if self.model.ease is None and self._origin is not None:
+            self._origin.learn_ease()
+            self.model, self._origin = replace(self.model, ease=self._origin.model.ease), None
+        if self.model.ease is None and self._remote and self._remote.is_open:
+            self.model = self._remote.with_ease(self.model)
+        if self.model.ease is None and self.aligned is not None:
             with self.working():
-                self.model = recommending.with_neighbours(self.model, recommending.cells_of(self.model, self.placed))
+                self.model = recommending.with_ease(self.model, recommending.cells_of(self.model, self.aligned))
 
     def similar(self, column: Any, count: int = 10) -> Any:
         """A frame of the columns most like this one: column, rank and similarity, from −1 to 1."""
-        check_count("count", count)
+        require_count("count", count)
         if np.ndim(position := self.model.columns.labels.locate(column)) or position < 0:
             raise InputError(
                 f"Give one column of the fit, such as {self.model.columns.labels.show(0)}; got {column!r}."
@@ -302,8 +308,8 @@ class Completion:
         observations, skipped = fitting.skipping(observations, skip)
         with self.working():
             model, held = updating.updated(self.model, options, observations, skipped)
-        placed = Placed(observations, skipped, np.arange(observations.shape[1]))
-        return Completion(model, placed, options, held, self._threads, self.mode)
+        aligned = AlignedData(observations, skipped, np.arange(observations.shape[1]))
+        return Completion(model, aligned, options, held, self._threads, self.mode)
 
     def prediction_batches(self, rows: Any, columns: Any, level: float | None = None) -> Iterator[pl.DataFrame]:
         """A line for each pair of ids, in order, as polars frames of bounded size: value, any interval, supported."""
@@ -317,20 +323,20 @@ class Completion:
         `level` adds the ends of intervals, and `mark` a column for each of a wide table's that says which cells were
         filled. `draws` writes that many imputations in place of the fills, numbered, in one table.
         """
-        model, placed = self._ready_for(level), self._on(None, None, "write")[1]
-        fills: Fill | Iterator[Fill] = answers.fill_of(model, placed, level)
+        model, aligned = self._ready_for(level), self._on(None, None, "write")[1]
+        fills: Fill | Iterator[Fill] = answers.fill_of(model, aligned, level)
         if draws is not None:
-            check_count("draws", draws)
+            require_count("draws", draws)
             seed = self.options.seed if self.options else 0
-            fills = (_looking_up(draw) for draw in answers.draws(model, placed, draws, seed))
+            fills = (_looking_up(draw) for draw in answers.draws(model, aligned, draws, seed))
         with self.working():
-            write_completed(placed.data, fills, path, mark)
+            write_completed(aligned.data, fills, path, mark)
 
     def given(self, data: Any, *, row_features: Any = None, skip: Any = None) -> "Completion":
         """This fit on a table. Rows whose cells it was fitted on keep their fit, and the others are folded in."""
         with self.working():
-            model, placed, count = placing.given(self.model, data, skip, row_features)
-        found = self._derived(model, placed)
+            model, aligned, count = placing.given(self.model, data, skip, row_features)
+        found = self._derived(model, aligned)
         found.folded_in = count
         return found
 
@@ -350,7 +356,7 @@ class Completion:
 
         With `side="columns"` it is that of other columns, on the fitted rows.
         """
-        check_choice("side", side, ("rows", "columns"))
+        require_choice("side", side, ("rows", "columns"))
         if (column_features if side == "rows" else row_features) is not None:
             raise InputError("Give the features of the side that is folded in, and leave out the other's.")
         with self.working():
@@ -358,9 +364,9 @@ class Completion:
                 return self._derived(*placing.new_rows(self.model, new_rows, skip, row_features))
             return self._derived(*placing.new_columns(self.model, new_rows, skip, column_features), False)
 
-    def _derived(self, model: Model, placed: Placed, same_columns: bool = True) -> "Completion":
-        found = Completion(model, placed, None, None, self._threads, self.mode)
-        found._origin = self if same_columns and model.neighbours is None else None
+    def _derived(self, model: Model, aligned: AlignedData, same_columns: bool = True) -> "Completion":
+        found = Completion(model, aligned, None, None, self._threads, self.mode)
+        found._origin = self if same_columns and model.ease is None else None
         return found
 
     def without_cells(self, *, rows: bool = True) -> "Completion":
@@ -373,8 +379,8 @@ class Completion:
 
     def save(self, path: Source, *, rows: bool = True) -> None:
         """Write one file, without the observed cells. docs/model-file.md says what it reveals."""
-        if self._elsewhere or (self.options and self.placed and recommending.suits(self.model, self.placed.data)):
-            self.learn_neighbours()  # the model may have to recommend without these cells
+        if self._remote or (self.options and self.aligned and recommending.suits(self.model, self.aligned.data)):
+            self.learn_ease()  # the model may have to recommend without these cells
         with self.working():
             save_model(path, self.without_cells(rows=rows).model)
 
@@ -394,23 +400,23 @@ class Completion:
 
     def _ready_for(self, level: float | None) -> Model:
         if level is not None:
-            check_level(level)
+            require_level(level)
         return self.model if level is None else self.calibrate().model
 
-    def _on(self, data: Any, skip: Any, name: str) -> tuple[Model, Placed]:
+    def _on(self, data: Any, skip: Any, name: str) -> tuple[Model, AlignedData]:
         fit = self._given_cells(data, skip, name)
-        assert fit.placed is not None
-        return fit.model, fit.placed
+        assert fit.aligned is not None
+        return fit.model, fit.aligned
 
     def _given_cells(self, data: Any, skip: Any, name: str) -> "Completion":
-        if data is None and self.placed is None:
+        if data is None and self.aligned is None:
             raise InputError(f"This model holds none of the observed cells, so `{name}` needs them: pass data=.")
         if data is None and skip is not None:
             raise InputError("skip= goes with data=. For the data that was fitted, give it to `complete`.")
         return self if data is None else self.given(data, skip=skip)
 
     def _frame(self, frame: pl.DataFrame) -> Any:
-        return in_library_of(self.placed.data if self.placed else None, frame)
+        return in_library_of(self.aligned.data if self.aligned else None, frame)
 
 
 def _looking_up(dense: Floats) -> Fill:

@@ -8,12 +8,12 @@ import numpy as np
 
 from rankfill.common.arrays import Integers
 from rankfill.data.labels import Labels, as_ids
-from rankfill.data.observations import Observations
 from rankfill.engine.layout import locate_pairs
 from rankfill.errors import InputError, UnseenWarning
 from rankfill.methods.bayes.method import Bayes
 from rankfill.model.fitting import skipping, suited
 from rankfill.model.model import Model
+from rankfill.tables.observations import Observations
 
 
 def on_columns(model: Model, given: Any, skip: Any) -> tuple[Observations, Observations | None, Integers]:

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 
 from rankfill.completion import matching
-from rankfill.completion.answers import Placed
+from rankfill.completion.answers import AlignedData
 from rankfill.engine.layout import Axis
 from rankfill.errors import InputError
 from rankfill.model import folding
 from rankfill.model.model import Model
 
 
-def given(model: Model, table: Any, skip: Any, features: Any) -> tuple[Model, Placed, int]:
+def given(model: Model, table: Any, skip: Any, features: Any) -> tuple[Model, AlignedData, int]:
     """Rows whose cells the model was fitted on keep their fit. The others are folded in, and counted."""
-    placed = Placed(*matching.on_columns(model, table, skip))
-    data, skipped, columns = placed.data, placed.skipped, placed.columns
+    aligned = AlignedData(*matching.on_columns(model, table, skip))
+    data, skipped, columns = aligned.data, aligned.skipped, aligned.columns
     rows = matching.rows_in(model, data)
     changed = folding.changed_rows(model, data, skipped, rows, columns)
     if not (count := int(changed.sum())):
         axis = Axis(data.row_labels, model.rows.at(rows))
-        return replace(model, rows=axis, shape=(len(rows), model.shape[1])), placed, 0
+        return replace(model, rows=axis, shape=(len(rows), model.shape[1])), aligned, 0
     whole, notes = changed.all() or model.scorer.couples_rows, folding.unusual(model, data, columns)
     new = data if whole else data.select(changed[data.rows])
     if not whole and data.censored is not None:
@@ -30,19 +30,21 @@ def given(model: Model, table: Any, skip: Any, features: Any) -> tuple[Model, Pl
     model = folded if whole else folding.patched(model, folded, rows, changed)
     example = data.row_labels.show(changed.argmax())
     said = f"Folded in the rows whose cells the model was not fitted on: {count:,}, such as {example}."
-    return replace(model, notes=(*notes, said)), placed, count
+    return replace(model, notes=(*notes, said)), aligned, count
 
 
-def new_rows(model: Model, table: Any, skip: Any, features: Any) -> tuple[Model, Placed]:
+def new_rows(model: Model, table: Any, skip: Any, features: Any) -> tuple[Model, AlignedData]:
     data, skipped, columns = matching.on_columns(model, table, skip)
     if not data.shape[0]:
         raise InputError("There are no rows to fold in.")
     data = replace(data, notes=data.notes + folding.unusual(model, data, columns))
-    return folding.fold_rows(model, data, skipped, columns, features), Placed(data, skipped, columns)
+    return folding.fold_rows(model, data, skipped, columns, features), AlignedData(data, skipped, columns)
 
 
-def new_columns(model: Model, table: Any, skip: Any, features: Any) -> tuple[Model, Placed]:
+def new_columns(model: Model, table: Any, skip: Any, features: Any) -> tuple[Model, AlignedData]:
     data, skipped, rows = matching.on_rows(model, table, skip)
     if not data.shape[1]:
         raise InputError("There are no columns to fold in.")
-    return folding.fold_columns(model, data, skipped, rows, features), Placed(data, skipped, np.arange(data.shape[1]))
+    return folding.fold_columns(model, data, skipped, rows, features), AlignedData(
+        data, skipped, np.arange(data.shape[1])
+    )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rankfill.auto.blend import Blend
+from rankfill.auto.ensemble import StackedEnsemble
 from rankfill.data.labels import identity, label_series
 from rankfill.data.schema import listed
 from rankfill.model.model import Model
@@ -21,7 +21,7 @@ _DRAWS = "test each of 20 draws (`sample`, --draws) and take the median p. Fills
 def summarise(model: Model) -> dict[str, Any]:
     in_rows, in_columns = model.counts(np.arange(model.shape[0]), np.arange(model.shape[1]))
     scorer, certificate = model.scorer, model.scorer.certificate
-    censored = 0 if model.limited is None else len(model.limited.rows)
+    censored = 0 if model.censored_cells is None else len(model.censored_cells.rows)
     return {
         "rows": model.shape[0],
         "columns": model.shape[1],
@@ -62,7 +62,9 @@ def check_frame(model: Model) -> pl.DataFrame:
     lines = model.columns.at(columns)
     cells, *errors = model.calibration.errors[lines].T
     kinds = [column.kind for column in model.schema.values] or [*model.schema.kinds.values()][-1:] or ["number"]
-    weights = dict(zip(scorer.names, scorer.weights[:, lines], strict=True)) if isinstance(scorer, Blend) else {}
+    weights = (
+        dict(zip(scorer.names, scorer.weights[:, lines], strict=True)) if isinstance(scorer, StackedEnsemble) else {}
+    )
     return pl.DataFrame(
         {
             "column": label_series(model.columns.labels.head(len(columns))),

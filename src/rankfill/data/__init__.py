@@ -1,1 +1,1 @@
-"""Users' files, frames and arrays as labelled, sparse, immutable values, and the way back."""
+"""The data types that every later layer shares: labels, the schema and the matrix of observed cells."""

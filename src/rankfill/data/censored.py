@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.data.table import Table
+from rankfill.tables.table import Table
 
 _SIGNS = {"<": -1, "<=": -1, "<<": -1, "≤": -1, ">": 1, ">=": 1, ">>": 1, "≥": 1, "=": 0, "~": 0}
 _HEAD = 50

@@ -12,9 +12,9 @@ import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
 from rankfill.data.labels import identity
-from rankfill.data.spelling import Spelling
-from rankfill.data.table import ColumnKey, option
 from rankfill.errors import InputError
+from rankfill.tables.spelling import Spelling
+from rankfill.tables.table import ColumnKey, option
 
 NUMERIC = ("number", "positive", "count")
 KINDS = (*NUMERIC, "category", "carry")

@@ -13,8 +13,8 @@ import polars as pl
 
 from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.data.labels import Labels, as_ids, as_integer, identity
-from rankfill.data.times import times_of
 from rankfill.errors import InputError
+from rankfill.tables.times import times_of
 
 _BLOCK = 1 << 15
 _SAMPLE = 1 << 19

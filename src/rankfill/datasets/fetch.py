@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from rankfill.common.arrays import Array, Floats
-from rankfill.data.features import Features
-from rankfill.data.observations import Observations
 from rankfill.errors import InputError, RankfillError
+from rankfill.features.features import Features
 from rankfill.io import reading
 from rankfill.io.source import Source, decoding, open_zip
+from rankfill.tables.observations import Observations
 
 COAT_URL = "https://www.cs.cornell.edu/~schnabts/mnar/coat.zip"
 MOVIELENS_URL = "https://files.grouplens.org/datasets/movielens/ml-latest-small.zip"

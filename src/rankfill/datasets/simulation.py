@@ -8,8 +8,8 @@ from scipy.special import expit
 
 from rankfill import limits
 from rankfill.common.arrays import Floats
-from rankfill.data.observations import Observations
 from rankfill.errors import InputError, LimitError
+from rankfill.tables.observations import Observations
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ import numpy as np
 import rankfill
 from rankfill.common.arrays import Array
 from rankfill.data.labels import as_ids, identity
-from rankfill.data.observations import Observations
 from rankfill.data.schema import Schema
 from rankfill.engine.snapshot import flatten, restore
 from rankfill.errors import InputError, ModelFileError, RankfillError
 from rankfill.io.archive import read_archive, write_archive
-from rankfill.io.destination import check_destination
+from rankfill.io.destination import require_destination
 from rankfill.io.source import Source
+from rankfill.tables.observations import Observations
 
 SECONDS_BETWEEN_WRITES = 30.0
 _WORK_PER_WRITE = 10  # a state that is slow to write is written less often
@@ -36,11 +36,11 @@ State = TypeVar("State", bound=Resumable)
 Value = TypeVar("Value")
 
 
-def checked_path(path: Source, source: Source | None = None) -> Path:
+def usable_path(path: Source, source: Source | None = None) -> Path:
     """Refuse a place that cannot take a checkpoint, before any work is spent. `source` is the data's own path."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"checkpoint must be a file's path; got {path!r}.")
-    check_destination(Path(path), [source], table=False)
+    require_destination(Path(path), [source], table=False)
     if Path(path).exists():
         _read(Path(path))
     return Path(path).resolve()

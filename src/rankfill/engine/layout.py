@@ -12,9 +12,9 @@ from rankfill import limits
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
 from rankfill.data.labels import Labels
-from rankfill.data.observations import Observations
 from rankfill.engine.cells import Cells, as_dense, local_cells
 from rankfill.errors import InputError, LimitError
+from rankfill.tables.observations import Observations
 
 _SINGLES_AN_EMPTY = 3
 
@@ -36,7 +36,7 @@ class Axis:
         """How many ids each slot stands for."""
         return np.bincount(self.slots).astype(np.float64)
 
-    def check(self, lines: int) -> None:
+    def verify(self, lines: int) -> None:
         require(self.slots.shape == (len(self.labels),) and self.slots.dtype.kind == "i")
         require(self.slots.min() >= 0 and self.slots.max() < lines)
 

@@ -8,15 +8,15 @@ import polars as pl
 
 from rankfill.common.arrays import Array, Integers
 from rankfill.common.progress import announce
-from rankfill.data.frames import is_pandas
 from rankfill.data.labels import label_series
-from rankfill.data.observations import Observations
-from rankfill.data.rebuilding import long_names, output_names, wide_frame
-from rankfill.data.roles import unused_name
-from rankfill.data.wide import MARK
-from rankfill.io.destination import check_destination, is_written_long, table_format
+from rankfill.io.destination import is_written_long, require_destination, table_format
 from rankfill.io.source import Source
 from rankfill.io.writing import write_table
+from rankfill.tables.frames import is_pandas
+from rankfill.tables.observations import Observations
+from rankfill.tables.rebuilding import long_names, output_names, wide_frame
+from rankfill.tables.roles import unused_name
+from rankfill.tables.wide import MARK
 
 Fill = Callable[[Integers, Integers], dict[str, Array]]
 _BLOCK_CELLS = 1 << 20
@@ -31,7 +31,7 @@ def write_completed(data: Observations, fills: Fill | Iterator[Fill], destinatio
     output has `<name>_low` and `<name>_high` after its own columns and, with `mark`, `<name>_filled`. An iterator of
     fills gives the table once for each, numbered in a first column.
     """
-    check_destination(destination, data=data)
+    require_destination(destination, data=data)
     long, extension = is_written_long(data), table_format(destination)
     styled = extension == ".xlsx" and not long
     numbered = isinstance(fills, Iterator)

@@ -8,10 +8,10 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from rankfill import limits
-from rankfill.data.observations import Observations
 from rankfill.errors import InputError, LimitError, RankfillError
 from rankfill.io.source import Source
-from rankfill.io.workbook import check_fits_sheet
+from rankfill.io.workbook import require_fits_sheet
+from rankfill.tables.observations import Observations
 
 _EXTENSIONS = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".xlsx")
 _widest: ContextVar[int] = ContextVar("widest", default=0o777)
@@ -29,7 +29,7 @@ def is_written_long(data: Observations) -> bool:
     return data.schema.layout in ("long", "sparse")
 
 
-def check_destination(
+def require_destination(
     destination: Source, inputs: Iterable[Source | None] = (), data: Observations | None = None, *, table: bool = True
 ) -> None:
     """Refuse an output that would fail or do harm, before any work is spent on it.
@@ -47,7 +47,7 @@ def check_destination(
         return
     height, width = data.shape
     if not is_written_long(data):
-        data.check_dense()
+        data.require_dense()
         width = max(width, len(data.schema.columns))
     elif height * width > limits.STREAMED_OUTPUT_CELLS:
         raise LimitError(
@@ -57,7 +57,7 @@ def check_destination(
     else:
         height, width = height * width, 4
     if extension == ".xlsx":
-        check_fits_sheet(height + 1, width)
+        require_fits_sheet(height + 1, width)
 
 
 def _check_path(destination: Source, inputs: list[Path]) -> None:

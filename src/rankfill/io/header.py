@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Array
-from rankfill.data.roles import names_rows
-from rankfill.data.spelling import Spelling
-from rankfill.data.table import Table
-from rankfill.data.times import is_year
 from rankfill.errors import InputError
+from rankfill.tables.roles import names_rows
+from rankfill.tables.spelling import Spelling
+from rankfill.tables.table import Table
+from rankfill.tables.times import is_year
 
 SAMPLE_ROWS = 200
 _SAMPLE_COLUMNS = 300

@@ -10,10 +10,10 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from rankfill.data.frames import polars_table
-from rankfill.data.table import Table
 from rankfill.errors import InputError
-from rankfill.io.source import check_size, decoding
+from rankfill.io.source import decoding, require_size
+from rankfill.tables.frames import polars_table
+from rankfill.tables.table import Table
 
 
 def parts_among(files: Iterable[str], folder: str, opener: Callable[..., Any] = open) -> list[str]:
@@ -43,7 +43,7 @@ def read_parquet(source: Path | bytes) -> Table:
         if len({frozenset(scan.collect_schema()) for scan in scans}) > 1:
             raise InputError("The parts differ in their columns. Keep only parts of one table in the folder.")
         scan = pl.concat(scans, how="diagonal_relaxed")
-        check_size(scan.select(pl.len()).collect().item() * len(scan.collect_schema()) * 8)
+        require_size(scan.select(pl.len()).collect().item() * len(scan.collect_schema()) * 8)
         frame = scan.collect()
         indexed = len(_pandas_index(parts[0])) == 1
     if frame.is_empty():

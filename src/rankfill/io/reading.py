@@ -11,24 +11,24 @@ import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Array
-from rankfill.data import long
-from rankfill.data.arrangement import assign_roles, click_places, long_places
 from rankfill.data.censored import relation_columns
-from rankfill.data.features import Features
 from rankfill.data.labels import Labels
-from rankfill.data.observations import Observations
-from rankfill.data.roles import ROLES, plays, unused_name
 from rankfill.data.schema import Declared, Schema
 from rankfill.data.sorting import factorize
-from rankfill.data.spelling import Spelling
-from rankfill.data.table import ColumnKey, Table, id_column, option, refuse_totals
 from rankfill.errors import InputError
+from rankfill.features.features import Features
 from rankfill.io import matrices
 from rankfill.io.parquet import read_parquet
 from rankfill.io.source import Source, load, mode_of, open_zip
 from rankfill.io.statistical import read_statistical
 from rankfill.io.text import read_text, to_utf8
 from rankfill.io.workbook import read_workbook
+from rankfill.tables import long
+from rankfill.tables.arrangement import assign_roles, click_places, long_places
+from rankfill.tables.observations import Observations
+from rankfill.tables.roles import ROLES, plays, unused_name
+from rankfill.tables.spelling import Spelling
+from rankfill.tables.table import ColumnKey, Table, id_column, option, refuse_totals
 
 
 def read(

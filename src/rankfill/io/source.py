@@ -30,7 +30,7 @@ def decoding(kind: str, error: type[InputError] = InputError) -> Iterator[None]:
         raise error(f"This is not a readable {kind}; it may be damaged or cut off ({detail}).") from cause
 
 
-def check_size(size: int, most: float = float("inf")) -> None:
+def require_size(size: int, most: float = float("inf")) -> None:
     if size > (most := min(most, limits.DECOMPRESSED_BYTES)):
         remedy = "Unpack it first" if most < limits.DECOMPRESSED_BYTES else "Keep only the columns you need, in Parquet"
         raise LimitError(f"The contents are past the limit of {most / 2**30:.3g} GiB once unpacked. {remedy}.")
@@ -41,19 +41,19 @@ def load(source: Source) -> bytes:
     if source == "-":
         raw = _drain(sys.stdin.buffer)
     else:
-        check_size(Path(source).stat().st_size)
+        require_size(Path(source).stat().st_size)
         raw = Path(source).read_bytes()
     if not raw.startswith(b"\x1f\x8b"):
         return raw
     with decoding("gzip file"), gzip.GzipFile(fileobj=BytesIO(raw)) as stream:
         if len(start := stream.read(_SURE_BYTES)) < _SURE_BYTES:
-            check_size(len(start))
+            require_size(len(start))
             return start
         # Count before keeping, so that a refusal takes little memory.
         del start
         most = max(limits.PACKED_BYTES, limits.PACKED_RATIO * len(raw))
         while stream.read(_BLOCK_BYTES):
-            check_size(stream.tell(), most)
+            require_size(stream.tell(), most)
         stream.seek(0)
         return stream.read()
 
@@ -62,7 +62,7 @@ def _drain(stream: BinaryIO) -> bytes:
     collected = BytesIO()
     while block := stream.read(_BLOCK_BYTES):
         collected.write(block)
-        check_size(collected.tell())
+        require_size(collected.tell())
     return collected.getvalue()
 
 
@@ -77,5 +77,5 @@ def open_zip(raw: bytes) -> zipfile.ZipFile:
     with decoding("zip file"):
         archive = zipfile.ZipFile(BytesIO(raw))
     most = max(limits.PACKED_BYTES, limits.PACKED_RATIO * len(raw))
-    check_size(sum(member.file_size for member in archive.infolist()), most)
+    require_size(sum(member.file_size for member in archive.infolist()), most)
     return archive

@@ -5,9 +5,9 @@ from io import BytesIO
 
 import polars as pl
 
-from rankfill.data.table import Table
 from rankfill.errors import InputError
-from rankfill.io.source import check_size, decoding
+from rankfill.io.source import decoding, require_size
+from rankfill.tables.table import Table
 
 _FORMATS = {
     rb"\$FL[23]": ("SPSS", "read_sav"),
@@ -29,7 +29,7 @@ def read_statistical(raw: bytes, encoding: str | None) -> Table | None:
     with decoding(f"{name} file"):
         read = getattr(pyreadstat, reader)
         _, facts = read(BytesIO(raw), encoding=encoding, metadataonly=True, output_format="dict")
-        check_size(8 * (facts.number_rows or 0) * facts.number_columns)
+        require_size(8 * (facts.number_rows or 0) * facts.number_columns)
         frame, facts = read(BytesIO(raw), encoding=encoding, output_format="polars")
     if frame.is_empty():
         raise InputError("There are no rows of data.")

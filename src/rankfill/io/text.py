@@ -10,12 +10,12 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
-from rankfill.data.roles import plays
 from rankfill.data.sorting import plain_integers
-from rankfill.data.spelling import Spelling
-from rankfill.data.table import Stack, Table, option
 from rankfill.errors import InputError
 from rankfill.io.header import SAMPLE_ROWS, find_start, finish, usual_width
+from rankfill.tables.roles import plays
+from rankfill.tables.spelling import Spelling
+from rankfill.tables.table import Stack, Table, option
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "::": "'::'", "|": "'|'", ",": "commas", " ": "spaces"}
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932"]

@@ -13,11 +13,11 @@ from xml.sax.saxutils import unescape
 import polars as pl
 
 from rankfill import limits
-from rankfill.data.spelling import Spelling
-from rankfill.data.table import Table, option
 from rankfill.errors import InputError, LimitError
 from rankfill.io.header import SAMPLE_ROWS, find_start, finish
 from rankfill.io.source import decoding
+from rankfill.tables.spelling import Spelling
+from rankfill.tables.table import Table, option
 
 # The reader allocates a sheet's whole rectangle. Past this size, it must be no emptier than this.
 _SMALL_SHEET, _MOST_EMPTY = 2_000_000, 100
@@ -136,7 +136,7 @@ def _refuse_unsaved(archive: zipfile.ZipFile, name: str) -> None:
             )
 
 
-def check_fits_sheet(height: int, width: int) -> None:
+def require_fits_sheet(height: int, width: int) -> None:
     if height > limits.SPREADSHEET_ROWS or width > limits.SPREADSHEET_COLUMNS:
         raise LimitError(
             f"A sheet holds {limits.SPREADSHEET_ROWS:,} rows and {limits.SPREADSHEET_COLUMNS:,} columns, but the "
@@ -168,7 +168,7 @@ def write_workbook(batches: Iterable[pl.DataFrame], path: Path, header: bool, ma
             }
             first = -int(header and not line)
             rows: list[Any] = [shown.columns] * -first + shown.rows()
-            check_fits_sheet(line + len(rows), shown.width)
+            require_fits_sheet(line + len(rows), shown.width)
             for number, row in enumerate(rows, first):
                 for place, cell in enumerate(row):
                     style = filled if number >= 0 and place in marked and marked[place][number] else None

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.data.observations import Observations
 from rankfill.data.schema import Order
 from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.layout import Layout
-from rankfill.kinds.category import Categories
-from rankfill.kinds.transform import Transform
 from rankfill.methods.scorer import Scorer
 from rankfill.propensity import FactoredPropensity, QuickPropensity
+from rankfill.tables.observations import Observations
+from rankfill.transforms.encoding import Categories
+from rankfill.transforms.transform import Transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class Problem:
     shared: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
-    def lines(self) -> tuple[int, int]:
+    def slot_counts(self) -> tuple[int, int]:
         """How many a scorer has on each side: the slots, then the extra ids."""
         rows, columns = (len(side.known) + len(side.extra) for side in self.covariates)
         return rows, columns
@@ -114,13 +114,13 @@ class Method(ABC):
         """Whether a column with no negative value gets no negative fill."""
         return bool(getattr(self, "center", True))
 
-    def for_check(self) -> "Method":
+    def for_validation(self) -> "Method":
         """A cheaper form that errs much as this one does."""
         return self
 
     def again(self, problem: Problem, earlier: Scorer) -> Scorer:
         """On fewer cells than `earlier` had. It may keep a few settings, but nothing that recalls a cell."""
-        return self.for_check().fit(problem)
+        return self.for_validation().fit(problem)
 
     @abstractmethod
     def fit(self, problem: Problem) -> Scorer: ...

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rankfill.common.settings import check_count, check_positive
+from rankfill.common.settings import require_count, require_positive
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError
 from rankfill.methods.base import Problem
@@ -35,10 +35,10 @@ class MaxNorm(ConvexMethod):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_positive(self, "radius", "bound")
-        check_positive(self, "ridge", zero=True, required=True)
+        require_positive(self, "radius", "bound")
+        require_positive(self, "ridge", zero=True, required=True)
         if self.rank is not None:
-            check_count("rank", self.rank)
+            require_count("rank", self.rank)
         if (self.rank is None) != (self.bound is None) or (self.radius and self.rank):
             raise InputError("Give a radius, or a rank together with a bound on the entries, or none of the three.")
 

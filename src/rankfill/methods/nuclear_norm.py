@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rankfill import limits
-from rankfill.common.settings import check_positive
+from rankfill.common.settings import require_positive
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError
 from rankfill.methods.base import Problem
@@ -36,7 +36,7 @@ class NuclearNorm(ConvexMethod):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_positive(self, "penalty", "radius")
+        require_positive(self, "penalty", "radius")
         if self.penalty is not None and self.radius is not None:
             raise InputError("Give a penalty or a radius, not both: each one settles the other.")
 

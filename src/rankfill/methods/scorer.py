@@ -18,8 +18,8 @@ from rankfill.common.stopping import Stop
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells
 from rankfill.engine.layout import Layout
-from rankfill.kinds.transform import Transform
 from rankfill.propensity import FactoredPropensity, Propensity
+from rankfill.transforms.transform import Transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +86,12 @@ class Scorer(ABC):
         """Whether each column is predicted from its neighbours in time, and so needs no value of its own."""
         return np.zeros(len(columns), bool)
 
-    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
+    def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
         """For a scorer from a file: that its parts fit these lines, and the widths of the features to be folded in."""
-        self.transform.check(height, width)
+        self.transform.verify(height, width)
         if self.propensity is not None:
             assert isinstance(self.propensity, FactoredPropensity)
-            self.propensity.check()
+            self.propensity.verify()
             require(len(self.propensity.right) <= width)
 
 
@@ -168,7 +168,7 @@ class LowRankScorer(Scorer):
             return replace(self, right=factors, column_offsets=offsets, certificate=None)
         return replace(self, left=factors, row_offsets=offsets, certificate=None)
 
-    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
-        super().check(height, width, features)
+    def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().verify(height, width, features)
         require(self.left.shape == (height, self.rank) and self.right.shape == (width, self.rank))
         require(self.row_offsets.shape == (height,) and self.column_offsets.shape == (width,))

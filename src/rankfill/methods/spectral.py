@@ -7,7 +7,7 @@ import numpy as np
 from rankfill import limits
 from rankfill.common.arrays import Floats
 from rankfill.common.progress import announce
-from rankfill.common.settings import check_choice, check_count, check_positive
+from rankfill.common.settings import require_choice, require_count, require_positive
 from rankfill.engine import tables
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError, LimitError
@@ -71,11 +71,11 @@ class Spectral(Method):
 
     def __post_init__(self) -> None:
         if self.rank is not None:
-            check_count("rank", self.rank, 0, limits.FACTOR_WIDTH)
-        check_positive(self, "threshold")
-        check_choice("soft", self.soft, (True, False))
-        check_choice("center", self.center, (True, False))
-        check_choice("column_scales", self.column_scales, (True, False, None))
+            require_count("rank", self.rank, 0, limits.FACTOR_WIDTH)
+        require_positive(self, "threshold")
+        require_choice("soft", self.soft, (True, False))
+        require_choice("center", self.center, (True, False))
+        require_choice("column_scales", self.column_scales, (True, False, None))
         if (self.rank if self.soft else self.threshold) is not None:
             raise InputError("A threshold goes with soft=True, and a rank with soft=False.")
 

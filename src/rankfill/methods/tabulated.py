@@ -24,6 +24,6 @@ class TabulatedScorer(Scorer):
     def variances(self, rows: Integers, columns: Integers) -> tuple[Floats, Floats]:
         return self.table[1][rows, columns].astype(np.float64), self.table[2][rows, columns].astype(np.float64)
 
-    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
-        super().check(height, width, features)
+    def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().verify(height, width, features)
         require(self.table.shape == (3, height, width) and self.table[1:].min() >= 0)

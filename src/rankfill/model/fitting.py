@@ -8,16 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.auto.blend import Blend
-from rankfill.check import gaps
-from rankfill.check.holdout import HeldOut, hold_out
-from rankfill.check.intervals import calibrate
+from rankfill.auto.ensemble import StackedEnsemble
 from rankfill.common.arrays import Integers
-from rankfill.common.settings import check_choice, check_count
-from rankfill.data.coding import FeatureCoding
-from rankfill.data.features import Features
+from rankfill.common.settings import require_choice, require_count
 from rankfill.data.labels import Labels
-from rankfill.data.observations import Observations
 from rankfill.data.schema import Schema, listed
 from rankfill.engine import threads
 from rankfill.engine.checkpoint import Checkpoint, fingerprint
@@ -25,13 +19,20 @@ from rankfill.engine.layout import Axis, Layout, lay_out
 from rankfill.engine.repeats import digests
 from rankfill.engine.shard import Shard
 from rankfill.errors import InputError
-from rankfill.kinds import bounds, strays
-from rankfill.kinds.category import Categories
-from rankfill.kinds.transform import Transform
+from rankfill.features.coding import FeatureCoding
+from rankfill.features.features import Features
 from rankfill.methods.base import Covariates, Method, Problem, Reference
 from rankfill.methods.bayes import tobit
 from rankfill.model import remarks
 from rankfill.model.model import Model
+from rankfill.tables import outliers
+from rankfill.tables.observations import Observations
+from rankfill.transforms import bounds
+from rankfill.transforms.encoding import Categories
+from rankfill.transforms.transform import Transform
+from rankfill.validation import gaps
+from rankfill.validation.holdout import HeldOut, hold_out
+from rankfill.validation.intervals import calibrate
 
 Warm = Callable[[Problem], Problem] | None
 
@@ -51,8 +52,8 @@ class Options:
     checkpoint: Path | None = None
 
     def __post_init__(self) -> None:
-        check_count("seed", self.seed, 0)
-        check_choice("log", self.log, (True, False))
+        require_count("seed", self.seed, 0)
+        require_choice("log", self.log, (True, False))
         if not (self.method.takes_features or (self.row_features is None and self.column_features is None)):
             raise InputError("Only the default method, or 'bayes', uses features. Fit with one, or leave them out.")
         if self.reference is not None and not self.method.takes_reference:
@@ -80,7 +81,7 @@ def suited(data: Observations, method: Method, strict: bool = True) -> Observati
     return Observations.of(data, kinds=dict.fromkeys(named, "carry"))
 
 
-def check_positive(data: Observations) -> None:
+def require_above_zero(data: Observations) -> None:
     """For the log scale."""
     numeric = Categories.of(data.schema, data.shape[1]).sizes == 0
     if (wrong := np.flatnonzero((data.values <= 0) & numeric[data.columns])).size:
@@ -102,7 +103,7 @@ def laid_out(options: Options, data: Observations, skipped: Observations | None)
     if not len(data):
         raise InputError("There is no observed cell, so there is nothing to learn from. Check what counts as missing.")
     if options.log:
-        check_positive(data)
+        require_above_zero(data)
     categories = Categories.of(data.schema, data.shape[1])
     named = data.column_labels.search(list(options.bounds)) if isinstance(options.bounds, Mapping) else np.zeros(0, int)
     apart = np.concatenate([named[named >= 0], *categories.places.values()])
@@ -120,13 +121,16 @@ def fit(
             return fit_layout(options, layout, data.schema, data.notes, warm)
         # Censored cells are estimated first, by a model that knows them as such. Any method can then use the estimates.
         problem = posed(replace(options, reference=None), layout, data.schema)[0]
-        signed = np.bincount(layout.columns.slots[problem.data.columns], problem.data.values <= 0, problem.lines[1]) > 0
+        signed = (
+            np.bincount(layout.columns.slots[problem.data.columns], problem.data.values <= 0, problem.slot_counts[1])
+            > 0
+        )
         positive = ~signed & ~(signed.any() & (data.is_long | (np.arange(len(signed)) >= layout.cells.shape[1])))
         lines = layout.rows.slots[cells.rows], layout.columns.slots[cells.columns]
-        limited = tobit.expected(problem, cells, lines, positive)
-        estimated = laid_out(options, data.estimated(limited.fills), skipped)
+        censored_cells = tobit.expected(problem, cells, lines, positive)
+        estimated = laid_out(options, data.estimated(censored_cells.fills), skipped)
         model, held = fit_layout(options, estimated, data.schema, data.notes, warm)
-        return replace(model, limited=limited, digests=_digests(layout, len(model.row_counts))), held
+        return replace(model, censored_cells=censored_cells, digests=_digests(layout, len(model.row_counts))), held
 
 
 def _digests(layout: Layout, height: int) -> Integers:
@@ -143,14 +147,15 @@ def fit_layout(
         problem = replace(problem, checkpoint=Checkpoint(options.checkpoint, _fingerprint(options.method, problem)))
     scorer = options.method.fit(problem)
     problem.checkpoint.discard()
-    held = scorer.held if isinstance(scorer, Blend) else None
-    scorer = replace(scorer, held=None) if isinstance(scorer, Blend) else scorer
+    held = scorer.held if isinstance(scorer, StackedEnsemble) else None
+    scorer = replace(scorer, held=None) if isinstance(scorer, StackedEnsemble) else scorer
 
     counts = [
-        np.pad(each, (0, lines - len(each))) for each, lines in zip(layout.cells.counts, problem.lines, strict=True)
+        np.pad(each, (0, lines - len(each)))
+        for each, lines in zip(layout.cells.counts, problem.slot_counts, strict=True)
     ]
     shape = layout.shape[0], len(problem.categories.sizes)
-    marks = _digests(layout, problem.lines[0])
+    marks = _digests(layout, problem.slot_counts[0])
     model = Model(*axes, shape, schema, scorer, counts[0], counts[1], marks, *codings)
     model = replace(model, blank=remarks.blank_columns(model))
     notes += tuple(note for coding in codings if coding for note in coding.notes) + remarks.on_cells(model, layout)
@@ -167,7 +172,9 @@ def calibrated(
 ) -> tuple[Model, HeldOut | None]:
     """A model that `fit` made of this data, with a calibration from refits at its tuned settings."""
     with threads.using(options.threads):
-        problem = pose(options, data.estimated(None if model.limited is None else model.limited.fills), skipped)
+        problem = pose(
+            options, data.estimated(None if model.censored_cells is None else model.censored_cells.fills), skipped
+        )
         return calibrated_on(model, problem)
 
 
@@ -203,7 +210,7 @@ def posed(
         slice(None) if schema.layout == "long" and any(signed) else layout.columns.slots[np.flatnonzero(signed)]
     ] = False
     found = _fenced(options, layout, width)
-    screened = found.without_strays(layout.cells)
+    screened = found.without_outliers(layout.cells)
     found = bounds.find_bounds(screened, found, floored, indicators)
     if options.method.censored and not found.shared:  # under a detection limit, the lowest value seen is no end
         found = replace(bounds.unbounded(width), low_fences=found.low_fences, high_fences=found.high_fences)
@@ -228,9 +235,9 @@ def _fenced(options: Options, layout: Layout, width: int) -> bounds.Bounds:
         return found
     low, high = found.low.copy(), found.high.copy()
     if layout.data is None or gaps.is_sparse(layout.data):
-        low[:], high[:] = strays.shared_fences(layout.cells)
+        low[:], high[:] = outliers.shared_fences(layout.cells)
     else:
-        low[: layout.cells.shape[1]], high[: layout.cells.shape[1]] = strays.column_fences(layout.dense)
+        low[: layout.cells.shape[1]], high[: layout.cells.shape[1]] = outliers.column_fences(layout.dense)
     return replace(found, low_fences=low, high_fences=high)
 
 
@@ -264,7 +271,7 @@ def _reference(
     if not len(sample):
         raise InputError("The reference has no observed cell. Give the values of some randomly chosen cells.")
     if options.log:
-        check_positive(sample)
+        require_above_zero(sample)
     at_rows, at_columns = replace(layout.data, column_labels=own).locate(sample)
     fresh = layout.data.find(at_rows, at_columns) < 0
     if not fresh.any() and layout.rate < 1:

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from rankfill.censoring.stated import CensoredPosterior
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.data.coding import FeatureCoding
-from rankfill.data.features import Features
-from rankfill.data.kernel import KernelCoding
 from rankfill.data.labels import Labels
-from rankfill.data.observations import Observations
 from rankfill.engine.layout import Axis, Layout, lay_out_on
 from rankfill.engine.repeats import digests
 from rankfill.errors import InputError, UnseenWarning
-from rankfill.kinds.limited import Limited
+from rankfill.features.coding import FeatureCoding
+from rankfill.features.features import Features
+from rankfill.features.kernel import KernelCoding
 from rankfill.methods.scorer import Folding, Posterior, Scorer
-from rankfill.model.fitting import check_positive, scores_of
+from rankfill.model.fitting import require_above_zero, scores_of
 from rankfill.model.model import Model
-from rankfill.propensity.neighbours import FEWEST_CELLS
+from rankfill.recommend.ease import FEWEST_CELLS
+from rankfill.tables.observations import Observations
 
 
 def lay_out_rows(
@@ -33,7 +33,7 @@ def lay_out_rows(
     own, informative = model.columns.labels.head(model.shape[1]), model.counts(np.zeros(0, int), columns)[1] > 0
     schema = replace(model.schema, order=data.schema.order)
 
-    def aligned(part: Observations) -> Observations:
+    def onto_model(part: Observations) -> Observations:
         if not informative.all():
             part = part.select(informative[part.columns])
         if not np.array_equal(columns, np.arange(len(own))):
@@ -41,7 +41,7 @@ def lay_out_rows(
         return replace(part, column_labels=own, schema=schema, censored=None)
 
     labels = model.columns.labels.head(len(model.categories.owners))
-    data, skipped = scores_of(aligned(data), skipped and aligned(skipped), model.categories, labels)
+    data, skipped = scores_of(onto_model(data), skipped and onto_model(skipped), model.categories, labels)
     rows = _axis(data.row_labels, apart, data.rows, None if skipped is None else skipped.rows)
     return lay_out_on(rows, model.columns, data, skipped, (len(rows.copies), len(model.column_counts)))
 
@@ -98,7 +98,7 @@ def _with_limits(fold: Callable[[Observations], Model], data: Observations, colu
     if (cells := data.censored and data.censored.select(columns[data.censored.columns] >= 0)) is None:
         return model
     rough, at = fold(replace(data, censored=None)), (cells.rows, columns[cells.columns])
-    lines, transform = rough.lines(*at), rough.scorer.transform
+    lines, transform = rough.slots(*at), rough.scorer.transform
     scorer = rough.scorer.as_observed()
     values = scorer.predict(*lines)
     variances = np.add(*scorer.variances(*lines)) if isinstance(scorer, Posterior) else 1.0
@@ -109,9 +109,12 @@ def _with_limits(fold: Callable[[Observations], Model], data: Observations, colu
     )
     sizes = np.where(logged, values, 1)
     normal = np.where(logged, np.log(sizes), values), deviations / sizes
-    limited = Limited.of(cells, model.lines(*at), transform.bounds, logged, *normal)
-    folded, order = fold(replace(data, censored=cells).estimated(limited.fills)), np.lexsort(model.lines(*at)[::-1])
-    return replace(folded, limited=limited.take(order), digests=model.digests)
+    censored_cells = CensoredPosterior.of(cells, model.slots(*at), transform.bounds, logged, *normal)
+    folded, order = (
+        fold(replace(data, censored=cells).estimated(censored_cells.fills)),
+        np.lexsort(model.slots(*at)[::-1]),
+    )
+    return replace(folded, censored_cells=censored_cells.take(order), digests=model.digests)
 
 
 def fold_rows(
@@ -133,11 +136,11 @@ def _fold_rows(
     model: Model, data: Observations, skipped: Observations | None, columns: Integers, features: Any
 ) -> Model:
     if model.scorer.transform.log:
-        check_positive(data)
+        require_above_zero(data)
     layout = lay_out_rows(model, data, skipped, columns, features is not None or model.scorer.couples_rows)
     marks, counts = digests(layout.cells).astype(np.uint32), layout.cells.counts[0]
     if (bounds := model.scorer.transform.bounds).fenced:
-        layout = replace(layout, cells=bounds.without_strays(layout.cells))
+        layout = replace(layout, cells=bounds.without_outliers(layout.cells))
     order = model.schema.order
     return replace(
         model,
@@ -148,7 +151,7 @@ def _fold_rows(
         row_counts=np.append(counts, 0),
         digests=np.append(marks, np.uint32(0)),
         notes=(*data.notes, "These rows were folded into a model fitted on others."),
-        limited=None,
+        censored_cells=None,
     )
 
 
@@ -156,16 +159,16 @@ def _fold_columns(
     model: Model, data: Observations, skipped: Observations | None, rows: Integers, features: Any
 ) -> Model:
     if model.scorer.transform.log:
-        check_positive(data)
+        require_above_zero(data)
     informative = model.counts(rows, np.zeros(0, int))[0] > 0
 
-    def aligned(part: Observations) -> Observations:
+    def onto_model(part: Observations) -> Observations:
         part = part.select(informative[part.rows])
         return Observations.from_cells(
             rows[part.rows], part.columns, part.values, model.rows.labels, part.column_labels
         )
 
-    cells, skipped = aligned(data), skipped and aligned(skipped)
+    cells, skipped = onto_model(data), skipped and onto_model(skipped)
     if len(data) and not len(cells):
         raise InputError("None of the new cells is in a row that the model knows. Spell the ids the same way in both.")
     axis = _axis(data.column_labels, features is not None, cells.columns, None if skipped is None else skipped.columns)
@@ -183,8 +186,8 @@ def _fold_columns(
         blank=np.flatnonzero((counts[axis.slots] == 0) & model.scorer.transform.differ_in_unit),
         notes=(*data.notes, "These columns were folded into a model fitted on others."),
         calibration=model.calibration and model.calibration.for_columns(len(counts)),
-        neighbours=None,
-        limited=None,
+        ease=None,
+        censored_cells=None,
     )
 
 
@@ -199,8 +202,8 @@ def without_rows(model: Model) -> Model:
     empty = Observations.from_cells(none, none, none, labels, model.columns.labels.head(model.shape[1]))
     empty = replace(empty, schema=replace(model.schema, order=order))
     bare = fold_rows(model, empty, None, np.arange(model.shape[1]), None)
-    shared = model.neighbours and model.neighbours.among(model.column_counts >= FEWEST_CELLS)
-    return replace(bare, neighbours=shared, notes=("This model holds nothing about any one row. Fold rows into it.",))
+    shared = model.ease and model.ease.among(model.column_counts >= FEWEST_CELLS)
+    return replace(bare, ease=shared, notes=("This model holds nothing about any one row. Fold rows into it.",))
 
 
 def changed_rows(
@@ -251,5 +254,10 @@ def patched(model: Model, folded: Model, rows: Integers, changed: Booleans) -> M
         transform=own.transform, description=own.description, fitted=own, folded=folded.scorer, height=height
     )
     counts = np.r_[model.row_counts, folded.row_counts]
-    rows_axis, limited = Axis(folded.rows.labels, slots), Limited.joined(model.limited, folded.limited, height)
-    return replace(folded, rows=rows_axis, scorer=scorer, row_counts=counts, calibration=None, limited=limited)
+    rows_axis, censored_cells = (
+        Axis(folded.rows.labels, slots),
+        CensoredPosterior.joined(model.censored_cells, folded.censored_cells, height),
+    )
+    return replace(
+        folded, rows=rows_axis, scorer=scorer, row_counts=counts, calibration=None, censored_cells=censored_cells
+    )

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from rankfill.check import gaps
 from rankfill.common.arrays import Integers
 from rankfill.data.schema import listed
 from rankfill.engine.layout import Layout
 from rankfill.model.model import Model
+from rankfill.validation import gaps
 
-_NAMED_STRAYS = 3
+_NAMED_OUTLIERS = 3
 _WELL_FILLED = 4  # where the usual row has this many cells, a row with one is remarkable
 
 
@@ -36,13 +36,13 @@ def on_cells(model: Model, layout: Layout) -> tuple[str, ...]:
     if data is None:
         return tuple(notes)
     if bounds.fenced:
-        strays = np.flatnonzero(~bounds.admits(data.values, layout.columns.slots[data.columns]))
+        outliers = np.flatnonzero(~bounds.admits(data.values, layout.columns.slots[data.columns]))
         cells = ", ".join(
             f"{data.values[at]:g} at ({data.row_labels.show(data.rows[at])}, "
             f"{data.column_labels.show(data.columns[at])})"
-            for at in strays[:_NAMED_STRAYS]
+            for at in outliers[:_NAMED_OUTLIERS]
         )
-        more = f" and {len(strays) - _NAMED_STRAYS} more" * (len(strays) > _NAMED_STRAYS)
+        more = f" and {len(outliers) - _NAMED_OUTLIERS} more" * (len(outliers) > _NAMED_OUTLIERS)
         notes.append(f"Far from every other value, so kept as given but not fitted: {cells}{more}.")
     counts = layout.cells.counts[0][layout.rows.slots]
     if np.median(counts) >= _WELL_FILLED and (thin := np.flatnonzero(counts == 1)).size and not gaps.is_sparse(data):

@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.auto.blend import Blend
+from rankfill.auto.ensemble import StackedEnsemble
 from rankfill.auto.method import Auto
-from rankfill.check.holdout import HeldOut
+from rankfill.censoring.detection import HARD_SLOPE
 from rankfill.common.arrays import Integers
-from rankfill.data.observations import Observations
 from rankfill.engine.layout import Axis
 from rankfill.errors import InputError
-from rankfill.kinds.censoring import HARD_SLOPE
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.bayes.method import Bayes
 from rankfill.methods.bayes.scorer import BayesScorer
@@ -27,6 +25,8 @@ from rankfill.model.model import Model
 from rankfill.propensity import FactoredPropensity, LowRankPropensity
 from rankfill.propensity.base import with_typical
 from rankfill.propensity.folding import fold_factors
+from rankfill.tables.observations import Observations
+from rankfill.validation.holdout import HeldOut
 
 _MOST_STALE = 0.05  # of the cells; past it the mechanism is fitted again
 _LEAST_KEPT = 0.5  # fewer cells are surely the new ones alone, and the old would be lost
@@ -39,7 +39,7 @@ def _method_of(model: Model) -> Method:
     curve = transform.detection
     if scorer.propensity is None or transform.tilt or (curve and curve.slope >= HARD_SLOPE):
         raise InputError("A model file keeps no reference, limits or weights of your own. Fit again with `complete`.")
-    if isinstance(scorer, Blend) or model.clicks:
+    if isinstance(scorer, StackedEnsemble) or model.clicks:
         return Auto()
     if isinstance(scorer, BayesScorer):
         mechanism = bool(len(scorer.rows.prior.design.low)) or curve is not None or not scorer.rank
@@ -117,7 +117,7 @@ def updated(
     def warmed(problem: Problem) -> Problem:
         nonlocal stale
         layout = problem.layout
-        axes = zip((model.rows, model.columns), (layout.rows, layout.columns), problem.lines, strict=True)
+        axes = zip((model.rows, model.columns), (layout.rows, layout.columns), problem.slot_counts, strict=True)
         lines, counts = [_earlier_lines(*each) for each in axes], layout.cells.counts[0]
         before = model.row_counts[lines[0][: len(counts)]]
         changed = int(np.abs(counts - before).sum() + model.row_counts.sum() - before.sum())

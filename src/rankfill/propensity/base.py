@@ -94,11 +94,11 @@ class FactoredPropensity(Propensity):
         left, right = tables.padded(self.left, np.float32), tables.padded(self.right, np.float32)
         return layout.cells.derive(_weigh, Rows(left), right, self.offset, self.link, self.box)
 
-    def check(self) -> None:
+    def verify(self) -> None:
         require((self.link == "log" or self.link in LINKS) and abs(self.offset) < 700 and self.penalty < np.inf)
         require(self.left.ndim == self.right.ndim == 2 and self.left.shape[1] == self.right.shape[1])
-        self.rows.check(len(self.left) - 1)
-        self.columns.check(len(self.right) - 1)
+        self.rows.verify(len(self.left) - 1)
+        self.columns.verify(len(self.right) - 1)
 
     def turned(self) -> Self:
         return replace(self, rows=self.columns, columns=self.rows, left=self.right, right=self.left)

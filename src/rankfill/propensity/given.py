@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
-from rankfill.data.observations import Observations
 from rankfill.engine.cells import Cells, local_cells
 from rankfill.engine.layout import Layout
 from rankfill.errors import InputError
 from rankfill.propensity.base import Propensity, PropensityModel
+from rankfill.tables.observations import Observations
 
 
 @dataclass(frozen=True, eq=False)

@@ -77,7 +77,7 @@ class _Tiling:
     groups: "_Groups | None"
 
 
-def _chances(shares: Floats, expected: float) -> Floats:
+def _probabilities(shares: Floats, expected: float) -> Floats:
     """Chances in proportion to `shares`, capped at one, that sum to about `expected`."""
     scale = expected / shares.sum()
     for _ in range(4):
@@ -107,12 +107,12 @@ def _tile(shard: Shard, row_copies: Floats, column_copies: Floats, shares: Float
             columns, weights = np.arange(pattern.width), column_copies
         else:
             expected = max(_FEWEST_SAMPLED_COLUMNS, SAMPLED_PER_OBSERVED * counts.mean())
-            chances = _chances(shares, min(expected, pattern.width))
+            probabilities = _probabilities(shares, min(expected, pattern.width))
             # Systematic sampling: a column's turns are spread evenly over the groups of rows.
-            phases += chances
+            phases += probabilities
             columns = np.flatnonzero(phases >= 1)
             phases[columns] -= 1
-            weights = column_copies[columns] / chances[columns]
+            weights = column_copies[columns] / probabilities[columns]
         lines = np.repeat(np.arange(len(rows)), counts)
         cells = np.arange(len(lines)) + (pattern.starts[rows] - starts_of(counts)[:-1])[lines]
         if groups is not None:

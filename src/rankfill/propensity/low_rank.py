@@ -9,7 +9,7 @@ import numpy as np
 from rankfill import limits
 from rankfill.common.arrays import Floats
 from rankfill.common.certificate import Certificate
-from rankfill.common.settings import check_choice, check_positive
+from rankfill.common.settings import require_choice, require_positive
 from rankfill.common.stopping import Stop
 from rankfill.engine import tables
 from rankfill.engine.layout import Layout
@@ -52,11 +52,11 @@ class LowRankPropensity(PropensityModel):
     tol: float = 1e-3
 
     def __post_init__(self) -> None:
-        check_positive(self, "penalty", "refit_penalty", "tol")
-        check_positive(self, "t", "beta", "alpha1", "alpha2", zero=True)
-        check_choice("trim", self.trim, ("winsorise", "re-estimate", None))
-        check_choice("link", self.link, LINKS)
-        check_choice("solver", self.solver, dense.SOLVERS)
+        require_positive(self, "penalty", "refit_penalty", "tol")
+        require_positive(self, "t", "beta", "alpha1", "alpha2", zero=True)
+        require_choice("trim", self.trim, ("winsorise", "re-estimate", None))
+        require_choice("link", self.link, LINKS)
+        require_choice("solver", self.solver, dense.SOLVERS)
         if self.t >= 1:
             raise InputError(f"t is the share of cells trimmed, so it must be below 1; got {self.t}.")
 

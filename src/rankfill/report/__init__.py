@@ -7,9 +7,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from rankfill.assess.effects import Effect
 from rankfill.completion.completion import Completion
-from rankfill.io.destination import atomic, check_destination, no_wider_than
+from rankfill.effects.effects import Effect
+from rankfill.io.destination import atomic, no_wider_than, require_destination
 from rankfill.io.source import Source
 from rankfill.report import filling, missingness, page, quality
 from rankfill.report.subject import Subject
@@ -32,11 +32,11 @@ __all__ = [
 def write(fit: Completion, path: Source, *, data: Any = None, title: str | None = None) -> None:
     """Write one self-contained HTML page. It takes a refit, for the plots of held-out cells."""
     subject = Subject.of(fit, data)
-    check_destination(path, table=False)
+    require_destination(path, table=False)
     text = page.render(subject, title)
     with (
         fit.working(),
-        no_wider_than(subject.placed.data.mode if subject.placed else fit.mode),
+        no_wider_than(subject.aligned.data.mode if subject.aligned else fit.mode),
         atomic(path) as partial,
     ):
         partial.write_text(text, "utf-8", errors="replace")

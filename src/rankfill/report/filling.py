@@ -6,29 +6,29 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rankfill.assess.effects import Effect
-from rankfill.check import gaps
 from rankfill.common.arrays import Floats
 from rankfill.completion import answers
 from rankfill.completion.completion import Completion
 from rankfill.data.labels import Labels
+from rankfill.effects.effects import Effect
 from rankfill.methods.ordered import grid
 from rankfill.methods.scorer import Drawing
 from rankfill.report.style import ACCENT, FAINT, MAIN, WIDE, name, panels, tick_texts
 from rankfill.report.subject import NothingToPlotError, Subject
+from rankfill.validation import gaps
 
 _COLUMNS, _LINES, _PERIODS = 8, 4, 240
 _MOST_CELLS, _DRAWS, _BINS = 5_000_000, 3, 24
 
 
-def _on_cells(subject: Subject) -> tuple[Completion, answers.Placed, Floats]:
+def _on_cells(subject: Subject) -> tuple[Completion, answers.AlignedData, Floats]:
     """The fit on the subject's rows, its cells, and their table."""
     data = subject.cells.data
     if data.shape[0] * data.shape[1] > _MOST_CELLS or gaps.is_sparse(data):
         raise NothingToPlotError("The table is too large or too sparse to show by column.")
-    fit = subject.fit if subject.placed is subject.fit.placed else subject.fit.given(data, skip=subject.cells.skipped)
-    assert fit.placed is not None
-    return fit, fit.placed, fit.placed.data.to_dense()
+    fit = subject.fit if subject.aligned is subject.fit.aligned else subject.fit.given(data, skip=subject.cells.skipped)
+    assert fit.aligned is not None
+    return fit, fit.aligned, fit.aligned.data.to_dense()
 
 
 def _title(labels: Labels, place: int) -> str:
@@ -36,18 +36,18 @@ def _title(labels: Labels, place: int) -> str:
 
 
 def draws(subject: Subject) -> Figure:
-    fit, placed, dense = _on_cells(subject)
+    fit, aligned, dense = _on_cells(subject)
     if not isinstance(fit.model.scorer, Drawing):
         raise NothingToPlotError("This method has no posterior to draw from.")
     with fit.working():
-        drawn = np.where(np.isnan(dense), list(answers.draws(fit.model, placed, _DRAWS, 0)), np.nan)
+        drawn = np.where(np.isnan(dense), list(answers.draws(fit.model, aligned, _DRAWS, 0)), np.nan)
     counts = np.sum(~np.isnan(drawn[0]), axis=0) * np.any(~np.isnan(dense), axis=0)
     if not len(columns := np.sort(np.argsort(-counts, kind="stable")[: min(_COLUMNS, np.count_nonzero(counts))])):
         raise NothingToPlotError("No column has both values and gaps.")
     figure, every = panels(len(columns), (WIDE[0], 2.3 * -(-len(columns) // 4)), across=4)
     for axes, column in zip(every, columns, strict=True):
         own, new = (each[~np.isnan(each)] for each in (dense[:, column], drawn[:, :, column]))
-        words = placed.data.schema.values[column].levels if placed.data.schema.values else ()
+        words = aligned.data.schema.values[column].levels if aligned.data.schema.values else ()
         if logged := fit.model.scorer.transform.log and not words:
             own, new = np.log10(own), np.log10(new)
         levels = np.unique(np.r_[own, new])
@@ -64,7 +64,7 @@ def draws(subject: Subject) -> Figure:
             axes.set_xticks(np.arange(len(words)), texts, rotation=30, ha="right", parse_math=False) if texts else None
         name(
             axes,
-            _title(placed.data.column_labels, column),
+            _title(aligned.data.column_labels, column),
             "log₁₀" if logged else "level number" * (len(words) > 8),
             "",
         )
@@ -74,21 +74,21 @@ def draws(subject: Subject) -> Figure:
 
 
 def lines(subject: Subject) -> Figure:
-    fit, placed, dense = _on_cells(subject)
-    if (order := placed.data.schema.order) is None:
+    fit, aligned, dense = _on_cells(subject)
+    if (order := aligned.data.schema.order) is None:
         raise NothingToPlotError("The table has no order. Give one with order=.")
-    numeric = (fit.model.categories.sizes[placed.columns] == 0) & ~np.isin(placed.columns, fit.model.blank)
+    numeric = (fit.model.categories.sizes[aligned.columns] == 0) & ~np.isin(aligned.columns, fit.model.blank)
     places = grid.stacked(order, np.arange(dense.size, dtype=float).reshape(dense.shape))
     places, lacking = (
         places.reshape(-1, places.shape[2]),
-        placed.emptied(np.where(np.isnan(dense) & numeric, 1.0, 0)) == 1,
+        aligned.emptied(np.where(np.isnan(dense) & numeric, 1.0, 0)) == 1,
     )
     counts = np.sum(lacking.ravel()[np.nan_to_num(places).astype(int)] & ~np.isnan(places), axis=1)
     counts *= counts < np.sum(~np.isnan(places), axis=1)
     if not len(chosen := np.argsort(-counts, kind="stable")[: min(_LINES, np.count_nonzero(counts))]):
         raise NothingToPlotError("No line has both values and gaps.")
     figure, every = panels(len(chosen), (WIDE[0], 2.6 * -(-len(chosen) // 2)), across=2)
-    labels = placed.data.row_labels, placed.data.column_labels
+    labels = aligned.data.row_labels, aligned.data.column_labels
     for axes, line in zip(every, chosen, strict=True):
         rows, columns = np.divmod(places[line][~np.isnan(places[line])].astype(int), dense.shape[1])
         busiest = np.convolve(lacking[rows, columns], np.ones(_PERIODS // 4), "same").argmax()
@@ -97,9 +97,9 @@ def lines(subject: Subject) -> Figure:
         along, across = (columns, rows) if order.axis == "columns" else (rows, columns)
         times, values, filled = order.times[along], dense[rows, columns], lacking[rows, columns]
         with fit.working():
-            completed = np.where(filled, fit.model.predict(rows, placed.columns[columns]), values)
+            completed = np.where(filled, fit.model.predict(rows, aligned.columns[columns]), values)
             if fit.model.calibration is not None:
-                low, high = np.where(filled, fit.model.interval(rows, placed.columns[columns], 0.9), values)
+                low, high = np.where(filled, fit.model.interval(rows, aligned.columns[columns], 0.9), values)
                 axes.fill_between(times, low, high, color=ACCENT, alpha=0.2, linewidth=0, label="90% interval")
         axes.plot(times, completed, color=ACCENT, linewidth=1, label="filled")
         axes.plot(times, values, color=MAIN, linewidth=1.3, marker=".", markersize=2.5, label="observed")

@@ -63,7 +63,7 @@ def _shares(subject: Subject, orders: list[Integers]) -> Floats:
     return np.asarray(tally(cells.data) / np.where(sizes > 0, sizes, np.nan))
 
 
-def _chances(subject: Subject, orders: list[Integers]) -> Floats:
+def _probabilities(subject: Subject, orders: list[Integers]) -> Floats:
     """The mean propensity of a few cells in each block."""
     mechanism, *positions = subject.mechanism
     shape: list[int] = []
@@ -79,7 +79,7 @@ def _chances(subject: Subject, orders: list[Integers]) -> Floats:
 
 def mask(subject: Subject) -> Figure:
     data, (orders, words) = subject.cells.data, _orders(subject)
-    images = _shares(subject, orders), _chances(subject, orders)
+    images = _shares(subject, orders), _probabilities(subject, orders)
     gaps = np.nanmean(images[0]) > _MOSTLY
     titles = ("Missing cells", "Fitted chance of being missing") if gaps else ("Observed cells", "Fitted propensity")
     figure, both = panels(2, (9.6, 4.7))
@@ -129,14 +129,14 @@ def _out_of_sample(subject: Subject) -> tuple[Floats, Booleans]:
 
 
 def calibration(subject: Subject) -> Figure:
-    chances, seen = _out_of_sample(subject)
+    probabilities, seen = _out_of_sample(subject)
     if gaps := seen.mean() > _MOSTLY:
-        chances, seen = 1 - chances, ~seen
+        probabilities, seen = 1 - probabilities, ~seen
     # Each bin has about as many of the rarer cells, so the points are about equally sure. Narrow bins are merged.
     count = int(np.clip(seen.sum() // _FEWEST_IN_BIN, 2, 10))
-    edges = np.quantile(chances[seen], np.arange(count) / count)
-    bins = np.searchsorted(edges[1:][np.diff(edges) > 0.1 * edges[:-1]], chances)
-    sizes, observed, fitted = (np.bincount(bins, each) for each in (None, seen, np.maximum(chances, 1e-9)))
+    edges = np.quantile(probabilities[seen], np.arange(count) / count)
+    bins = np.searchsorted(edges[1:][np.diff(edges) > 0.1 * edges[:-1]], probabilities)
+    sizes, observed, fitted = (np.bincount(bins, each) for each in (None, seen, np.maximum(probabilities, 1e-9)))
     points = np.array([fitted, observed])[:, observed > 0] / sizes[observed > 0]
     figure, (axes,) = panels(1)
     ends = 0.8 * points.min(), min(1.2 * points.max(), 1.02)
@@ -166,16 +166,16 @@ def detection(subject: Subject) -> Figure:
     standard = np.linspace(-4, 3, 281)
     across = standard if transform.by_column else transform.centres[0] + transform.scales[0] * standard
     figure, (axes,) = panels(1)
-    if subject.placed is not None:
-        data = subject.placed.data
+    if subject.aligned is not None:
+        data = subject.aligned.data
         some = slice(None, None, 1 + len(data) // 200_000)
-        seen = transform.scores(data.values[some], model.columns.at(subject.placed.columns[data.columns[some]]))
+        seen = transform.scores(data.values[some], model.columns.at(subject.aligned.columns[data.columns[some]]))
         heights = np.histogram(seen, standard[::7])[0]
         axes.stairs(
             0.5 * heights / max(heights.max(), 1), across[::7], fill=True, color="#dde3ea", label="observed values"
         )
     curves = axes.plot(
-        across, transform.detection.chances(rows, columns, standard).T, color=ACCENT, linewidth=1, alpha=0.5
+        across, transform.detection.probabilities(rows, columns, standard).T, color=ACCENT, linewidth=1, alpha=0.5
     )
     curves[0].set_label("detection curves")
     axes.yaxis.set_major_formatter(_percent())

@@ -10,10 +10,10 @@ import jinja2
 from matplotlib.figure import Figure
 
 from rankfill import __version__
-from rankfill.assess.diagnosis import diagnose
-from rankfill.auto.blend import Blend
+from rankfill.auto.ensemble import StackedEnsemble
 from rankfill.common.progress import announce
 from rankfill.completion.summary import findings
+from rankfill.diagnosis.diagnosis import diagnose
 from rankfill.model.model import Model
 from rankfill.report import filling, missingness, quality
 from rankfill.report.style import NARROW
@@ -110,13 +110,13 @@ def _drawn(plot: _Plot, subject: Subject) -> dict[str, object]:
 
 def _headline(model: Model) -> str:
     """A blend's leading candidate, or else the rank."""
-    if isinstance(model.scorer, Blend):
+    if isinstance(model.scorer, StackedEnsemble):
         return model.scorer.description.partition("% ")[2].partition(" + ")[0]
     return "clicks" if model.clicks else f"rank {model.scorer.rank}"
 
 
 def render(subject: Subject, title: str | None) -> str:
-    model, cells = subject.model, subject.placed
+    model, cells = subject.model, subject.aligned
     diagnosis = (
         diagnose(cells.data, skip=cells.skipped, log=model.scorer.transform.log) if cells and len(cells.data) else None
     )

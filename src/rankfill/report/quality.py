@@ -5,13 +5,13 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
 
-from rankfill.check.intervals import Quantiles, error_ratios
-from rankfill.check.sampling import effective_size
 from rankfill.common.arrays import Floats
 from rankfill.engine import tables
 from rankfill.methods.scorer import Factored
 from rankfill.report.style import ACCENT, FAINT, MAIN, name, panels
 from rankfill.report.subject import FEWEST_HELD, NothingToPlotError, Subject
+from rankfill.validation.intervals import Quantiles, error_ratios
+from rankfill.validation.sampling import effective_size
 
 _MOST_CELLS = 200_000
 _LEVELS = np.array([0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
@@ -63,7 +63,7 @@ def _judged(subject: Subject) -> tuple[Floats, Floats, str]:
         values, predictions, columns = subject.held.values, subject.held.forecasts[0], subject.held.columns
     else:
         cells, some = subject.cells, slice(None, None, 1 + len(subject.cells.data) // _MOST_CELLS)
-        rows, columns = model.lines(subject.rows[cells.data.rows[some]], cells.columns[cells.data.columns[some]])
+        rows, columns = model.slots(subject.rows[cells.data.rows[some]], cells.columns[cells.data.columns[some]])
         found = cells.data.values[some], model.scorer.as_observed().predict(rows, columns)
         values, predictions = (transform.scores(each, columns) for each in found)
     if not (numeric := ~np.isin(columns, np.concatenate([[], *subject.levels]))).any():

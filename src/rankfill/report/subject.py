@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.check.holdout import HeldOut
-from rankfill.check.sampling import fit_mechanism
 from rankfill.common.arrays import Integers
-from rankfill.completion.answers import Placed
+from rankfill.completion.answers import AlignedData
 from rankfill.completion.completion import Completion
 from rankfill.completion.matching import on_columns, rows_in
 from rankfill.errors import InputError
 from rankfill.model.model import Model
 from rankfill.propensity import FactoredPropensity, Propensity
+from rankfill.validation.holdout import HeldOut
+from rankfill.validation.sampling import fit_mechanism
 
 FEWEST_HELD = 50
 
@@ -25,11 +25,11 @@ class NothingToPlotError(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """`rows` gives the model's position for each row of the `placed` cells."""
+    """`rows` gives the model's position for each row of the `aligned` cells."""
 
     fit: Completion
     model: Model
-    placed: Placed | None
+    aligned: AlignedData | None
     rows: Integers
 
     @classmethod
@@ -37,31 +37,31 @@ class Subject:
         if not isinstance(fit, Completion):
             raise InputError(f"Expected the result of rankfill.complete or rankfill.load, not {type(fit).__name__}.")
         if data is None:
-            return cls(fit, fit.model, fit.placed, np.arange(fit.model.shape[0]))
-        placed, own = Placed(*on_columns(fit.model, data, None)), fit.placed
+            return cls(fit, fit.model, fit.aligned, np.arange(fit.model.shape[0]))
+        aligned, own = AlignedData(*on_columns(fit.model, data, None)), fit.aligned
         if (
             own
-            and own.data.row_labels == placed.data.row_labels
-            and own.data.column_labels == placed.data.column_labels
+            and own.data.row_labels == aligned.data.row_labels
+            and own.data.column_labels == aligned.data.column_labels
         ):
-            placed = Placed(*on_columns(fit.model, data, own.skipped))
-        if np.any((rows := rows_in(fit.model, placed.data)) < 0):
+            aligned = AlignedData(*on_columns(fit.model, data, own.skipped))
+        if np.any((rows := rows_in(fit.model, aligned.data)) < 0):
             raise InputError("The model has never seen some of these rows. Report on `fit.fold_in(data)`.")
-        return cls(fit, fit.model, placed, rows)
+        return cls(fit, fit.model, aligned, rows)
 
     @property
-    def cells(self) -> Placed:
-        if self.placed is None or not len(self.placed.data):
+    def cells(self) -> AlignedData:
+        if self.aligned is None or not len(self.aligned.data):
             raise NothingToPlotError("A model file holds none of the observed cells: pass data=.")
-        return self.placed
+        return self.aligned
 
     @property
     def can_refit(self) -> bool:
-        return bool(self.fit.options and self.fit.placed and self.model.row_counts.sum() >= FEWEST_HELD)
+        return bool(self.fit.options and self.fit.aligned and self.model.row_counts.sum() >= FEWEST_HELD)
 
     @property
     def held(self) -> HeldOut:
-        if self.fit.options is None or self.fit.placed is None:
+        if self.fit.options is None or self.fit.aligned is None:
             raise NothingToPlotError("This takes a refit, which a loaded or folded-in model cannot make.")
         if not self.can_refit or (held := self.fit.held_out()) is None:
             raise NothingToPlotError(f"Fewer than {FEWEST_HELD} cells are too few to hold some out and judge by them.")

@@ -7,26 +7,22 @@ from typing import Any
 import numpy as np
 
 from rankfill import limits
-from rankfill.auto.blend import Blend
-from rankfill.check.intervals import Calibration, Quantiles
-from rankfill.check.spread import Spread
+from rankfill.auto.ensemble import StackedEnsemble
+from rankfill.censoring.detection import Detection
+from rankfill.censoring.stated import CensoredPosterior
 from rankfill.common.certificate import Certificate
 from rankfill.common.settings import require
 from rankfill.common.stopping import Stop
-from rankfill.data.coding import CategoryCoding, FeatureCoding, NumberCoding
-from rankfill.data.kernel import KernelCoding
 from rankfill.data.labels import Labels, identity
 from rankfill.data.schema import KINDS, Column, Order, Schema
 from rankfill.engine.layout import Axis
 from rankfill.errors import InputError
+from rankfill.features.coding import CategoryCoding, FeatureCoding, NumberCoding
+from rankfill.features.kernel import KernelCoding
 from rankfill.io.archive import VERSION
-from rankfill.kinds.bounds import Bounds
-from rankfill.kinds.censoring import Detection
-from rankfill.kinds.limited import Limited
-from rankfill.kinds.transform import Transform
-from rankfill.methods.bayes.lines import LinePrior, Lines
 from rankfill.methods.bayes.prior import Design
 from rankfill.methods.bayes.scorer import BayesScorer
+from rankfill.methods.bayes.sides import SidePosterior, SidePrior
 from rankfill.methods.convex.scorer import ConvexScorer, RowRule
 from rankfill.methods.mixture.em import Shape
 from rankfill.methods.mixture.ensemble import Ensemble
@@ -38,8 +34,12 @@ from rankfill.methods.ordered.series import Block, SeriesScorer
 from rankfill.methods.scorer import Tuning
 from rankfill.model.model import Model
 from rankfill.propensity import FactoredPropensity, Propensity
-from rankfill.propensity.neighbours import Neighbours
+from rankfill.recommend.ease import EASE
 from rankfill.storage.records import Record, schema_of
+from rankfill.transforms.bounds import Bounds
+from rankfill.transforms.transform import Transform
+from rankfill.validation.intervals import Calibration, Quantiles
+from rankfill.validation.spread import Spread
 
 _REASONS = {
     "converged": Stop.CONVERGED,
@@ -106,16 +106,16 @@ def _read_category(**fields: Any) -> CategoryCoding:
     return CategoryCoding(**fields)
 
 
-def _write_neighbours(own: Neighbours) -> dict[str, Any]:
+def _write_neighbours(own: EASE) -> dict[str, Any]:
     return {"columns": own.columns.astype(np.min_scalar_type(len(own.columns))), "weights": own.weights.astype("f2")}
 
 
-def _read_neighbours(columns: Any, weights: Any) -> Neighbours:
-    return Neighbours(columns.astype(np.int32), weights.astype(np.float32))
+def _read_neighbours(columns: Any, weights: Any) -> EASE:
+    return EASE(columns.astype(np.int32), weights.astype(np.float32))
 
 
 BINDINGS = {
-    "model": Binding(Model),
+    "model": Binding(Model, {"limited": "censored_cells", "neighbours": "ease"}),
     "axis": Binding(Axis),
     "labels": Binding(Labels, write=_write_labels, read=_read_labels),
     "schema": Binding(Schema, write=_write_schema, read=_read_schema),
@@ -127,26 +127,26 @@ BINDINGS = {
     "transform": Binding(Transform),
     "bounds": Binding(Bounds),
     "detection": Binding(Detection),
-    "limited": Binding(Limited),
-    "neighbours": Binding(Neighbours, write=_write_neighbours, read=_read_neighbours),
+    "limited": Binding(CensoredPosterior),
+    "neighbours": Binding(EASE, write=_write_neighbours, read=_read_neighbours),
     "kernel-coding": Binding(KernelCoding),
     "stop": Binding(
         Stop,
         write=lambda stop: {"reason": next(name for name, each in _REASONS.items() if each is stop)},
         read=lambda reason: _REASONS[reason],
     ),
-    "blend": Binding(Blend),
-    "mixture": Binding(MixtureScorer),
+    "blend": Binding(StackedEnsemble, {"drawer": "sampler"}),
+    "mixture": Binding(MixtureScorer, {"drawer": "sampler"}),
     "ensemble": Binding(Ensemble),
-    "mixture-shape": Binding(Shape),
+    "mixture-shape": Binding(Shape, {"freedom": "degrees_of_freedom"}),
     "panel": Binding(PanelScorer),
-    "process": Binding(Process),
+    "process": Binding(Process, {"doubt": "mean_covariance"}),
     "series": Binding(SeriesScorer),
     "series-block": Binding(Block),
     "autoregression": Binding(Autoregression),
     "bayes": Binding(BayesScorer),
-    "bayes-lines": Binding(Lines),
-    "bayes-prior": Binding(LinePrior),
+    "bayes-lines": Binding(SidePosterior),
+    "bayes-prior": Binding(SidePrior, {"freedom": "degrees_of_freedom"}),
     "bayes-design": Binding(Design),
     "convex": Binding(ConvexScorer),
     "row-rule": Binding(RowRule),

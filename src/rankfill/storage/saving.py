@@ -26,7 +26,7 @@ def load_model(path: Source) -> Model:
         for version in range(written, VERSION):
             validate(file := MIGRATIONS[version](file), "file", version + 1)
         model: Model = from_record(file["model"])
-        model.check()
+        model.verify()
     except (
         ArithmeticError,
         AssertionError,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rankfill.common.arrays import Integers
-from rankfill.engine.kernels.vectors import kernel
+from rankfill.engine.kernels.compiling import kernel
 
 
 @kernel

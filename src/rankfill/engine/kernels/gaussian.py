@@ -10,7 +10,8 @@ from functools import cache
 import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
-from rankfill.engine.kernels.vectors import LANES, kernel, load, splat, store
+from rankfill.engine.kernels.compiling import kernel
+from rankfill.engine.kernels.vectors import LANES, load, splat, store
 
 
 @cache
@@ -71,13 +72,13 @@ def _apply(matrix: Floats, vector: Floats, out: Floats) -> None:
 
 @kernel
 def solve_posteriors(
-    sums: Floats, linear: Floats, squares: Floats, scales: Floats, shapes: Floats, freedom: float,
+    sums: Floats, linear: Floats, squares: Floats, scales: Floats, shapes: Floats, degrees_of_freedom: float,
     prior_precision: Floats, prior_means: Floats, means: Floats, moments: Floats, pivots: Floats, facts: Floats,
 ) -> None:  # fmt: skip
     """Give each row the Gaussian whose precision is ω · (scale · Σ E[xxᵀ] + prior_precision).
 
     `sums` is Σ of the other side's moments, `linear` is Σ y · E[z], and `squares` holds Σ y² in its first column.
-    The row's weight ω is its shape / (freedom + misfit), or 1 where `freedom` is 0.
+    The row's weight ω is its shape / (freedom + misfit), or 1 where `degrees_of_freedom` is 0.
 
     Written: the means of z; its moments, times ω; pivots whose product is the precision's determinant at ω = 1; and
     three facts: ω, the misfit (squared residuals plus the prior's quadratic, at the mean), and the expected
@@ -122,7 +123,7 @@ def solve_posteriors(
         store(lanes, 0, misfit)
         for lane in range(LANES):
             lanes[0, lane] = max(lanes[0, lane], 0)
-            lanes[1, lane] = lanes[1, lane] / (freedom + lanes[0, lane]) if freedom > 0 else 1
+            lanes[1, lane] = lanes[1, lane] / (degrees_of_freedom + lanes[0, lane]) if degrees_of_freedom > 0 else 1
 
         place = 0
         for index in range(0, size * LANES, LANES):

@@ -3,7 +3,8 @@
 import numpy as np
 
 from rankfill.common.arrays import Floats
-from rankfill.engine.kernels.vectors import float_from_bits, kernel
+from rankfill.engine.kernels.compiling import kernel
+from rankfill.engine.kernels.vectors import float_from_bits
 
 single = np.float32
 

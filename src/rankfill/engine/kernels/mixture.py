@@ -17,13 +17,13 @@ import numpy as np
 from rankfill.common.arrays import Array, Booleans, Floats, Integers
 from rankfill.engine import tables
 from rankfill.engine.kernels import gaussian
+from rankfill.engine.kernels.compiling import kernel
 from rankfill.engine.kernels.gaussian import invert
 from rankfill.engine.kernels.vectors import (
     LANES,
     exponent,
     group_maximum,
     group_total,
-    kernel,
     load,
     maximum,
     power_of_two,
@@ -148,11 +148,11 @@ def _squares(batch: Floats, block: int, count: int, places: Integers, residuals:
 
 @kernel
 def _condition(
-    values: Floats, codes: Integers, rows: Integers, near: Booleans, batch: Floats, size: int, freedom: float,
+    values: Floats, codes: Integers, rows: Integers, near: Booleans, batch: Floats, size: int, degrees_of_freedom: float,
     places: Integers, entries: Integers, inverses: Floats, residuals: Floats, shares: Floats, scales: Floats,
     work: Floats, more: Floats,
 ) -> None:  # fmt: skip
-    """Fill the workspace for a tile of rows. A `freedom` of 0 is Gaussian. A row has no share of a block that it is not
+    """Fill the workspace for a tile of rows. A `degrees_of_freedom` of 0 is Gaussian. A row has no share of a block that it is not
     `near` (n, blocks)."""
     width, zero, one = values.shape[1], splat(batch, 0), splat(batch, 1)
     _arrange(values, rows, places)
@@ -195,9 +195,15 @@ def _condition(
                 square += residual * load(work, at * LANES)
 
             scale = one
-            if freedom > 0:
-                spread, count = one + maximum(square, zero) * splat(one, 1 / freedom), freedom + width - gaps
-                scale, square = splat(one, count / freedom) / spread, splat(one, count) * _logarithm(spread, one)
+            if degrees_of_freedom > 0:
+                spread, count = (
+                    one + maximum(square, zero) * splat(one, 1 / degrees_of_freedom),
+                    degrees_of_freedom + width - gaps,
+                )
+                scale, square = (
+                    splat(one, count / degrees_of_freedom) / spread,
+                    splat(one, count) * _logarithm(spread, one),
+                )
             likelihood = load(batch, start) - splat(one, 0.5) * (volume + square)
             for category in range(codes.shape[1]):
                 if codes[row, category] >= 0:
@@ -216,7 +222,7 @@ def _add(table: Floats, place: int, vector: Any) -> None:
 @kernel
 def accumulate(
     values: Floats, codes: Integers, rows: Integers, bags: Floats, near: Booleans, batch: Floats, size: int,
-    freedom: float, sums: Floats,
+    degrees_of_freedom: float, sums: Floats,
     places: Integers, entries: Integers, inverses: Floats, residuals: Floats, shares: Floats, scales: Floats,
     work: Floats, more: Floats,
 ) -> None:  # fmt: skip
@@ -229,7 +235,7 @@ def accumulate(
     room = places, entries, inverses, residuals, shares, scales, work, more
     for first in range(0, len(rows), _TILE):
         tile = rows[first : first + _TILE]
-        _condition(values, codes, tile, near, batch, size, freedom, *room)
+        _condition(values, codes, tile, near, batch, size, degrees_of_freedom, *room)
         for block in range(len(batch)):
             start, kept = block * depth * LANES, 0
             matrix = start + (1 + width) * LANES
@@ -339,7 +345,7 @@ def maximise(
 @kernel
 def predict(
     values: Floats, codes: Integers, rows: Integers, bags: Floats, near: Booleans, batch: Floats, size: int,
-    freedom: float, chances: Floats, everywhere: bool, moments: Floats, out: Floats, chosen: Floats,
+    degrees_of_freedom: float, probabilities: Floats, everywhere: bool, moments: Floats, out: Floats, chosen: Floats,
     places: Integers, entries: Integers, inverses: Floats, residuals: Floats, shares: Floats, scales: Floats,
     work: Floats, more: Floats,
 ) -> None:  # fmt: skip
@@ -353,7 +359,7 @@ def predict(
     room = places, entries, inverses, residuals, shares, scales, work, more
     for first in range(0, len(rows), _TILE):
         tile = rows[first : first + _TILE]
-        _condition(values, codes, tile, near, batch, size, freedom, *room)
+        _condition(values, codes, tile, near, batch, size, degrees_of_freedom, *room)
         for turn in range(len(tile)):
             row, gaps = tile[turn], places[turn, width]
             wanted = width if everywhere else gaps
@@ -386,7 +392,7 @@ def predict(
                     _add(
                         moments,
                         (width + level) * LANES,
-                        share * load(chances, (block * (whole - width) + level) * LANES),
+                        share * load(probabilities, (block * (whole - width) + level) * LANES),
                     )
             weights = load(bags, row * LANES)
             for at in range(wanted + whole - width):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
-from rankfill.engine.kernels.vectors import kernel
+from rankfill.engine.kernels.compiling import kernel
 
 
 @kernel
@@ -31,11 +31,11 @@ def _inverse_root(precision: Floats, gaps: Integers, count: int, root: Floats, i
 
 @kernel
 def condition_lines(
-    residuals: Floats, slopes: Floats, order: Integers, precision: Floats, freedom: float,
+    residuals: Floats, slopes: Floats, order: Integers, precision: Floats, degrees_of_freedom: float,
     weights: Floats, variances: Floats, sums: Floats, normals: Floats,
 ) -> float:  # fmt: skip
     """Fill the NaNs of residuals (lines, periods) with their conditional means, and return −2 log-likelihood, less
-    the lines' share of log det of the covariance. Lines are Student's t with this `freedom`.
+    the lines' share of log det of the covariance. Lines are Student's t with this `degrees_of_freedom`.
 
     slopes (lines, periods) is the precision times the residuals, with zero at their gaps. `order` puts lines with one
     pattern together. weights (lines) gets their expected precisions, and variances (lines, periods) the gaps' variances
@@ -70,8 +70,8 @@ def condition_lines(
             means[at] = mean
             square += mean * slopes[line, gaps[at]]
         square = max(square, 0.0)
-        weights[line] = weight = (freedom + periods - count) / (freedom + square)
-        loss += volume + (freedom + periods - count) * np.log1p(square / freedom)
+        weights[line] = weight = (degrees_of_freedom + periods - count) / (degrees_of_freedom + square)
+        loss += volume + (degrees_of_freedom + periods - count) * np.log1p(square / degrees_of_freedom)
         for at in range(count):
             for other in range(count):
                 sums[0, gaps[at], gaps[other]] += covariance[at, other]

@@ -3,7 +3,8 @@
 import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
-from rankfill.engine.kernels.vectors import LANES, kernel, load, prefetch, splat, store, total
+from rankfill.engine.kernels.compiling import kernel
+from rankfill.engine.kernels.vectors import LANES, load, prefetch, splat, store, total
 
 
 @kernel

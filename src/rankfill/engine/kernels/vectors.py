@@ -4,47 +4,14 @@
 LLVM maps it to the registers the processor has. `load` and `store` take a flat offset into a C-ordered array.
 """
 
-import contextlib
 import operator
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
 
-import numba
 from llvmlite import ir
-from numba.core import caching, cgutils, types
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-class _Cache(caching.FunctionCache):
-    """A cache only saves time, so one that is cut off or cannot be written must not stop a fit."""
-
-    def load_overload(self, *arguments):
-        try:
-            return super().load_overload(*arguments)
-        except Exception:  # unpickling a damaged file can raise anything
-            with contextlib.suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, *arguments):
-        with contextlib.suppress(Exception):
-            super().save_overload(*arguments)
-
-
-def kernel(function: Function) -> Function:
-    """Compile on first use, without the interpreter lock, keeping NaN tests intact.
-
-    A kernel with a private name can be called only from other kernels, which saves compiling its way in from Python.
-    """
-    lean = {"no_rewrites": True, "no_cfunc_wrapper": True, "no_cpython_wrapper": function.__name__.startswith("_")}
-    compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy", **lean)(function)
-    with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in each process
-        compiled._cache = _Cache(function)
-    return cast(Function, compiled)
 
 
 class Vector(types.Type):

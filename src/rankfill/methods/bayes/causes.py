@@ -11,8 +11,8 @@ import numpy as np
 import scipy
 from scipy.special import expit, logsumexp
 
+from rankfill.censoring.detection import Detection
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.kinds.censoring import Detection
 from rankfill.methods.bayes.sites import Sites
 
 _LEAST_DROPOUT, _LEAST_OFF_RATE, _MOST_OFF_RATE = 1e-3, 1e-3, 0.2
@@ -44,8 +44,8 @@ class _Blocks:
         ratios = np.array([np.bincount(self.lines, each, self.count) for each in either])
         ratios += self.kept * np.log1p(-_LOST_SHARES)
         evidence = logsumexp(ratios, axis=0)
-        chances = np.sum(np.exp(lost - either) * np.exp(ratios - evidence)[:, self.lines], axis=0)
-        return evidence - np.log(len(ratios)), chances[self.of_cells]
+        probabilities = np.sum(np.exp(lost - either) * np.exp(ratios - evidence)[:, self.lines], axis=0)
+        return evidence - np.log(len(ratios)), probabilities[self.of_cells]
 
 
 class Causes:
@@ -64,11 +64,11 @@ class Causes:
         """
         low, lines = (1 - curve.dropout) * np.maximum(under, 1e-300), self.sites.missing[self.side]
         missed, expected = curve.dropout + low, curve.dropout + (1 - curve.dropout) * np.maximum(usually, 1e-300)
-        factors, chances = map(np.array, zip(*(each.weighed(expected) for each in self.blocks), strict=True))
+        factors, probabilities = map(np.array, zip(*(each.weighed(expected) for each in self.blocks), strict=True))
         priors = np.r_[_SINGLY, np.ones(len(factors) - 1)]
         factors += np.log(priors / priors.sum())[:, None]
         evidence = logsumexp(factors, axis=0)
-        there = np.sum(np.exp(factors - evidence)[:, lines] * chances, axis=0) > 0.5
+        there = np.sum(np.exp(factors - evidence)[:, lines] * probabilities, axis=0) > 0.5
         # One gap is no sign of a switch, and a line with no value has no level to fall from.
         able = (self._by_line(there) > 1) & (self.blocks[0].kept > 0)
         self.switched = expit(np.log(curve.off_rate / (1 - curve.off_rate) + 1e-300) + evidence) * able

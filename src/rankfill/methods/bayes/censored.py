@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from rankfill.censoring.detection import Detection
 from rankfill.common.arrays import Floats, Integers
 from rankfill.common.progress import announce
 from rankfill.common.stopping import Stop
-from rankfill.kinds.censoring import Detection
 from rankfill.methods.base import Covariates, Problem
 from rankfill.methods.bayes import tails
 from rankfill.methods.bayes.curve import KnownLimits
@@ -90,7 +90,10 @@ def fit_undetected(
     side = int(levels[1] > levels[0] if replicates else sites.shape[1] > sites.shape[0])
     # From a flat curve, bright lines with gaps could turn the slope the wrong way.
     middle = np.quantile(sites.values, len(sites.missing[0]) / len(sites.order) / 2)
-    rows, columns = np.zeros(problem.lines[0]), np.full(problem.lines[1], 0.0 if known else -_FIRST_SLOPE * middle)
+    rows, columns = (
+        np.zeros(problem.slot_counts[0]),
+        np.full(problem.slot_counts[1], 0.0 if known else -_FIRST_SLOPE * middle),
+    )
     groupings, unknown = _groupings(problem.covariates[1 - side]), np.zeros(0, bool)
     curve = Detection(
         rows, columns, _FIRST_SLOPE, _FIRST_RATE, side, replicates, _FIRST_RATE, groupings, np.zeros(0), unknown

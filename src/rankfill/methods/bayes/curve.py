@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from rankfill.censoring.detection import HARD_SLOPE, Detection, hazard
 from rankfill.common.arrays import Floats
 from rankfill.data.labels import Labels
 from rankfill.engine.layout import Axis
 from rankfill.errors import InputError
-from rankfill.kinds.censoring import HARD_SLOPE, Detection, hazard
-from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Problem
 from rankfill.methods.bayes.sites import Sites, settling
+from rankfill.transforms.transform import Transform
 
 _STEEPEST = 100.0
 _HELD_STEPS = 25

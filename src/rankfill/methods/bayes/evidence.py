@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from rankfill.censoring.detection import HARD_SLOPE, Detection, Missed, site_terms, without_site
 from rankfill.common.arrays import Booleans, Floats
 from rankfill.engine.cells import Cells
-from rankfill.kinds import censoring
-from rankfill.kinds.censoring import HARD_SLOPE, Detection, Missed, without_site
 from rankfill.methods.bayes.causes import Causes
 from rankfill.methods.bayes.curve import CurveLearner
 from rankfill.methods.bayes.sites import Sites
@@ -37,7 +36,7 @@ class PastLimits(Evidence):
         self.intercepts = -self.slopes * limits
 
     def said(self, *posterior: Floats) -> Floats:
-        return np.array(censoring.sites(self.intercepts, self.slopes, *posterior))
+        return np.array(site_terms(self.intercepts, self.slopes, *posterior))
 
     def cells(self, means: Floats, uncertainty: Floats, noise: Floats) -> tuple[Cells, Floats, Floats]:
         return self.sites.cells(self.said(means, uncertainty, noise), means, uncertainty, noise)
@@ -60,7 +59,7 @@ class Undetected(Evidence):
 
     def _said(self, *posterior: Floats) -> Floats:
         intercepts = self.curve.intercepts(*self.sites.missing)
-        return np.asarray(self.shares[0] * np.array(censoring.sites(intercepts, self.curve.slope, *posterior)))
+        return np.asarray(self.shares[0] * np.array(site_terms(intercepts, self.curve.slope, *posterior)))
 
     def _usually(self, missed: Missed, under: Floats) -> Floats:
         """The chance `under`, were no line harder to detect than most. That would explain a switch away."""

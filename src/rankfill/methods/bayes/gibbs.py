@@ -14,9 +14,9 @@ from rankfill.engine.cells import Cells, Rows, Total, Updated
 from rankfill.engine.kernels import gaussian
 from rankfill.engine.shard import Shard
 from rankfill.methods.bayes import posterior
-from rankfill.methods.bayes.lines import Lines, packed
 from rankfill.methods.bayes.noise import SMALLEST_VARIANCE
 from rankfill.methods.bayes.posterior import MISFIT, WEIGHT, Side
+from rankfill.methods.bayes.sides import SidePosterior, packed
 
 # Steps between draws. With many cells a line, the two sides are nearly independent and a few steps do.
 _STEPS, _FEW_STEPS, _QUICK_MIXING_CELLS = 15, 3, 200_000
@@ -54,7 +54,12 @@ def _condition(
 
 
 def _given(
-    cells: Cells, lines: Lines, scales: Floats, other: Floats, other_precisions: Floats, random: np.random.Generator
+    cells: Cells,
+    lines: SidePosterior,
+    scales: Floats,
+    other: Floats,
+    other_precisions: Floats,
+    random: np.random.Generator,
 ) -> tuple[Floats, Floats, Floats]:
     """One side's conditional means, a draw of the departures from them, and the misfits."""
     prior_means = np.ascontiguousarray(lines.prior_means, np.float64)
@@ -76,7 +81,7 @@ def _add_squares(shard: Shard, left: Floats, right: Floats, weights: Floats, squ
     squares += shard.pattern.column_sums(shard.pattern.spread(weights) * (residuals**2 + SMALLEST_VARIANCE))
 
 
-def _apart(drawn: Floats, side: tuple[Floats, Lines], wanted: Integers, random: np.random.Generator) -> Floats:
+def _apart(drawn: Floats, side: tuple[Floats, SidePosterior], wanted: Integers, random: np.random.Generator) -> Floats:
     """The wanted lines. Empty ids share a line, but each gets a draw of its own."""
     drawn, shared = drawn[wanted], np.flatnonzero(np.bincount(wanted + 1)[wanted + 1] > 1)
     normals = random.normal(size=(len(shared), drawn.shape[1]))
@@ -86,8 +91,8 @@ def _apart(drawn: Floats, side: tuple[Floats, Lines], wanted: Integers, random: 
 
 def draws(
     cells: Cells | None,
-    row_side: tuple[Floats, Lines],
-    column_side: tuple[Floats, Lines],
+    row_side: tuple[Floats, SidePosterior],
+    column_side: tuple[Floats, SidePosterior],
     wanted: tuple[Integers, Integers],
     count: int,
     random: np.random.Generator,
@@ -107,17 +112,17 @@ def draws(
         if cells is not None:
             for _ in range(_FEW_STEPS if cells.size > _QUICK_MIXING_CELLS else _STEPS):
                 means, departures, misfits = _given(cells, row_lines, np.ones(len(rows)), columns, precisions, random)
-                weights = random.chisquare(row_lines.prior.freedom + cells.counts[0]) / (
-                    row_lines.prior.freedom + misfits
+                weights = random.chisquare(row_lines.prior.degrees_of_freedom + cells.counts[0]) / (
+                    row_lines.prior.degrees_of_freedom + misfits
                 )
                 weights = np.maximum(weights, LEAST_WEIGHT)
                 rows = means + departures / np.sqrt(weights)[:, None]
                 means, departures, _ = _given(cells.transposed, column_lines, precisions, rows, weights, random)
                 columns = means + departures
                 left, right = (tables.padded(side, np.float64) for side in _as_factors(rows, columns))
-                squares = np.full(len(columns), column_lines.prior.freedom * column_lines.prior.variance)
+                squares = np.full(len(columns), column_lines.prior.degrees_of_freedom * column_lines.prior.variance)
                 cells.run(_add_squares, Rows(left), right, Rows(weights), Total(squares))
-                precisions = random.chisquare(column_lines.prior.freedom + cells.counts[1]) / squares
+                precisions = random.chisquare(column_lines.prior.degrees_of_freedom + cells.counts[1]) / squares
         left, right = _as_factors(
             _apart(rows, row_side, wanted[0], random), _apart(columns, column_side, wanted[1], random)
         )

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from rankfill import limits
+from rankfill.censoring.detection import HARD_SLOPE
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.common.settings import check_choice, check_count, check_positive
+from rankfill.common.settings import require_choice, require_count, require_positive
 from rankfill.common.stopping import Stop, quietly
 from rankfill.engine.cells import Cells, Rows
 from rankfill.engine.checkpoint import Checkpoint
@@ -17,8 +18,6 @@ from rankfill.engine.layout import Axis, empties_are_thin
 from rankfill.engine.repeats import originals
 from rankfill.engine.shard import Shard
 from rankfill.errors import InputError
-from rankfill.kinds import skew
-from rankfill.kinds.censoring import HARD_SLOPE
 from rankfill.methods.base import Covariates, Method, Problem
 from rankfill.methods.bayes import censored, search, sites
 from rankfill.methods.bayes.censored import Maker
@@ -29,8 +28,9 @@ from rankfill.methods.bayes.scorer import BayesScorer
 from rankfill.methods.bayes.sweep import Inputs, State
 from rankfill.methods.reference import tilt_for
 from rankfill.methods.scorer import Scorer, Tuning
+from rankfill.transforms import skew
 
-_CHECK_TOLERANCE = 1e-3
+_VALIDATION_TOLERANCE = 1e-3
 _SAMPLED_LINES = 5_000
 _SKEW_ROUNDS, _ROUGH_SWEEPS = 2, 30
 
@@ -61,12 +61,12 @@ class Bayes(Method):
     screens = True
 
     def __post_init__(self) -> None:
-        check_choice("below_limit", self.below_limit, (True, False))
-        check_choice("column_scales", self.column_scales, (True, False, None))
-        check_choice("mechanism", self.mechanism, (True, False))
-        check_count("max_rank", self.max_rank, 1, limits.BAYES_RANK)
-        check_count("max_iterations", self.max_iterations)
-        check_positive(self, "tol")
+        require_choice("below_limit", self.below_limit, (True, False))
+        require_choice("column_scales", self.column_scales, (True, False, None))
+        require_choice("mechanism", self.mechanism, (True, False))
+        require_count("max_rank", self.max_rank, 1, limits.BAYES_RANK)
+        require_count("max_iterations", self.max_iterations)
+        require_positive(self, "tol")
 
     @property
     def censored(self) -> bool:
@@ -76,15 +76,15 @@ class Bayes(Method):
     def takes_reference(self) -> bool:
         return not self.censored
 
-    def for_check(self) -> Method:
-        return replace(self, tol=self.tol or _CHECK_TOLERANCE)
+    def for_validation(self) -> Method:
+        return replace(self, tol=self.tol or _VALIDATION_TOLERANCE)
 
     def fit(self, problem: Problem) -> Scorer:
         if not self.censored:
             return self._fitted(problem)
         if problem.layout.data is None:
             raise InputError("Detection limits need the data on one machine. Leave out the client.")
-        sites.check_size(problem.layout.cells.shape)
+        sites.require_size(problem.layout.cells.shape)
         # A long right tail would pass for a steep limit. How long it is shows only once the gaps are roughly filled.
         method, cells, dense = self, problem.layout.cells, problem.layout.dense
         skewed = self.limits is None and not problem.transform.curved and skew.has_long_tail(dense)

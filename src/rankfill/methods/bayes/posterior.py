@@ -74,7 +74,7 @@ def solve(
     sums: tuple[Floats, Floats, Floats],
     scales: Floats,
     counts: Floats,
-    freedom: float,
+    degrees_of_freedom: float,
     prior_precision: Floats,
     prior_means: Floats,
     means: Floats,
@@ -85,12 +85,12 @@ def solve(
     Returns the summed moments, followed by the summed log-determinant of the covariances.
     """
     moments, dtype = sums[0], means.dtype
-    scales, shapes = scales.astype(dtype), (freedom + counts).astype(dtype)
+    scales, shapes = scales.astype(dtype), (degrees_of_freedom + counts).astype(dtype)
 
     def block(lines: slice) -> Floats:
         pivots = np.empty(prior_means[lines].shape, dtype)
         solve_posteriors(
-            sums[0][lines], sums[1][lines], sums[2][lines], scales[lines], shapes[lines], freedom,
+            sums[0][lines], sums[1][lines], sums[2][lines], scales[lines], shapes[lines], degrees_of_freedom,
             prior_precision, prior_means[lines], means[lines], moments[lines], pivots, facts[lines],
         )  # fmt: skip
         summary = np.empty(moments.shape[1] + 1)
@@ -113,7 +113,7 @@ def update_rows(
     shard: Shard,
     columns: Side,
     counts: Floats,
-    freedom: float,
+    degrees_of_freedom: float,
     prior_precision: Floats,
     prior_means: Floats,
     means: Floats,
@@ -122,7 +122,9 @@ def update_rows(
     """`solve` for a shard's rows. Returns their moments too."""
     sums = new_sums(len(means), prior_means.shape[1] - 1, means.dtype)
     gather(shard, columns, sums)
-    return sums[0], solve(sums, np.ones(len(means)), counts, freedom, prior_precision, prior_means, means, facts)
+    return sums[0], solve(
+        sums, np.ones(len(means)), counts, degrees_of_freedom, prior_precision, prior_means, means, facts
+    )
 
 
 def add_into_columns(shard: Shard, means: Floats, moments: Floats, weights: Floats, *sums: Floats) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from rankfill.censoring.detection import HARD_SLOPE
 from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.common.settings import require
 from rankfill.engine import tables, threads
@@ -14,17 +15,16 @@ from rankfill.engine.cells import Cells
 from rankfill.engine.kernels.gaussian import pair_variances
 from rankfill.engine.layout import Layout
 from rankfill.errors import InputError
-from rankfill.kinds.censoring import HARD_SLOPE
-from rankfill.kinds.noise import with_noise
-from rankfill.methods.bayes import gibbs, lines, posterior, tails
+from rankfill.methods.bayes import gibbs, posterior, sides, tails
 from rankfill.methods.bayes.evidence import Evidence, Undetected
-from rankfill.methods.bayes.lines import LinePrior, Lines
 from rankfill.methods.bayes.noise import EQUAL_ROWS
 from rankfill.methods.bayes.prior import Prior
+from rankfill.methods.bayes.sides import SidePosterior, SidePrior
 from rankfill.methods.bayes.sites import Sites, undetected
 from rankfill.methods.bayes.sweep import Inputs, State
 from rankfill.methods.scorer import LowRankScorer
 from rankfill.propensity import FactoredPropensity
+from rankfill.transforms.noise import with_noise
 
 _SETTLING_STEPS = 20
 _GRID_GAIN = 20  # a cell of a grid costs this many times less than one asked for alone
@@ -37,22 +37,22 @@ class BayesScorer(LowRankScorer):
     `folded` says that one side was fitted to other cells than the other was.
     """
 
-    rows: Lines
-    columns: Lines
+    rows: SidePosterior
+    columns: SidePosterior
     folded: bool = False
 
     @classmethod
     def of(cls, data: Inputs, state: State, variations: tuple[Floats, Floats], **account: Any) -> Self:
         """The state's columns, and the rows given them, so that folding in a training row gives its own fit."""
         learned = state.row_prior, state.column_prior
-        noises = (state.row_freedom, 1.0), (state.column_freedom, state.variance)
+        noises = (state.row_degrees, 1.0), (state.column_degrees, state.variance)
         priors = []
         for design, own, noise, variation in zip(data.designs, learned, noises, variations, strict=True):
             by_mask = own.coefficients[1 : 1 + len(variation)]
-            priors.append(LinePrior(design, own.coefficients, own.covariance, *noise, by_mask.T @ variation @ by_mask))
+            priors.append(SidePrior(design, own.coefficients, own.covariance, *noise, by_mask.T @ variation @ by_mask))
         means = [features @ prior.coefficients for features, prior in zip(data.lines, priors, strict=True)]
-        left, rows = lines.rows_given(data.cells, data.counts[0].each, state.columns, priors[0], means[0])
-        right, columns = lines.kept_columns(state.columns, data.counts[1].each, priors[1], means[1])
+        left, rows = sides.rows_given(data.cells, data.counts[0].each, state.columns, priors[0], means[0])
+        right, columns = sides.kept_columns(state.columns, data.counts[1].each, priors[1], means[1])
         factors: dict[str, Any] = {"left": left[:, :-1], "right": right[:, :-1]}
         return cls(
             **factors, row_offsets=left[:, -1], column_offsets=right[:, -1], rows=rows, columns=columns, **account
@@ -70,8 +70,8 @@ class BayesScorer(LowRankScorer):
             priors.append(Prior(coefficients, own.prior.covariance, np.tile(own.prior.covariance, (groups, 1, 1))))
         width, own = data.cells.shape[1], self.columns
         columns = posterior.side_of(self.means(1)[:width], own.covariances[:width], own.precisions[:width], data.dtype)
-        freedom = self.rows.prior.freedom if data.first_row_freedom != EQUAL_ROWS else EQUAL_ROWS
-        noise = freedom, own.prior.freedom, own.prior.variance
+        degrees_of_freedom = self.rows.prior.degrees_of_freedom if data.first_row_degrees != EQUAL_ROWS else EQUAL_ROWS
+        noise = degrees_of_freedom, own.prior.degrees_of_freedom, own.prior.variance
         return State(columns, priors[0], priors[1], tables.gram(self.left, self.left) / len(self.left), *noise)
 
     def on_lines(self, rows: Integers, columns: Integers) -> Self:
@@ -86,7 +86,7 @@ class BayesScorer(LowRankScorer):
         of_rows, of_columns = self.rows.covariances, self.columns.covariances
         if rows.ndim > 1:
             ours = rows[:, 0]
-            return lines.grid_variances(self.left[ours], self.right[columns], of_rows[ours], of_columns[columns]), noise
+            return sides.grid_variances(self.left[ours], self.right[columns], of_rows[ours], of_columns[columns]), noise
         out = np.empty(len(rows))
         parts = [np.require(each, requirements=["C", "W"]) for each in (self.left, self.right, of_rows, of_columns)]
 
@@ -112,7 +112,7 @@ class BayesScorer(LowRankScorer):
 
     def _fixed(self, side: int) -> posterior.Side:
         own = self.columns if side else self.rows
-        covariances = lines.packed(own.covariances, self.rank + 1)
+        covariances = sides.packed(own.covariances, self.rank + 1)
         return posterior.side_of(self.means(side), covariances, own.precisions, np.float64)
 
     def _given(
@@ -121,7 +121,7 @@ class BayesScorer(LowRankScorer):
         cells: Cells,
         fixed: posterior.Side,
         counts: Array,
-        prior: LinePrior,
+        prior: SidePrior,
         prior_means: Floats,
         seen: Array,
         learn: bool,
@@ -131,13 +131,13 @@ class BayesScorer(LowRankScorer):
         if len(prior.tails):
             means, found = tails.lines_given(cells, counts.astype(float), fixed, prior, prior_means, seen == 0, learn)
         elif side:
-            means, found = lines.columns_given(cells, fixed, prior, prior_means)
+            means, found = sides.columns_given(cells, fixed, prior, prior_means)
         else:
-            means, found = lines.rows_given(cells, counts, fixed, prior, prior_means)
+            means, found = sides.rows_given(cells, counts, fixed, prior, prior_means)
         changed: dict[str, Any] = {"columns" if side else "rows": found}
         return replace(self.with_side(side, means[:, :-1], means[:, -1]), **changed)
 
-    def settled(self, evidence: Evidence, side: int, prior: LinePrior, prior_means: Floats, learn: bool) -> Self:
+    def settled(self, evidence: Evidence, side: int, prior: SidePrior, prior_means: Floats, learn: bool) -> Self:
         """`_given`, in turn with what the missing cells say."""
         scorer, seen = self, np.bincount(evidence.sites.observed[side], minlength=evidence.sites.shape[side])
         fixed = self._fixed(1 - side)
@@ -154,8 +154,8 @@ class BayesScorer(LowRankScorer):
         # The chain conditions on these cells alone, which would undo what undetected ones say, or the fitted rows'.
         given = None if transform.detection or self.folded else transform.apply(cells, np.float64)
         shift = transform.tilt * np.add(*self.variances(rows[:, None], columns)) if transform.tilt else 0
-        sides = (self.means(0), self.rows), (self.means(1), self.columns)
-        for scores, noise in gibbs.draws(given, *sides, (rows, columns), count, random):
+        both = (self.means(0), self.rows), (self.means(1), self.columns)
+        for scores, noise in gibbs.draws(given, *both, (rows, columns), count, random):
             if transform.detection is None:
                 scores = with_noise(scores - shift, noise, transform.ends(columns), random)
             else:
@@ -189,12 +189,12 @@ class BayesScorer(LowRankScorer):
         detection = evidence.detection(self.moments_at(evidence.sites)[2])
         return replace(self, transform=replace(self.transform, detection=detection))
 
-    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
-        super().check(height, width, features)
+    def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().verify(height, width, features)
         size = self.rank + 1
         mechanism_width = self.propensity.left.shape[1] if isinstance(self.propensity, FactoredPropensity) else 0
-        self.rows.check(height, size, mechanism_width, features[0])
-        self.columns.check(width, size, mechanism_width, features[1])
+        self.rows.verify(height, size, mechanism_width, features[0])
+        self.columns.verify(width, size, mechanism_width, features[1])
         require(self.columns.covariances.shape[1] == size * (size + 1) // 2)
         for shares in (self.rows.prior.tails, self.columns.prior.tails):
             require(shares.shape in ((0,), tails.EVEN_SHARES.shape) and np.all(shares > 0))

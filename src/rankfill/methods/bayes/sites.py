@@ -20,7 +20,7 @@ def settling(steps: int) -> float:
     return min(1.0, 40 / (steps + 1))
 
 
-def check_size(shape: tuple[int, int]) -> None:
+def require_size(shape: tuple[int, int]) -> None:
     if shape[0] * shape[1] > limits.BELOW_LIMIT_CELLS:
         raise LimitError(
             f"With detection limits every missing cell is visited, so the matrix may have at most "
@@ -46,7 +46,7 @@ class _SiteShard(Shard):
 
 def undetected(mask: Cells, width: int) -> tuple[Integers, Integers]:
     """Every cell that applies and has no value."""
-    check_size((mask.shape[0], width))
+    require_size((mask.shape[0], width))
     missing = np.ones((mask.shape[0], width), bool)
     missing[gathered(mask)[:2]] = False
     rows, columns = np.nonzero(missing)
@@ -70,7 +70,7 @@ class Sites:
     def cells(self, said: Floats, means: Floats, uncertainty: Floats, noise: Floats) -> tuple[Cells, Floats, Floats]:
         """All cells that apply, and the effective counts of the rows and columns.
 
-        Arguments go by missing cell. `said` is what `censoring.sites` gives for them.
+        Arguments go by missing cell. `said` is what `site_terms` gives for them.
         """
         gradient, curvature, excess = said
         weights = np.maximum(curvature * noise, 1e-12)

@@ -48,9 +48,9 @@ class Inputs:
         return self.cells.derive(_block, Rows(self.features(0)), Rows(self.counts[0].each))
 
     @property
-    def first_row_freedom(self) -> float:
+    def first_row_degrees(self) -> float:
         """With wide features the rows get no weights, which would cost a new Gram matrix in every sweep."""
-        return noise.EQUAL_ROWS if self.lines[0].shape[1] > limits.FEATURE_WIDTH else noise.ROW_FREEDOMS[0]
+        return noise.EQUAL_ROWS if self.lines[0].shape[1] > limits.FEATURE_WIDTH else noise.ROW_DEGREES[0]
 
     def _gram(self, side: int) -> Gram:
         return Gram(tables.gram(features := self.features(side), features), self.designs[side].edges)
@@ -72,8 +72,8 @@ class State:
     row_prior: Prior
     column_prior: Prior
     row_square: Floats
-    row_freedom: float
-    column_freedom: float
+    row_degrees: float
+    column_degrees: float
     variance: float
     bound: float = -np.inf
 
@@ -92,13 +92,13 @@ def _prior_arguments(prior: Prior, features: Floats) -> tuple[Floats, Floats]:
     return precision.astype(features.dtype), tables.times(features, prior.coefficients)
 
 
-def _sweep_rows(block: _Block, columns: Side, prior: Prior, freedom: float, *totals: Floats) -> None:
+def _sweep_rows(block: _Block, columns: Side, prior: Prior, degrees_of_freedom: float, *totals: Floats) -> None:
     """Update a shard's rows, and add them into the sums that `sweep` names."""
     (shard, features, counts), (summary, square, cross, gram, costs, *sums) = block, totals
     rank = len(square)
     means, facts = tables.zeros(len(counts), rank + 2, features.dtype), np.zeros((len(counts), 3), features.dtype)
     moments, own = posterior.update_rows(
-        shard, columns, counts, freedom, *_prior_arguments(prior, features), means, facts
+        shard, columns, counts, degrees_of_freedom, *_prior_arguments(prior, features), means, facts
     )
     weights, misfits = facts[:, WEIGHT], facts[:, MISFIT].astype(np.float64)
     posterior.add_into_columns(shard, means, moments, weights, *sums)
@@ -109,7 +109,9 @@ def _sweep_rows(block: _Block, columns: Side, prior: Prior, freedom: float, *tot
         square += tables.gram(means, means)[:rank, :rank]
         cross += tables.gram(weighted, means)
         gram += tables.gram(weighted, features) if gram.size else 0
-        costs[:-1] += [noise.misfit_cost(counts, each, 1.0, misfits) for each in noise.row_freedoms_near(freedom)]
+        costs[:-1] += [
+            noise.misfit_cost(counts, each, 1.0, misfits) for each in noise.row_degrees_near(degrees_of_freedom)
+        ]
         costs[-1] += weights @ misfits / 2
 
 
@@ -127,16 +129,16 @@ def sweep(data: Inputs, state: State, learn_priors: bool = True) -> State:
         )
         return update_prior(prior, gram, cross, moments, summary[-1], count, rounding, learn_priors)
 
-    sums, freedoms = posterior.new_sums(width, rank, data.dtype), noise.row_freedoms_near(state.row_freedom)
-    weighted = state.row_freedom != noise.EQUAL_ROWS
-    shapes = sums[0].shape[1] + 1, (rank, rank), (size, rank + 1), (size * weighted,) * 2, len(freedoms) + 1
+    sums, degrees = posterior.new_sums(width, rank, data.dtype), noise.row_degrees_near(state.row_degrees)
+    weighted = state.row_degrees != noise.EQUAL_ROWS
+    shapes = sums[0].shape[1] + 1, (rank, rank), (size, rank + 1), (size * weighted,) * 2, len(degrees) + 1
     summary, square, cross, gram, costs = totals = [np.zeros(shape) for shape in shapes]
-    data.blocks.run(_sweep_rows, state.columns, state.row_prior, state.row_freedom, *map(Total, (*totals, *sums)))
+    data.blocks.run(_sweep_rows, state.columns, state.row_prior, state.row_degrees, *map(Total, (*totals, *sums)))
     rows = Gram(gram, data.designs[0].edges) if weighted else data.row_gram
     row_prior, bound = improved(0, state.row_prior, rows, cross, summary)
     # The rows' weights are paid for here; the residuals and the constant come in with the columns.
-    evidence = {each: data.counts[0].constant(each, 1.0) - cost for each, cost in zip(freedoms, costs, strict=False)}
-    bound += evidence[state.row_freedom] + costs[-1] + data.counts[0].each.sum() / 2 * np.log(2 * np.pi)
+    evidence = {each: data.counts[0].constant(each, 1.0) - cost for each, cost in zip(degrees, costs, strict=False)}
+    bound += evidence[state.row_degrees] + costs[-1] + data.counts[0].each.sum() / 2 * np.log(2 * np.pi)
 
     counts, features = data.counts[1], data.features(1)
     means, facts = tables.zeros(width, rank + 2, data.dtype), np.empty((width, 3), data.dtype)
@@ -145,9 +147,11 @@ def sweep(data: Inputs, state: State, learn_priors: bool = True) -> State:
     products = tables.gram(features, means.take(posterior.unknowns(rank), axis=1))
     column_prior, column_bound = improved(1, state.column_prior, data.column_gram, products, moments)
     squares = facts[:, RESIDUALS] + noise.SMALLEST_VARIANCE * counts.each
-    freedom, variance = noise.best_column_prior(counts, state.column_freedom, state.variance, squares)
-    precisions = ((freedom + counts.each) / (freedom * variance + squares)).astype(data.dtype)
-    bound += column_bound + counts.evidence(freedom, variance, squares)
-    row_freedom = max(evidence, key=evidence.__getitem__) if learn_priors else state.row_freedom
+    degrees_of_freedom, variance = noise.best_column_prior(counts, state.column_degrees, state.variance, squares)
+    precisions = ((degrees_of_freedom + counts.each) / (degrees_of_freedom * variance + squares)).astype(data.dtype)
+    bound += column_bound + counts.evidence(degrees_of_freedom, variance, squares)
+    row_degrees = max(evidence, key=evidence.__getitem__) if learn_priors else state.row_degrees
     columns = Side(means, sums[0], precisions)
-    return State(columns, row_prior, column_prior, square / height, row_freedom, freedom, variance, float(bound))
+    return State(
+        columns, row_prior, column_prior, square / height, row_degrees, degrees_of_freedom, variance, float(bound)
+    )

@@ -15,8 +15,8 @@ from rankfill.engine.cells import Cells, Updated
 from rankfill.engine.kernels import gaussian
 from rankfill.engine.kernels.gaussian import solve_posteriors
 from rankfill.methods.bayes import posterior
-from rankfill.methods.bayes.lines import LinePrior, Lines
 from rankfill.methods.bayes.posterior import MISFIT, Side
+from rankfill.methods.bayes.sides import SidePosterior, SidePrior
 
 # Multiples of the prior's variance, and of the noise's.
 _FACTOR_SCALES, _NOISE_SCALES = (0.01, 1.0, 4.0, 25.0), (0.3, 1.0, 3.5)
@@ -28,8 +28,8 @@ _LEARNING_STEPS = 10
 
 
 def lines_given(
-    cells: Cells, counts: Floats, other: Side, prior: LinePrior, prior_means: Floats, bare: Booleans, learn: bool
-) -> tuple[Floats, Lines]:
+    cells: Cells, counts: Floats, other: Side, prior: SidePrior, prior_means: Floats, bare: Booleans, learn: bool
+) -> tuple[Floats, SidePosterior]:
     """The means and the rest of the posteriors of the cells' rows, each summed over the grid into one Gaussian.
 
     The `bare` rows have no observed cell to tell their scales by, and keep the prior's own.
@@ -70,4 +70,6 @@ def lines_given(
         first += weight * means[:, own]
         second += weight * moments[:, covered]
     precisions = 1 / (prior.variance * np.array(_GRID)[:, 1] @ weights)
-    return first, Lines(second - first[:, high] * first[:, low], precisions, prior_means, replace(prior, tails=shares))
+    return first, SidePosterior(
+        second - first[:, high] * first[:, low], precisions, prior_means, replace(prior, tails=shares)
+    )

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from rankfill.censoring.detection import without_site
+from rankfill.censoring.stated import CensoredPosterior
 from rankfill.common.arrays import Booleans, Integers
 from rankfill.common.stopping import quietly
 from rankfill.data.censored import Censored
 from rankfill.engine.cells import gathered, local_cells
-from rankfill.kinds.censoring import without_site
-from rankfill.kinds.limited import Limited
 from rankfill.methods.base import Problem
 from rankfill.methods.bayes import censored
 from rankfill.methods.bayes.evidence import PastLimits
@@ -44,7 +44,9 @@ class _Tobit(Bayes):
         return censored.refit(data, state, scorer_of, evidence, _MOST_SWEEPS)[0]
 
 
-def expected(problem: Problem, cells: Censored, lines: tuple[Integers, Integers], positive: Booleans) -> Limited:
+def expected(
+    problem: Problem, cells: Censored, lines: tuple[Integers, Integers], positive: Booleans
+) -> CensoredPosterior:
     """Maximise the evidence of the exact values and of each censored one lying past its limit.
 
     The problem has those at their limits. Its `positive` columns are fitted on logarithms, so that they stay so.
@@ -64,4 +66,4 @@ def expected(problem: Problem, cells: Censored, lines: tuple[Integers, Integers]
     scales = transform.scales[lines[1]]
     units = np.where(scales > 0, scales, np.where(logged | (cells.limits == 0), 1, np.abs(cells.limits)))
     normal = transform.centres[lines[1]] + scales * means, units * np.sqrt(uncertainty + noise + least)
-    return Limited.of(cells, lines, transform.bounds, logged, *normal)
+    return CensoredPosterior.of(cells, lines, transform.bounds, logged, *normal)

@@ -45,8 +45,8 @@ def widened(data: Inputs, state: State | None, rank: int, seed: int) -> State:
             prior.covariance[np.ix_(old, old)] = learned.covariance
             prior.spreads[:, old[:, None], old] = learned.spreads
     columns = posterior.side_of(means, None, precisions, data.dtype)
-    freedoms = data.first_row_freedom, noise.COLUMN_FREEDOMS[1]
-    return State(columns, priors[0], priors[1], np.zeros((rank, rank)), *freedoms, variance)
+    degrees = data.first_row_degrees, noise.COLUMN_DEGREES[1]
+    return State(columns, priors[0], priors[1], np.zeros((rank, rank)), *degrees, variance)
 
 
 def signals(state: State) -> tuple[Floats, Floats, Floats]:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from rankfill import limits
-from rankfill.common.settings import check_choice, check_count, check_positive
+from rankfill.common.settings import require_choice, require_count, require_positive
 from rankfill.engine.shard import Shard
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.convex.preparation import Prepared, prepare
 from rankfill.methods.convex.solver import Iterate
-from rankfill.methods.convex.weights import check_weights
+from rankfill.methods.convex.weights import require_weights
 from rankfill.methods.scorer import LowRankScorer, Scorer, Tuning
 from rankfill.propensity import PropensityModel
 
@@ -38,11 +38,11 @@ class ConvexMethod(Method):
     max_iterations: int = 10_000
 
     def __post_init__(self) -> None:
-        check_weights(self.weights)
-        check_choice("center", self.center, (True, False))
-        check_choice("column_scales", self.column_scales, (True, False, None))
-        check_positive(self, "tol", required=True)
-        check_count("max_iterations", self.max_iterations)
+        require_weights(self.weights)
+        require_choice("center", self.center, (True, False))
+        require_choice("column_scales", self.column_scales, (True, False, None))
+        require_positive(self, "tol", required=True)
+        require_count("max_iterations", self.max_iterations)
 
     @property
     def takes_reference(self) -> bool:

@@ -10,12 +10,12 @@ from rankfill.common.arrays import Floats
 from rankfill.common.certificate import Certificate
 from rankfill.engine.cells import Cells
 from rankfill.errors import InputError
-from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Problem, Reference
 from rankfill.methods.convex import weights as weighting
 from rankfill.methods.convex.offsets import Offsets, fit_offsets
 from rankfill.methods.convex.scorer import ConvexScorer, RowRule
 from rankfill.propensity import Propensity, PropensityModel
+from rankfill.transforms.transform import Transform
 
 _LARGEST_TILT = 1.5
 
@@ -103,7 +103,7 @@ def prepare(
     taken = fit_offsets(cells) if center and offsets else Offsets.none(cells.shape)
     centred = taken.taken_from(cells) if center and offsets else cells
     rule = RowRule(np.inf, np.inf, mean if isinstance(weights, PropensityModel) else 0.0, tilt)
-    return Prepared(cells, centred, taken, transform, propensity, rule, center, dtype, problem.lines)
+    return Prepared(cells, centred, taken, transform, propensity, rule, center, dtype, problem.slot_counts)
 
 
 def _tilt(cells: Cells, transform: Transform, reference: Reference) -> float:

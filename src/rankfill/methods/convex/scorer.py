@@ -71,8 +71,8 @@ class ConvexScorer(LowRankScorer):
         factors = rule.factors(Offsets(offsets, taken).taken_from(cells), other)
         return folded.with_side(side, np.pad(factors, ((0, 1), (0, 0))), level + np.append(offsets, 0))
 
-    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
-        super().check(height, width, features)
+    def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().verify(height, width, features)
         rule = self.rule
         require(min(rule.stiffness, rule.column_stiffness, rule.cap) > 0)
         require(min(rule.mean_weight, rule.ridge, rule.ridge_by_cell) >= 0 and abs(rule.tilt) < 10)

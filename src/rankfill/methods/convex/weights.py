@@ -14,7 +14,7 @@ from rankfill.propensity import FactoredPropensity, Propensity, PropensityModel,
 from rankfill.propensity.given import GivenPropensity, weigh_as_given
 
 
-def check_weights(weights: Any) -> None:
+def require_weights(weights: Any) -> None:
     if isinstance(weights, str | int | float | type | Propensity):
         raise InputError(
             "weights must be None, a propensity model such as rankfill.LowRankPropensity(), or a matrix of your own "

@@ -6,9 +6,9 @@ from rankfill.common.arrays import Floats, Integers
 from rankfill.engine import tables
 from rankfill.engine.kernels import gaussian
 from rankfill.engine.kernels.vectors import LANES
-from rankfill.kinds.category import drawn
 from rankfill.methods.mixture.em import lanes_of
 from rankfill.methods.mixture.ensemble import Ensemble
+from rankfill.transforms.encoding import drawn
 
 _BLOCK_ROWS = 8_192
 _JITTER = 1e-9
@@ -45,11 +45,11 @@ def draw(ensemble: Ensemble, dense: Floats, member: int, random: np.random.Gener
         roots = np.linalg.cholesky(np.take_along_axis(lines, places[:, None, :], 2) + 1e-6 * np.eye(count))
         slopes = np.linalg.solve(roots, lines @ residuals[which, :, None])
         noise = np.asarray(random.standard_normal(slopes.shape))
-        if shape.freedom:
+        if shape.degrees_of_freedom:
             own = residuals[which]
             square = np.einsum("ni,nij,nj->n", own, precisions[chosen[which]], own) - np.sum(slopes**2, axis=(1, 2))
-            spread = (shape.freedom + np.maximum(square, 0)) / random.chisquare(
-                shape.freedom + width - count, len(which)
+            spread = (shape.degrees_of_freedom + np.maximum(square, 0)) / random.chisquare(
+                shape.degrees_of_freedom + width - count, len(which)
             )
             noise *= np.sqrt(spread)[:, None, None]
         # Last to first, each given those after it. Clipping would narrow a rating scale, and blunt a yes or no.

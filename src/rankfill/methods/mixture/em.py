@@ -49,13 +49,13 @@ class Coded:
 
 @dataclass(frozen=True)
 class Shape:
-    """`size` components, Student's t with this `freedom` or, at 0, Gaussian.
+    """`size` components, Student's t with this `degrees_of_freedom` or, at 0, Gaussian.
 
     Each covariance is shrunk to the pooled one, and that to its diagonal by `ridge` rows for each column.
     """
 
     size: int
-    freedom: float = 0.0
+    degrees_of_freedom: float = 0.0
     ridge: float = 0.5
 
     @property
@@ -129,7 +129,7 @@ def fit_batch(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generat
         sums[:] = pooled[:] = 0
         if step == 1:  # from then on, a row passes over the blocks of components that it has left
             cells[-1][:] = True
-        mixture.accumulate(*cells, batch, shape.size, float(shape.freedom if step else 0), sums, *room)
+        mixture.accumulate(*cells, batch, shape.size, float(shape.degrees_of_freedom if step else 0), sums, *room)
         fewest = 0.0 if shape.size == 1 else _FEWEST_ROWS if step == steps - 1 else 0.1
         mixture.maximise(sums, batch, width, shape.size, shape.ridge * width, fewest, *levels, pooled, *room[-2:])
     return batch

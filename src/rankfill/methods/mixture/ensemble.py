@@ -10,15 +10,15 @@ from rankfill.common.arrays import Array, Booleans, Floats, Integers
 from rankfill.common.settings import require
 from rankfill.engine.kernels import mixture
 from rankfill.engine.kernels.vectors import LANES
-from rankfill.kinds.transform import Transform
 from rankfill.methods.mixture.em import Coded, Shape, aligned, by_lane
+from rankfill.transforms.transform import Transform
 
 _FARTHEST = 1e4  # in deviations, so that squares stay within single precision
 _NO_SHARES = np.zeros((0, 0), np.float32)
 _USUAL, _WILD = 4.0, 7.0  # in a column's deviations: of a score, and of its uncertainty
 
 
-def _reined(scores: Floats, variances: Floats) -> Floats:
+def shrink_extrapolations(scores: Floats, variances: Floats) -> Floats:
     """A component's slopes are local. In a row far from all of them they give absurd fills, wildly uncertain, and those
     are drawn back to the usual range."""
     usual = np.clip(scores, -_USUAL, _USUAL)
@@ -63,9 +63,9 @@ class Ensemble:
         self, rows: Coded, batch: Floats, bags: Array, everywhere: bool, out: Floats, shares: Floats
     ) -> None:
         width, shape = len(self.numbers), self.shape
-        chances = np.exp(batch[:, batch.shape[1] - self.sizes.sum() :])
+        probabilities = np.exp(batch[:, batch.shape[1] - self.sizes.sum() :])
         scratch, room = mixture.lanes_for(2, out.shape[2]), mixture.workspace(batch, width)
-        settings = shape.size, float(shape.freedom), chances, everywhere
+        settings = shape.size, float(shape.degrees_of_freedom), probabilities, everywhere
         cells = rows.values, rows.codes, *by_lane(bags, shape), aligned(batch), *settings
         mixture.predict(*cells, scratch, out, shares, *room)
 
@@ -93,7 +93,7 @@ class Ensemble:
         numbers, lines = out[..., places < width], self.lines[places[places < width]]
         variances = numbers[1] ** 2 + numbers[2] ** 2
         if self.shape.size > 1:
-            numbers[0] = _reined(numbers[0], variances)
+            numbers[0] = shrink_extrapolations(numbers[0], variances)
         numbers[0] = self.transform.unclipped(numbers[0], lines, np.minimum(variances, 1))
         numbers[0] = self.transform.bounds.clip(numbers[0], lines)
         numbers[1:] *= self.transform.slopes(numbers[0], lines)
@@ -103,11 +103,13 @@ class Ensemble:
     def with_batches(self, batches: list[Floats]) -> Self:
         return replace(self, batches=np.array(batches))
 
-    def check(self, width: int) -> None:
+    def verify(self, width: int) -> None:
         count, shape = len(self.numbers), self.shape
-        require(shape.size > 0 and (shape.size % LANES == 0 or LANES % shape.size == 0) and shape.freedom >= 0)
+        require(
+            shape.size > 0 and (shape.size % LANES == 0 or LANES % shape.size == 0) and shape.degrees_of_freedom >= 0
+        )
         depth = 1 + count + count * (count + 1) // 2 + self.sizes.sum()
         require(self.batches.shape[1:] == (max(shape.size // LANES, 1), depth, LANES) and len(self.batches))
         require(self.batches.dtype == np.float32 and self.lines.ndim == 1 and np.all(self.sizes > 1))
         require(self.lines.min() >= 0 and self.lines.max() < width)
-        self.transform.check(0, width)
+        self.transform.verify(0, width)

@@ -9,14 +9,14 @@ from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.engine import threads
 from rankfill.engine.kernels.vectors import LANES
 from rankfill.engine.repeats import originals
-from rankfill.kinds.skew import straightened
-from rankfill.kinds.transform import Transform
 from rankfill.methods.base import Method, Problem
-from rankfill.methods.blending import column_grams, owners_and_units, shrunk_weights
 from rankfill.methods.mixture.em import Coded, Shape, fit_batch
 from rankfill.methods.mixture.ensemble import Ensemble
 from rankfill.methods.mixture.scorer import MixtureScorer, as_scores, tabulate
 from rankfill.methods.scorer import Scorer
+from rankfill.methods.stacking import column_grams, owners_and_units, shrunk_weights
+from rankfill.transforms.skew import straightened
+from rankfill.transforms.transform import Transform
 
 MOST_COLUMNS = 160  # of one Gaussian
 _MOST_MIXED_COLUMNS = 48  # of a Gaussian with others beside it
@@ -28,8 +28,8 @@ _JUDGING_WORK = 4e6  # rows × squared columns
 _NEARLY_AS_LIKELY = 0.06  # in twice the log-likelihood of a cell
 _MOST_PASSES = 8
 _PRIOR_CELLS = 100
-_FREEDOM, _STRONG_RIDGE = 8.0, 3.0
-_HEAVY_FREEDOM, _DIAGONAL_RIDGE = 3.0, 100.0
+_DEGREES_OF_FREEDOM, _STRONG_RIDGE = 8.0, 3.0
+_HEAVY_TAIL_DEGREES, _DIAGONAL_RIDGE = 3.0, 100.0
 _MOST_JOINED = 32  # columns and indicators, for categories to stand within each component's Gaussian
 _EXCESS = 0.5  # the share of the members' disagreement that is taken back
 _MANY_ROWS, _LEAST_GAIN = 30_000, 0.01  # with this many rows to fill, larger mixtures must show such a gain first
@@ -56,7 +56,7 @@ class Mixture(Method):
     rows: int = 0
     """How many will be filled, if that is more than are fitted."""
 
-    def for_check(self) -> Self:
+    def for_validation(self) -> Self:
         return replace(self, members=2 if self.rows > _FEW_ROWS else _FOLDS)
 
     @staticmethod
@@ -90,16 +90,16 @@ class Mixture(Method):
             if first[3] <= (_LEAST_GAIN if self.rows > _MANY_ROWS else _SOME_GAIN):
                 planned = [each for each in planned if each.shape.size == 1]
             members = int(np.clip(_FILLING_WORK / work / sum(each.shape.size for each in planned), 1, members))
-        ensembles, weights, drawer, _ = tried(planned, members)
+        ensembles, weights, sampler, _ = tried(planned, members)
         kept = np.flatnonzero(weights.any(axis=1))
         chosen = tuple(ensembles[at] for at in kept)
         return MixtureScorer(
             transform=transform,
             description=f"mixtures of {', '.join(map(str, sorted({each.shape.size for each in chosen})))} components",
-            table=tabulate(chosen, weights[kept], transform, layout.dense, problem.lines[0]),
+            table=tabulate(chosen, weights[kept], transform, layout.dense, problem.slot_counts[0]),
             ensembles=chosen,
             weights=weights[kept],
-            drawer=ensembles[drawer],
+            sampler=ensembles[sampler],
             method=self,
         )
 
@@ -147,11 +147,11 @@ def _planned(
     )
     for size in sizes:
         for own in transforms:
-            add(Shape(size, _FREEDOM), own, False)
+            add(Shape(size, _DEGREES_OF_FREEDOM), own, False)
         if few and size == sizes[-1]:  # too few rows to learn each component's correlations
-            add(Shape(size, _HEAVY_FREEDOM, _DIAGONAL_RIDGE), transform, False)
+            add(Shape(size, _HEAVY_TAIL_DEGREES, _DIAGONAL_RIDGE), transform, False)
         if categories and len(everything) <= _MOST_JOINED and size <= 2 * LANES:
-            add(Shape(size, _FREEDOM), transforms[-1], True)
+            add(Shape(size, _DEGREES_OF_FREEDOM), transforms[-1], True)
     return planned
 
 
@@ -204,7 +204,7 @@ def _weighted(
     losses = np.sum(np.minimum(errors**2 / (variances + 1e-3), 50) + np.log(variances + 1e-3), axis=1)
     # Too few components blunt an interaction, so of those that are nearly as likely, the largest draws.
     near = np.flatnonzero(losses <= losses.min() + _NEARLY_AS_LIKELY * len(truth))
-    drawer = int(min(near, key=lambda at: (-ensembles[at].shape.size, losses[at])))
+    sampler = int(min(near, key=lambda at: (-ensembles[at].shape.size, losses[at])))
     single = grams.diagonal(axis1=1, axis2=2)[:, [each.shape.size == 1 for each in ensembles]].min(axis=1).sum()
     saved = 1 - np.einsum("ic,cij,jc->", weights, grams, weights) / max(single, 1e-300)
-    return weights[:, owners], drawer, float(saved)
+    return weights[:, owners], sampler, float(saved)

@@ -11,11 +11,11 @@ from rankfill.common.settings import require
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells, as_dense
 from rankfill.engine.layout import Layout
-from rankfill.kinds.transform import Transform
 from rankfill.methods.mixture import drawing
 from rankfill.methods.mixture.em import fit_batch
 from rankfill.methods.mixture.ensemble import Ensemble
 from rankfill.methods.tabulated import TabulatedScorer
+from rankfill.transforms.transform import Transform
 
 _BLOCK_ROWS = 8_192
 _BOOTSTRAP_ROWS = 20_000
@@ -56,14 +56,14 @@ def tabulate(
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MixtureScorer(TabulatedScorer):
-    """`weights` has a line for each ensemble. Draws come from members like the `drawer`'s, which is the likeliest.
+    """`weights` has a line for each ensemble. Draws come from members like the `sampler`'s, which is the likeliest.
 
     `folded` says that the rows are not those that were fitted.
     """
 
     ensembles: tuple[Ensemble, ...]
     weights: Floats
-    drawer: Ensemble
+    sampler: Ensemble
     folded: bool = False
 
     keeps_shape = True
@@ -77,22 +77,22 @@ class MixtureScorer(TabulatedScorer):
         self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
     ) -> Iterator[Floats]:
         """Each draw has a member of its own, fitted under random weights on the rows, as in the Bayesian bootstrap."""
-        dense, drawer = as_dense(cells), self.drawer
+        dense, sampler = as_dense(cells), self.sampler
         given, numbers = dense[rows], self._free_numbers(dense)
         variances = self.table[1:, :, numbers].sum(axis=0).mean(axis=0)
         determined, rest = numbers[variances < _DETERMINED], numbers[variances >= _DETERMINED]
         for number in range(count):
-            if self.folded or not number % drawer.shape.members:
+            if self.folded or not number % sampler.shape.members:
                 sample = dense[random.permutation(np.flatnonzero(cells.counts[0]))[:_BOOTSTRAP_ROWS]]
             if self.folded:
-                member = int(random.integers(drawer.members))
-            elif not (member := number % drawer.shape.members):
-                coded = drawer.coded(sample)
-                bags = random.standard_exponential((len(coded), drawer.shape.members))
-                drawer = drawer.with_batches([fit_batch(coded.take(coded.by_pattern), bags, drawer.shape, random)])
-            whole = drawing.completed(drawer, given, member, random)
+                member = int(random.integers(sampler.members))
+            elif not (member := number % sampler.shape.members):
+                coded = sampler.coded(sample)
+                bags = random.standard_exponential((len(coded), sampler.shape.members))
+                sampler = sampler.with_batches([fit_batch(coded.take(coded.by_pattern), bags, sampler.shape, random)])
+            whole = drawing.completed(sampler, given, member, random)
             if len(shaped := rest[np.sum(~np.isnan(sample[:, rest]), axis=0) >= drawing.FEWEST_RESHAPED]):
-                drawing.reshape(whole, shaped, drawer, sample, member, random)
+                drawing.reshape(whole, shaped, sampler, sample, member, random)
                 whole = np.where(np.isnan(given), whole, given)
             whole[:, determined] = given[:, determined]
             for best in np.unique(owners := self.weights[:, determined].argmax(axis=0)):
@@ -101,19 +101,19 @@ class MixtureScorer(TabulatedScorer):
                     :, lines
                 ]
             values = self.transform.unclipped(random.standard_normal((len(rows), self.table.shape[2])), slice(None))
-            values[:, drawer.lines] = whole[:, drawer.lines]
+            values[:, sampler.lines] = whole[:, sampler.lines]
             yield values[:, columns]
 
     def _free_numbers(self, dense: Floats) -> Integers:
         """The lines with gaps, but for yes or no and a category's levels."""
-        bounds, lines = self.transform.bounds, self.drawer.numbers
+        bounds, lines = self.transform.bounds, self.sampler.numbers
         return np.extract(
             np.isnan(dense[:, lines]).any(axis=0) & (bounds.high - bounds.low != bounds.steps)[lines], lines
         )
 
-    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
-        super().check(height, width, features)
+    def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().verify(height, width, features)
         require(self.weights.shape == (len(self.ensembles), width))
-        for ensemble in (*self.ensembles, self.drawer):
-            ensemble.check(width)
-            require(np.array_equal(np.sort(ensemble.lines), np.unique(self.drawer.lines)))
+        for ensemble in (*self.ensembles, self.sampler):
+            ensemble.verify(width)
+            require(np.array_equal(np.sort(ensemble.lines), np.unique(self.sampler.lines)))

@@ -10,7 +10,7 @@ from rankfill.common.settings import require
 from rankfill.engine import threads
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.ordered import grid
-from rankfill.methods.ordered.process import Lines, Process, fit_kernel, fit_process, stationary
+from rankfill.methods.ordered.process import Process, Trajectories, fit_kernel, fit_process, stationary
 from rankfill.methods.ordered.scorer import OrderedScorer
 from rankfill.methods.ordered.seasons import calendar_seasons
 from rankfill.methods.scorer import Scorer
@@ -32,25 +32,30 @@ class PanelScorer(OrderedScorer):
     def processes_of(self, stack: Floats) -> tuple[Process, ...]:
         def fitted(at: int) -> Process:
             kernel = stationary(self.kernels[at], grid.times_of(self.order) / self.step, self.season)[0]
-            return fit_process(Lines(stack[at]), kernel, self.strength)
+            return fit_process(Trajectories(stack[at]), kernel, self.strength)
 
         return self.processes or tuple(threads.each(fitted, range(len(stack))))
 
     def moments(self, stack: Floats) -> Floats:
         pairs = zip(self.processes_of(stack), stack, strict=True)
-        return np.stack([process.moments(Lines(lines)) for process, lines in pairs], axis=1)
+        return np.stack([process.moments(Trajectories(lines)) for process, lines in pairs], axis=1)
 
     def drawn(self, stack: Floats, random: np.random.Generator) -> Iterator[Floats]:
-        pairs = list(zip(self.processes_of(stack), map(Lines, stack), strict=True))
+        pairs = list(zip(self.processes_of(stack), map(Trajectories, stack), strict=True))
         while True:
             yield np.array([process.draw(lines, random) for process, lines in pairs])
 
-    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
-        super().check(height, width, features)
+    def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().verify(height, width, features)
         require(self.kernels.shape == (1 if self.order.groups is None else self.width, 7))
         require(self.step > 0 and self.season >= 0 and self.strength > 0 and len(self.processes) <= 1)
         for process in self.processes:
-            require(process.covariance.shape == process.doubt.shape == process.means.shape * 2 == (self.width,) * 2)
+            require(
+                process.covariance.shape
+                == process.mean_covariance.shape
+                == process.means.shape * 2
+                == (self.width,) * 2
+            )
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,9 @@ class Panel(Method):
         key = "kernels", scorer.transform.powers.tobytes()
         if key not in problem.shared:
             stack = scorer.stack_of(layout.dense)[0]
-            found = threads.each(lambda lines: fit_kernel(Lines(lines), times / step, scorer.season), list(stack))
+            found = threads.each(
+                lambda lines: fit_kernel(Trajectories(lines), times / step, scorer.season), list(stack)
+            )
             problem.shared[key] = np.array(found)
         return self.again(problem, replace(scorer, kernels=problem.shared[key]))
 
@@ -90,4 +97,4 @@ class Panel(Method):
         assert isinstance(earlier, PanelScorer)
         scorer, stack = replace(earlier, processes=()), earlier.stack_of(problem.layout.dense)[0]
         scorer = scorer if scorer.couples_rows else replace(scorer, processes=scorer.processes_of(stack))
-        return scorer.tabulated(problem.layout.dense, problem.lines[0])
+        return scorer.tabulated(problem.layout.dense, problem.slot_counts[0])

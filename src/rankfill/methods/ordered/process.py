@@ -10,7 +10,7 @@ from scipy.linalg import cho_factor, cho_solve
 from rankfill.common.arrays import Floats, Integers
 from rankfill.engine.kernels.panel import condition_lines
 
-FREEDOM = 12.0
+DEGREES_OF_FREEDOM = 12.0
 # Logarithms of the variances of the constant, exponential, Matérn, seasonal and white parts, then of the two ranges.
 _FIRST = np.log([0.3, 0.1, 0.2, 0.02, 0.03, 10.0, 10.0])
 _LIMITS = [(-14.0, 5.0)] * 4 + [(-13.0, 3.0)] + [(-1.0, 7.0)] * 2
@@ -52,7 +52,7 @@ class Conditioned:
 
 
 @dataclass(frozen=True, eq=False)
-class Lines:
+class Trajectories:
     """(lines, periods), with NaN at the gaps."""
 
     values: Floats
@@ -61,18 +61,18 @@ class Lines:
     def _by_pattern(self) -> Integers:
         return np.argsort(np.isnan(self.values) @ np.random.default_rng(0).random(self.values.shape[1]), kind="stable")
 
-    def occupied(self, work: float = np.inf) -> "Lines":
+    def occupied(self, work: float = np.inf) -> "Trajectories":
         """Those with a value, thinned evenly to so much work."""
         gaps = np.isnan(self.values).sum(axis=1).astype(float)
         kept = np.flatnonzero(gaps < self.values.shape[1])
         every = min(np.sum(gaps[kept] ** 3 + self.values.shape[1] ** 2 / 4) / work, len(kept) / _FEWEST_LINES)
-        return Lines(self.values[kept[:: max(int(every), 1)]])
+        return Trajectories(self.values[kept[:: max(int(every), 1)]])
 
     def given(self, means: Floats, precision: Floats, normals: Floats = _NO_NORMALS) -> Conditioned:
         residuals = np.ascontiguousarray(self.values - means)
         found = np.empty(len(residuals)), np.zeros(residuals.shape), np.zeros((2, *precision.shape))
         slopes, precision = np.nan_to_num(residuals) @ precision, np.ascontiguousarray(precision)
-        loss = condition_lines(residuals, slopes, self._by_pattern, precision, FREEDOM, *found, normals)
+        loss = condition_lines(residuals, slopes, self._by_pattern, precision, DEGREES_OF_FREEDOM, *found, normals)
         return Conditioned(residuals, *found, loss)
 
 
@@ -82,9 +82,9 @@ class Process:
 
     means: Floats
     covariance: Floats
-    doubt: Floats
+    mean_covariance: Floats
 
-    def moments(self, lines: Lines) -> Floats:
+    def moments(self, lines: Trajectories) -> Floats:
         """(3, lines, periods). An observed cell gets its mean given the rest of its completed line."""
         precision = inverted(self.covariance)[0]
         found, seen, least = lines.given(self.means, precision), ~np.isnan(lines.values), 1 / np.diag(precision)
@@ -92,17 +92,17 @@ class Process:
         spreads = np.where(seen, least, np.maximum(found.variances, least)) / found.weights[:, None]
         noise = least / found.weights[:, None]
         # Where few lines were seen, the period's mean is in doubt too. A line's own level makes up for the usual doubt.
-        doubt = np.maximum(np.diag(self.doubt) - np.median(np.diag(self.doubt)), 0)
-        return np.array([scores, spreads - noise + doubt, noise])
+        mean_covariance = np.maximum(np.diag(self.mean_covariance) - np.median(np.diag(self.mean_covariance)), 0)
+        return np.array([scores, spreads - noise + mean_covariance, noise])
 
-    def draw(self, lines: Lines, random: np.random.Generator) -> Floats:
-        values, vectors = np.linalg.eigh(self.doubt)
+    def draw(self, lines: Trajectories, random: np.random.Generator) -> Floats:
+        values, vectors = np.linalg.eigh(self.mean_covariance)
         means = self.means + vectors @ (np.sqrt(np.maximum(values, 0)) * random.standard_normal(len(values)))
         normals = random.standard_normal(lines.values.shape)
         return np.asarray(means + lines.given(means, inverted(self.covariance)[0], normals).residuals)
 
 
-def _means(lines: Lines, means: Floats, precision: Floats, prior: Floats) -> tuple[Floats, Floats, Conditioned]:
+def _means(lines: Trajectories, means: Floats, precision: Floats, prior: Floats) -> tuple[Floats, Floats, Conditioned]:
     """By generalised least squares, so that they do not follow whoever was observed then; and their covariance.
 
     They are taken for one more line, of a size of its own, which carries them across periods with few values or none.
@@ -111,13 +111,13 @@ def _means(lines: Lines, means: Floats, precision: Floats, prior: Floats) -> tup
     information = found.weights.sum() * precision - precision @ found.sums[1] @ precision
     target, size = precision @ (found.weights @ found.residuals) + information @ means, 1.0
     for _ in range(4):
-        doubt = np.linalg.inv((information + information.T) / 2 + prior / size)
-        means = doubt @ target
-        size = max(float(means @ prior @ means + np.sum(prior * doubt)) / len(means), 1e-6)
-    return means, doubt, found
+        mean_covariance = np.linalg.inv((information + information.T) / 2 + prior / size)
+        means = mean_covariance @ target
+        size = max(float(means @ prior @ means + np.sum(prior * mean_covariance)) / len(means), 1e-6)
+    return means, mean_covariance, found
 
 
-def fit_kernel(lines: Lines, times: Floats, season: float) -> Floats:
+def fit_kernel(lines: Trajectories, times: Floats, season: float) -> Floats:
     """Maximise the likelihood of the lines about their periods' means, under a weak prior."""
     lines, parameters = lines.occupied(_WORK), _FIRST
     means: Floats = np.zeros(len(times))
@@ -128,11 +128,11 @@ def fit_kernel(lines: Lines, times: Floats, season: float) -> Floats:
     def loss(parameters: Floats) -> tuple[float, Floats]:
         covariance, derivatives = stationary(parameters, times, season)
         precision, volume = inverted(covariance)
-        found, strays = lines.given(means, precision), (parameters - _FIRST) / _PRIOR_DEVIATIONS
+        found, departures = lines.given(means, precision), (parameters - _FIRST) / _PRIOR_DEVIATIONS
         gradient = np.tensordot(derivatives, free * precision - precision @ found.scatter @ precision)
         scale = max(count, 1) * len(times)
-        return (free * volume + found.loss + strays @ strays) / scale, (
-            gradient + 2 * strays / _PRIOR_DEVIATIONS
+        return (free * volume + found.loss + departures @ departures) / scale, (
+            gradient + 2 * departures / _PRIOR_DEVIATIONS
         ) / scale
 
     for steps in (_KERNEL_STEPS // 4, _KERNEL_STEPS):
@@ -146,15 +146,15 @@ def fit_kernel(lines: Lines, times: Floats, season: float) -> Floats:
     return parameters
 
 
-def fit_process(lines: Lines, kernel: Floats, strength: float) -> Process:
+def fit_process(lines: Trajectories, kernel: Floats, strength: float) -> Process:
     """EM for the covariance (scatter + ν · kernel) / (lines + ν), with ν = `strength` · periods."""
     lines, prior, lent = lines.occupied(20 * _WORK), inverted(kernel)[0], strength * len(kernel)
     means: Floats = np.zeros(len(kernel))
     covariance, precision, own = kernel, prior, lent < 100 * len(lines.values)
     for _ in range(_STEPS if own else 2):
-        means, doubt, _ = _means(lines, means, precision, prior)
+        means, mean_covariance, _ = _means(lines, means, precision, prior)
         if own:
             found = lines.given(means, precision)
             covariance = (found.scatter + lent * kernel) / (len(lines.values) + lent)
             precision = inverted(covariance)[0]
-    return Process(means, covariance, doubt)
+    return Process(means, covariance, mean_covariance)

@@ -88,7 +88,7 @@ class OrderedScorer(TabulatedScorer):
             scores[: shape[0], : shape[1]] = grid.unstacked(self.order, draw, shape)
             yield self.transform.unclipped(scores[rows][:, columns], columns)
 
-    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
-        super().check(height, width, features)
+    def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().verify(height, width, features)
         require(0 < self.width <= width and self.order.times.ndim == 1)
         require(0 < len(self.order.times) <= height if self.couples_rows else len(self.order.times) == self.width)

@@ -202,8 +202,8 @@ class SeriesScorer(OrderedScorer):
                 out[:, lines] = next(own)
             yield out.T.reshape(stack.shape)
 
-    def check(self, height: int, width: int, features: tuple[int, int]) -> None:
-        super().check(height, width, features)
+    def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
+        super().verify(height, width, features)
         require(self.step > 0)
         for block in self.blocks:
             (count,), lags = block.lines.shape, block.model.lags
@@ -234,4 +234,4 @@ class Series(Method):
         )
         if order.axis == "rows" and order.groups is None:
             scorer = replace(scorer, blocks=scorer.prepared(scorer.stack_of(layout.dense)[0])[2])
-        return scorer.tabulated(layout.dense, problem.lines[0])
+        return scorer.tabulated(layout.dense, problem.slot_counts[0])

@@ -88,7 +88,7 @@ def solve_fast(cells: Mask, penalty: float, tol: float, max_iterations: int, sta
     natural = cells.link.largest_curvature * max(loss, 1.0) / cells.count
     coupling = natural
     dual = np.asarray(first.multiplier / coupling, cells.dtype)
-    check_below, check_by = tol / 2 * max(loss, 1.0), 0
+    certify_below, certify_by = tol / 2 * max(loss, 1.0), 0
 
     for iteration in range(1, max_iterations + 1):
         boxed, offset, sum_multiplier = likelihood_step(
@@ -103,7 +103,7 @@ def solve_fast(cells: Mask, penalty: float, tol: float, max_iterations: int, sta
 
         # A certificate costs several iterations, so the residuals first say whether it has a chance.
         estimate = coupling * (apart + moved * max(coupling / natural, 1))
-        promising = estimate <= check_below or 0 < check_by <= iteration
+        promising = estimate <= certify_below or 0 < certify_by <= iteration
         outside = promising and infeasibility(cells, deviations) > tol**0.5
         if iteration == max_iterations or (promising and not outside):
             iterate = Point(offset, left, right, values, coupling * dual, sum_multiplier)
@@ -111,12 +111,12 @@ def solve_fast(cells: Mask, penalty: float, tol: float, max_iterations: int, sta
             if solution.converged:
                 break
             # The estimate goes as the residuals squared; the gap, at worst, as the residuals.
-            check_below = estimate * (tol / max(solution.gap, 1.5 * tol)) ** 2
-            check_by = iteration + 8 + iteration // 2
+            certify_below = estimate * (tol / max(solution.gap, 1.5 * tol)) ** 2
+            certify_by = iteration + 8 + iteration // 2
 
         # Stiffen while X and Z disagree more than Z moves, and soften otherwise; ever more gently, so that it settles.
         imbalance = min(max((apart + 1e-30) / (moved + 1e-30), 1 / 5), 5)
-        if outside and estimate <= check_below:
+        if outside and estimate <= certify_below:
             imbalance = max(imbalance, 2)
         adapted = max(coupling * imbalance ** (0.25 / (1 + (iteration / 50) ** 2)), natural / 100)
         dual *= coupling / adapted

@@ -1,1 +1,0 @@
-"""How far to trust a fill: scores that allow for uneven missingness, and a diagnosis of the mask."""

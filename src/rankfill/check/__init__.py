@@ -1,1 +1,0 @@
-"""Held-out cells that look like the gaps, and what they give: blend weights, intervals and errors to expect."""

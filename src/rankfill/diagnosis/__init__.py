@@ -1,0 +1,1 @@
+"""What kind of missingness a table has."""

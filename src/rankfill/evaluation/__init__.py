@@ -1,0 +1,1 @@
+"""Methods compared on held-out cells, with scores that allow for uneven missingness."""

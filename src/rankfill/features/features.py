@@ -1,0 +1,156 @@
+"""Side information on rows or columns, as the user gave it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from rankfill import limits
+from rankfill.common.arrays import Array
+from rankfill.data.labels import Labels, identity
+from rankfill.errors import InputError
+from rankfill.tables.columns import Inference
+from rankfill.tables.frames import as_frame, index_of, table_of
+from rankfill.tables.roles import ID_NAME, names_rows
+from rankfill.tables.spelling import Spelling, parse_limits
+from rankfill.tables.table import Table
+from rankfill.tables.wide import column_names, labels_in
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Features:
+    """`columns` maps a name to float64 with NaN, or to text with None; each has an entry for each of `labels`.
+
+    A wide sparse matrix stays as it is, in `bits`, and its columns are named by position.
+    """
+
+    labels: Labels
+    columns: dict[str, Array]
+    bits: Any = None
+
+    def __post_init__(self) -> None:
+        for name, column in self.columns.items():
+            column.flags.writeable = False
+            if column.dtype != object and (infinite := np.flatnonzero(np.isinf(column))).size:
+                raise InputError(f"The feature {name!r} is infinite for {self.labels.show(infinite[0])}. Correct it.")
+        if self.bits is not None and not np.isfinite(self.bits.data).all():
+            raise InputError("A sparse matrix of features must hold finite numbers only.")
+        if not self.columns and self.bits is None:
+            raise InputError("The features have no column beside the ids.")
+
+    def __repr__(self) -> str:
+        return f"Features({len(self.labels):,} ids, {len(self.columns):,} columns)"
+
+    @property
+    def numeric(self) -> list[str]:
+        if self.bits is not None:
+            return list(map(str, range(self.bits.shape[1])))
+        return [name for name, column in self.columns.items() if column.dtype != object]
+
+    def matrix(self, names: Sequence[str]) -> Any:
+        """These columns, as a sparse matrix."""
+        from scipy import sparse
+
+        if absent := set(names) - set(self.numeric):
+            raise InputError(f"The features lack the numbers {min(absent)!r}, which the model was fitted with.")
+        if self.bits is not None:
+            return self.bits[:, list(map(int, names))]
+        parts = (names[first : first + 256] for first in range(0, len(names), 256))
+        return sparse.hstack(
+            [sparse.csr_array(np.column_stack([self.columns[name] for name in part])) for part in parts], "csr"
+        )
+
+    @classmethod
+    def of(cls, table: Any, labels: Labels) -> Features:
+        """A frame is matched to `labels` by id, and a two-dimensional array by position."""
+        if isinstance(table, Features):
+            features = table
+        elif (frame := as_frame(table)) is not None:
+            features = cls.from_table(table_of(frame.to_native()), labels, Spelling())
+        elif hasattr(table, "tocsr") and table.shape[1] > limits.FEATURE_WIDTH:
+            features = cls(_by_position(table.shape[0], labels), {}, table.tocsr().astype(np.float64))
+        else:
+            array = _matrix(table)
+            features = cls(_by_position(len(array), labels), {str(at): part for at, part in enumerate(array.T)})
+        if len(labels) and not np.any(features.labels.search(labels.values) >= 0):
+            theirs = f"ids such as {features.labels.show(0)}" if len(features.labels) else "no rows"
+            raise InputError(
+                f"No id of the features is in the data: the features have {theirs}, and the data has ids such as "
+                f"{labels.show(0)}. Spell the ids the same way in both."
+            )
+        return features
+
+    @classmethod
+    def from_table(cls, table: Table, labels: Labels, spelling: Spelling) -> Features:
+        """From a file's or a frame's table, with ids that are like `labels` or else a row for each of them."""
+        ids = _ids(table, labels, spelling)
+        if (label := ids if isinstance(ids, int) else None) is not None and table.native is None:
+            table.drop_blank_rows()
+        names, inference = column_names(table), Inference(table, spelling)
+        places = [place for place in range(len(names)) if place != label]
+        text = {
+            at for at in inference.suspects if table.dtypes[at] != pl.Boolean and inference.kind(at, False) != "number"
+        }
+        numeric = [place for place in places if place not in text]
+        columns = dict(zip(numeric, parse_limits(table, numeric, spelling)[0].T.copy(), strict=True))
+        for place in text.intersection(places):
+            columns[place] = np.array(
+                [each if each is None else identity(each) for each in inference.answers(place)], object
+            )
+        return cls(labels_in(table, ids) if isinstance(ids, int) else ids, {names[at]: columns[at] for at in places})
+
+
+def _matrix(table: Any) -> Array:
+    dense = table.toarray() if hasattr(table, "toarray") else table
+    try:
+        array: Array = np.ma.filled(np.ma.array(dense, dtype=np.float64), np.nan)
+    except (TypeError, ValueError):
+        raise InputError("An array of features must hold numbers only. Put text features in a frame.") from None
+    if array.ndim != 2:
+        raise InputError(f"An array of features needs two dimensions, a row for each id, but has shape {array.shape}.")
+    return np.array(array)
+
+
+def _by_position(count: int, labels: Labels) -> Labels:
+    if count != len(labels):
+        raise InputError(
+            f"The features have {count:,} rows and no ids, but the data has {len(labels):,}. "
+            "Give a row for each, in order, or add a column of ids."
+        )
+    return labels
+
+
+def _ids(table: Table, labels: Labels, spelling: Spelling) -> Labels | int:
+    """The table's ids, or the place of the column that holds them."""
+    header, index = table.header or [], index_of(table)
+    # An unnamed index beside a column of ids is only what sorting or filtering left behind.
+    if labels.name in header and (index is None or index.name != labels.name):
+        return header.index(labels.name)
+    if index is not None and not index.positional:
+        return index
+    if not table.columns:
+        return _by_position(len(table), labels)
+    first = table.columns[0].drop_nulls()
+    if header and (table.indexed or ID_NAME.fullmatch(header[0])):
+        if not labels.positional or np.all(labels.search(first) >= 0):
+            return 0
+        raise InputError(
+            f"Column {table.title(0)} of the features has ids, but the data has none and goes by position, from 0. "
+            "Label the data too, or remove the column and give the rows in the data's order."
+        )
+    if labels.positional:
+        return _by_position(len(table), labels)
+    if not first.dtype.is_nested() and first.is_unique().all():
+        matched = np.count_nonzero(labels.search(first) >= 0)
+        if spelling.classify(first)[1].any() or (header and names_rows(header[0])) or 2 * matched >= len(labels):
+            return 0
+    if index is not None and len(index) == len(labels) and (labels.indexed or np.all(labels.search(index.values) >= 0)):
+        return labels if labels.indexed else index
+    raise InputError(
+        f"The features have no ids to match with the data's, such as {labels.show(0)}. Put the ids first, in a column "
+        f"named {labels.name or 'id'!r}, or pass an array to match by position."
+    )

@@ -1,0 +1,1 @@
+"""Lists of columns for each row: what it will choose and like, and how good such lists are."""

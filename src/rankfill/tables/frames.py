@@ -1,0 +1,107 @@
+"""A user's frame or array as a Table, so that it is read as a file would be."""
+
+from dataclasses import replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from rankfill.data.labels import Labels, identity, is_missing
+from rankfill.errors import InputError
+from rankfill.tables.table import Stack, Table
+
+
+def as_frame(data: Any) -> nw.DataFrame[Any] | None:
+    """A pandas frame as it is and any other as polars; None for what is no frame."""
+    if is_pandas(data) and not data.columns.is_unique:
+        Labels.of(data.columns, "the header")
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError("This frame is lazy. Load it first, with collect() or compute().")
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    return frame if frame.implementation.is_pandas() else nw.from_native(frame.to_polars(), eager_only=True)
+
+
+def is_pandas(data: Any) -> bool:
+    return bool(nw.dependencies.is_pandas_dataframe(data))
+
+
+def index_labels(index: Any) -> Labels:
+    """A pandas index as labels."""
+    if index.name is None and index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index))):
+        return replace(Labels.range(len(index)), indexed=True)
+    labels = Labels.of(index, None if index.name is None else str(index.name))
+    return replace(labels, ranked=tuple(index.codes.tolist())) if getattr(index, "ordered", False) else labels
+
+
+def index_of(table: Table) -> Labels | None:
+    return index_labels(table.native.index) if is_pandas(table.native) else None
+
+
+def column_labels_of(table: Table, names: list[str], places: list[int]) -> Labels:
+    if is_pandas(table.native):
+        return index_labels(table.native.columns[places])
+    if not table.header:
+        return Labels.of(places) if table.native is not None and len(places) < len(names) else Labels.range(len(places))
+    return Labels(np.array(names, object)[places])
+
+
+def table_of(native: Any) -> Table:
+    """Of a pandas or polars frame, or of an array of floats."""
+    if isinstance(native, np.ndarray):
+        return Table.numbered(_stack(native), None, native=native)
+    if not is_pandas(native):
+        return polars_table(native, native=native)
+    native, header = native.copy(), list(map(identity, native.columns))
+    if all(dtype == np.float64 for dtype in set(native.dtypes)):
+        return Table.numbered(_stack(native.to_numpy(np.float64)), header, native=native)
+    columns, levels = [], {}
+    for place, (_, series) in enumerate(native.items()):
+        if series.dtype != "category":
+            columns.append(_from_pandas(series))
+            continue
+        listed, codes = _from_pandas(series.cat.categories.to_series()), series.cat.codes.to_numpy()
+        if series.cat.ordered and listed.dtype == pl.String and listed.is_unique().all() and not listed.has_nulls():
+            listed = listed.cast(pl.Enum(listed))
+        columns.append(listed.gather(pl.Series(codes).set(pl.Series(codes < 0), None)))
+        levels[place] = listed.to_list()
+    return Table.numbered(columns, header, levels=levels, native=native)
+
+
+def polars_table(frame: pl.DataFrame, **more: Any) -> Table:
+    levels = {
+        place: dtype.categories.to_list() if isinstance(dtype, pl.Enum) else []
+        for place, dtype in enumerate(frame.dtypes)
+        if dtype in (pl.Enum, pl.Categorical)
+    }
+    plain = frame.with_columns(pl.col(pl.Categorical).cast(pl.String), _trimmed(pl.col(pl.String)))
+    return Table.numbered(plain.get_columns(), frame.columns, levels=levels, given=frame, **more)
+
+
+def _trimmed(text: Any) -> Any:
+    return text.str.strip_chars().replace("", None)
+
+
+def _stack(dense: Any) -> Stack:
+    return Stack(pl.Series(dense.ravel("F"), nan_to_null=True), dense.shape[1])
+
+
+def _from_pandas(series: Any) -> pl.Series:
+    """Without pyarrow, which polars' own conversion needs."""
+    from pandas.api.types import infer_dtype
+
+    dtype, gaps = series.dtype, pl.Series(series.isna().to_numpy())
+    if dtype.kind in "iufb":
+        values = series.to_numpy(dtype.numpy_dtype, na_value=0) if hasattr(dtype, "numpy_dtype") else series.to_numpy()
+        return pl.Series(values).set(gaps, None)
+    if dtype.kind == "M" and hasattr(series.dt, "tz"):
+        moments = pl.Series((series if series.dt.tz is None else series.dt.tz_convert(None)).to_numpy("datetime64[us]"))
+        return moments if series.dt.tz is None else moments.dt.replace_time_zone("UTC")
+    items, held = series.to_numpy(object, na_value=None).tolist(), infer_dtype(series, skipna=True)
+    if held in ("boolean", "date", "time", "floating", "mixed-integer-float"):
+        return pl.Series(items, strict=False)
+    if held != "string":
+        items = [None if is_missing(item) else identity(item) for item in items]
+    return pl.Series(_trimmed(pl.Series(items, dtype=pl.String)))

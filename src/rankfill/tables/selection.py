@@ -1,0 +1,80 @@
+"""The ways in which a user may point at a set of cells."""
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from rankfill.common.arrays import Integers
+from rankfill.data.labels import Labels, as_ids
+from rankfill.data.schema import Declared
+from rankfill.errors import InputError
+from rankfill.tables import wide
+from rankfill.tables.frames import as_frame, table_of
+
+
+def is_sparse(data: Any) -> bool:
+    return hasattr(data, "tocoo")
+
+
+def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> tuple[Integers, Integers]:
+    shape = (len(row_labels), len(column_labels))
+    if is_sparse(cells):
+        _require_shape(cells.shape, shape)
+        stored = cells.tocoo()
+        chosen = stored.data if stored.dtype == bool else ~np.isnan(stored.data)
+        return stored.row[chosen].astype(np.int64), stored.col[chosen].astype(np.int64)
+    if (frame := as_frame(cells)) is not None:
+        kinds = list(frame.schema.values())
+        if kinds and all(kind == nw.Boolean for kind in kinds[1:] or kinds):
+            marks = {name: "number" for name, kind in frame.schema.items() if kind == nw.Boolean}
+            dense, ours, theirs, schema, _ = wide.interpret(table_of(frame.to_native()), Declared(marks, order=False))
+            if kinds[0] == nw.Boolean or schema.named("label"):
+                marked = np.nonzero(dense == 1)
+                return translate(marked[0], ours, row_labels, "row"), translate(
+                    marked[1], theirs, column_labels, "column"
+                )
+        by_name: dict[str | None, str] = {str(name): name for name in frame.columns}
+        names = [by_name[labels.name] for labels in (row_labels, column_labels) if labels.name in by_name]
+        names = names if len(set(names)) == 2 else frame.columns
+        if len(names) != 2:
+            raise InputError("A frame of cells must be all True and False, or have two columns: row id and column id.")
+        cells = tuple(frame.get_column(name) for name in names)
+    elif not isinstance(cells, tuple):
+        table_like = cells if isinstance(cells, np.ndarray) else np.array(list(cells), dtype=object)
+        if table_like.dtype == bool or (table_like.size and isinstance(table_like.flat[0], bool | np.bool_)):
+            _require_shape(table_like.shape, shape)
+            marked = np.nonzero(table_like)
+            return marked[0], marked[1]
+        if not all(isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2 for pair in cells):
+            raise InputError("Give cells as (row, column) pairs, or as a boolean array of the data's shape.")
+        cells = ([pair[0] for pair in cells], [pair[1] for pair in cells])
+    if len(cells) != 2:
+        raise InputError("A tuple of cells must be (row ids, column ids). Put (row, column) pairs in a list.")
+    rows, columns = _known(cells[0], row_labels, "row"), _known(cells[1], column_labels, "column")
+    try:
+        rows, columns = np.broadcast_arrays(rows, columns)
+    except ValueError:
+        raise InputError(f"The cells have {rows.size} row ids but {columns.size} column ids.") from None
+    return rows.flatten(), columns.flatten()
+
+
+def translate(positions: Integers, source: Labels, target: Labels, side: str, by_label: bool = False) -> Integers:
+    """Positions among `source` as positions among `target`. An unknown id is an error."""
+    found = target.match(source, side, by_label=by_label)[positions]
+    _known(source.take(positions[found < 0][:1]), target, side)
+    return found
+
+
+def _known(keys: Any, labels: Labels, side: str) -> Integers:
+    positions = labels.locate(keys)
+    if np.any(positions < 0):
+        stray = as_ids(keys)[positions < 0].tolist()[0]
+        example = f" Its {side}s have ids such as {labels.show(0)}." if len(labels) else ""
+        raise InputError(f"The data has no {side} {stray!r}.{example}")
+    return positions
+
+
+def _require_shape(given: tuple[int, ...], shape: tuple[int, int]) -> None:
+    if given != shape:
+        raise InputError(f"The mask has shape {given}, but the data has shape {shape}.")

@@ -1,0 +1,184 @@
+"""Numbers as people write them: decimal commas, thousands, per cent signs, flags, and the spellings of missing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.errors import InputError
+from rankfill.tables.table import Table, option
+
+# Among words, only these can mark a gap: "none" or "-" may well be an answer.
+ABSENT_WORDS = ("na", "n/a", "nan", "null", "#n/a", "<na>")
+MISSING_WORDS = ("", ".", "..", "...", "…", ":", "-", "--", "–", "—", "none", *ABSENT_WORDS)
+_GAP = "[ '’\u00a0\u202f\u2009]"
+_NUMBER = {
+    decimal: rf"[+−-]?(([0-9]+|[1-9][0-9]{{0,2}}(([{group}]|{_GAP})[0-9]{{3}})+)([{decimal}][0-9]*)?"
+    rf"|[{decimal}][0-9]+)([eE][+-]?[0-9]+)?"
+    for decimal, group in ((".", ","), (",", "."))
+}
+# A statistical office marks a value as provisional, estimated and so on by letters after it.
+FLAG = " [bcdefnprsuz]{1,3}"
+PREFIX, SUFFIX = "[$€£] ?", "[ \u00a0\u202f]?[%€]"
+_GRAMMAR = {mark: f"^({PREFIX})?{number}({SUFFIX}|{FLAG})?$" for mark, number in _NUMBER.items()}
+# A censored cell has a relation before its limit, or a word in place of both.
+_RELATION = "^([<>]=?|[≤≥]) ?"
+_LIMIT = "(l?lo[dq]|[mr]?dl|[mr]?rl|mql|pql)"
+_BELOW, _ABOVE = f"(?i)^(n\\.?d\\.?|bdl|blo?q|not detected|undetected|< ?{_LIMIT})$", "(?i)^(alq|> ?u?lo[lq])$"
+_TRIMMINGS = f"^{PREFIX}|({SUFFIX}|{FLAG})$"
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The user's own codes for a missing cell, and the decimal mark if they gave it."""
+
+    missing: tuple[str, ...] = ()
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}.")
+
+    def is_missing(self, cells: pl.Series, words: Sequence[str] = MISSING_WORDS) -> pl.Series:
+        marks = [*words, *(code.lower() for code in self.missing)]
+        return cells.str.to_lowercase().str.replace(f"^:{FLAG}$", ":").is_in(marks).fill_null(True)
+
+    def blank_codes(self, values: Floats) -> Floats:
+        """Numeric codes match by value, so that 0 also stands for 0.0."""
+        if not self.missing:
+            return values
+        codes = pl.Series(self.missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_numpy()
+        return np.where(
+            np.isin(values, codes.astype(np.float32) if values.dtype == np.float32 else codes), np.nan, values
+        )
+
+    def classify(self, cells: pl.Series) -> tuple[Booleans, Booleans]:
+        """Which cells are numbers, in any convention, and which are words. The rest are missing."""
+        if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+            return cells.cast(pl.Float64).is_not_nan().fill_null(False).to_numpy(), np.zeros(len(cells), dtype=bool)
+        if cells.dtype != pl.String:
+            return np.zeros(len(cells), dtype=bool), cells.is_not_null().to_numpy()
+        plain = cells.cast(pl.Float64, strict=False)
+        number, word = plain.is_not_nan().fill_null(False).to_numpy(writable=True), np.zeros(len(cells), dtype=bool)
+        if (rest := (plain.is_null() & cells.is_not_null()).arg_true()).len():
+            odd = cells.gather(rest)
+            written = _is_number(odd) | ((signs_of(odd) != 0) & ~self.is_missing(odd))
+            number[rest.to_numpy()] = written.to_numpy()
+            word[rest.to_numpy()] = ~(written | self.is_missing(odd)).to_numpy()
+        return number, word
+
+
+def _is_number(cells: pl.Series) -> pl.Series:
+    return cells.str.contains(_GRAMMAR["."]) | cells.str.contains(_GRAMMAR[","])
+
+
+def signs_of(cells: pl.Series) -> pl.Series:
+    """−1 for text that says a value is below a limit, 1 for above, and otherwise 0."""
+    stated = _is_number(cells.str.replace(_RELATION, ""))
+    below, above = (
+        (stated & cells.str.contains(f"^[{marks}]")) | cells.str.contains(words)
+        for marks, words in (("<≤", _BELOW), (">≥", _ABOVE))
+    )
+    return (above.cast(pl.Int8) - below.cast(pl.Int8)).fill_null(0)
+
+
+def parse_numbers(table: Table, places: Sequence[int], spelling: Spelling) -> Floats:
+    """As `parse_limits`, where every number must be exact."""
+    values, signs = parse_limits(table, places, spelling)
+    if signs is not None:
+        row, slot = np.argwhere(signs)[0]
+        raise InputError(
+            f"{table.where(row, places[slot])} has {table.columns[places[slot]][int(row)]!r}, a censored value. Only "
+            "rankfill.complete and `rankfill complete`, on one machine, take those."
+        )
+    return values
+
+
+def parse_limits(table: Table, places: Sequence[int], spelling: Spelling) -> tuple[Floats, Integers | None]:
+    """The columns at `places` as a float64 matrix, NaN where missing. One decimal mark holds for them all.
+
+    A censored cell holds its limit, if it states one. Where there are any, the second matrix has their `signs_of`.
+    """
+    dtypes, signs = table.dtypes, None
+    alike: dict[type[pl.DataType], list[int]] = {}
+    for slot, place in enumerate(places):
+        alike.setdefault(type(dtypes[place]), []).append(slot)
+    values = np.empty((len(places), len(table)) if len(alike) != 1 else 0)
+    for dtype, slots in alike.items():
+        chosen = [places[slot] for slot in slots]
+        if dtype is pl.String:
+            parsed, marks = _parse_text(table, chosen, spelling)
+            if marks is not None:
+                signs = np.zeros((len(table), len(places)), np.int8)
+                signs[:, slots] = marks.reshape(len(slots), len(table)).T
+        elif dtype is pl.Decimal:  # each may have a scale of its own
+            parsed = np.concatenate([table.columns[place].cast(pl.Float64).to_numpy() for place in chosen])
+        elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+            cells = table.stacked(chosen)
+            parsed = (cells if dtype.is_float() else cells.cast(pl.Float64)).to_numpy()
+        else:
+            raise InputError(f"Column {table.title(chosen[0])} holds {dtype}, not numbers. See {option('value')}.")
+        parsed = spelling.blank_codes(parsed).reshape(len(slots), len(table))
+        if len(alike) == 1:
+            return parsed.astype(np.float64, copy=False).T, signs
+        values[slots] = parsed
+    return values.T, signs
+
+
+def _parse_text(table: Table, places: list[int], spelling: Spelling) -> tuple[Floats, Integers | None]:
+    cells, signs = table.stacked(places), None
+
+    def first(marks: pl.Series) -> tuple[str, int, str]:
+        slot, row = divmod(at := marks.arg_true()[0], len(table))
+        return f"{table.where(row, places[slot])} has {cells[at][:60]!r}", places[slot], cells[at]
+
+    values = cells.to_frame().lazy().cast(pl.Float64, strict=False).collect(engine="streaming").to_series()
+    if values.null_count() > cells.null_count():
+        odd = cells.filter(values.is_null()).drop_nulls().unique()
+        cells = cells.set(cells.is_in(odd.filter(spelling.is_missing(odd)).implode()).fill_null(False), None)
+        if len(odd := odd.filter(~spelling.is_missing(odd))) and (marks := signs_of(odd)).abs().sum():
+            limits = odd.str.replace(_RELATION, "")
+            limits = limits.set((marks != 0) & ~_is_number(limits), None).zip_with(marks != 0, odd)
+            signs, cells = cells.replace_strict(odd, marks, default=0).to_numpy(), cells.replace(odd, limits)
+            values = cells.cast(pl.Float64, strict=False)
+    # Files with semicolons come from places where 1.234 may be a thousand.
+    if values.null_count() == cells.null_count() and spelling.decimal != "," and table.separator != ";":
+        return values.to_numpy(), signs
+
+    special = ~values.is_finite().fill_null(True)
+    fits = {mark: cells.str.contains(grammar) | special for mark, grammar in _GRAMMAR.items()}
+    if (stray := ~(fits["."] | fits[","])).any():
+        where, place, word = first(stray)
+        raise InputError(f"{where}, where a number belongs. {_remedy(table, place, word, len(places) > 1)}")
+    decimal = spelling.decimal or max(fits, key=lambda mark: fits[mark].sum())
+    if not fits[decimal].all():
+        raise InputError(f"{first(~fits[decimal])[0]}, but the decimal mark of this file is {decimal!r}. Correct it.")
+    if not spelling.decimal and fits["."].all() and fits[","].all() and (marked := cells.str.contains("[.,]")).any():
+        raise InputError(
+            f"{first(marked)[0]}, where the mark may be a decimal or a thousands separator. "
+            f"Give the decimal mark, '.' or ',', with {option('decimal')}."
+        )
+    if decimal == "," and COMMAS not in table.notes:
+        table.notes.append(COMMAS)
+    return with_points(cells.str.replace_all(_TRIMMINGS, ""), decimal).cast(pl.Float64).to_numpy(), signs
+
+
+COMMAS = "Numbers have decimal commas."
+
+
+def with_points(cells: pl.Series, decimal: str) -> pl.Series:
+    """Numbers with a decimal point, and no marks for thousands."""
+    cleaned = cells.str.replace_all(f"({_GAP}|[{',' if decimal == '.' else '.'}])([0-9]{{3}})", "${2}")
+    return cleaned.str.replace_many([",", "−"], [".", "-"])
+
+
+def _remedy(table: Table, place: int, word: str, wide: bool) -> str:
+    """A word with a digit in it holds information, which calling it missing would discard."""
+    ways = ["Correct it"]
+    if not any(map(str.isdigit, word)):
+        ways.append(f"if it marks a missing cell, give --missing={word[:60]!r} (missing= in rankfill.read)")
+    if wide and table.header:
+        ways.append(f"to leave the column as it is, give --kind {table.header[place] + '=carry'!r} (kinds= in Python)")
+    return "; or, ".join(ways) + "."
