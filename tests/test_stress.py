@@ -10,6 +10,7 @@ from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 import rankfill as rf
+from rankfill.completion.completion import state_of
 
 ROUNDS = int(os.environ.get("RANKFILL_FUZZ_ROUNDS", 40))
 KINDS = {
@@ -69,7 +70,7 @@ def test_any_mixed_table_is_filled_with_legal_values_and_survives_a_file(
                 assert (new == own).all()
                 assert new.is_finite().all()
                 assert own.min() < 0 or new.min() >= 0
-    low, high = fit.interval(fit.model.rows.labels.values[:height], "number 0")
+    low, high = fit.interval(state_of(fit).model.rows.labels.values[:height], "number 0")
     assert np.all(low <= high)
     fit.save(path)
     assert rf.load(path).filled(table).equals(fit.filled())

@@ -1,19 +1,22 @@
 """The front door."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rankfill.completion.answers import AlignedData
 from rankfill.completion.completion import Completion
+from rankfill.completion.state import FitState
 from rankfill.engine.checkpoint import usable_path
 from rankfill.errors import InputError
 from rankfill.io.destination import no_wider_than
 from rankfill.io.source import mode_of
 from rankfill.methods.base import Method
-from rankfill.model.fitting import Options, fit, skipping, suited
+from rankfill.model.fitting import fit
+from rankfill.model.model import AlignedData
+from rankfill.model.posing import skipping, suited
+from rankfill.model.settings import Options
 from rankfill.presets import resolve
 from rankfill.storage.saving import load_model
 from rankfill.tables.observations import Observations
@@ -23,7 +26,7 @@ def complete(
     data: Any,
     method: str | Method = "auto",
     *,
-    kinds: Mapping[Any, str] | None = None,
+    kinds: Mapping[Any, str | Sequence[Any]] | None = None,
     only: Any = None,
     order: Any = None,
     group: Any = None,
@@ -40,21 +43,49 @@ def complete(
     columns: tuple[Any, Any, Any] | None = None,
     duplicates: str | None = None,
 ) -> Completion:
-    """Fit a matrix with missing cells.
+    """Impute the missing cells of a matrix or a table.
 
-    `data` is Observations, an array with NaN, a masked array, a scipy sparse matrix, or a wide pandas or polars frame.
-    `method` is a name ("auto", "bayes", "ipw", "soft-impute", "max-norm", "weighted-trace", "spectral") or settings.
+    Parameters
+    ----------
+    data
+        Observations, an array with NaN, a masked array, a SciPy sparse matrix, or a wide pandas or polars frame. With
+        `client`, a Parquet folder or a Dask frame with a record for each cell.
+    method
+        "auto", "bayes", "ipw", "soft-impute", "max-norm", "weighted-trace" or "spectral"; or settings, such as
+        `rankfill.Bayes(below_limit=True)`.
+    kinds
+        Maps names or patterns to "number", "positive", "count", "rating", "angle", "ordinal", "category" or "carry",
+        or to a list of an ordinal's levels from lowest to highest. Other columns' kinds are inferred.
+    only
+        The names or patterns of the columns to complete. The others are carried, and do not inform the fit.
+    order
+        "rows", "columns", a column of times, or False for no order. By default it is inferred from labels and dates.
+    group
+        The column of units, or a list of such columns, where each row is one unit at one time.
+    row_features, column_features
+        Frames of side information, matched by label.
+    bounds
+        (low, high), a mapping from columns to such pairs, or False for none. By default each kind's support holds.
+    skip
+        Cells that do not apply. They stay empty, and outside the missing mechanism.
+    reference
+        The values of a few cells chosen at random.
+    log
+        Fit logarithms, and answer on the original scale.
+    seed
+        The same seed gives the same answer.
+    threads
+        How many cores to use. The answer does not depend on it.
+    checkpoint
+        A file from which a fit that was stopped resumes.
+    client
+        A dask.distributed client, on whose cluster the fit runs.
+    columns, duplicates
+        With `client`: the names of the (row, column, value), and "mean" or "last" for a cell that has two values.
 
-    `kinds` maps names or patterns to "number", "positive", "count", "category" or "carry". `only` names the columns to
-    complete, and the others are carried. `order` is "rows", "columns", a column of times, or False; `group` is a column
-    of units, where each row is one unit at one time. All four are otherwise inferred.
-
-    Features are frames matched by label. `bounds` is (low, high), a mapping from columns to such pairs, or False; by
-    default a rating scale is looked for. `skip` names cells that do not apply. `reference` holds a few cells chosen at
-    random. `log` fits logarithms and answers on the original scale. A fit that is stopped resumes from `checkpoint`.
-
-    With a dask.distributed `client`, the fit runs on its cluster, and `data` is a Parquet folder or a Dask frame with a
-    line for each cell. `columns` then names its (row, column, value), and `duplicates` is as in `rankfill.read`.
+    Returns
+    -------
+    Completion
     """
     is_path = isinstance(data, str | os.PathLike)
     options = Options(
@@ -87,11 +118,10 @@ def complete(
     observations, skipped = skipping(suited(Observations.of(data, **declared), options.method), skip)
     with no_wider_than(observations.mode):
         model, held = fit(options, observations, skipped)
-    return Completion(
-        model, AlignedData(observations, skipped, np.arange(observations.shape[1])), options, held, threads
-    )
+    aligned = AlignedData(observations, skipped, np.arange(observations.shape[1]))
+    return Completion(FitState(model, aligned, options, held, threads))
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Completion:
     """Open a file written by `Completion.save`."""
-    return Completion(load_model(path), thread_count=threads, mode=mode_of(path))
+    return Completion(FitState(load_model(path), threads=threads, mode=mode_of(path)))

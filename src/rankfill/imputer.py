@@ -10,15 +10,21 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rankfill.api import complete
 from rankfill.common.arrays import Array, Floats
+from rankfill.completion.completion import Completion, state_of
 from rankfill.data.labels import Labels, is_missing
-from rankfill.data.schema import Column, Schema, numeric_kinds
+from rankfill.data.schema import CARRY, Column, Schema
+from rankfill.data.variables import Variables
 from rankfill.errors import InputError
+from rankfill.kinds import KINDS
+from rankfill.kinds.kind import Kind
+from rankfill.kinds.number import Number
 from rankfill.methods.base import Method
 from rankfill.presets import resolve
 from rankfill.tables.columns import Inference
 from rankfill.tables.frames import as_frame, table_of
+from rankfill.tables.levels import code_levels
 from rankfill.tables.observations import Observations
-from rankfill.tables.selection import is_sparse
+from rankfill.tables.selection import is_scipy_sparse
 from rankfill.tables.spelling import Spelling, parse_numbers
 
 _SETTING = "method__"
@@ -66,7 +72,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         return self
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self._levels: dict[int, tuple[Any, ...]] = {}
+        self._levelled: dict[int, Kind] = {}
         self._carried: list[int] = []
         table, _ = self._validate(X, reset=True)
         fit = complete(
@@ -76,7 +82,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         self.indicated_ = np.setdiff1d(
             np.flatnonzero(np.isnan(table).any(axis=0) & bool(self.add_indicator)), self._carried
         )
-        self._columns = fit.without_cells(rows=False)
+        self._columns = Completion(state_of(fit).without_cells(rows=False))
         return self
 
     def transform(self, X: Any) -> Array:
@@ -91,7 +97,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
             for place, column in enumerate(table.T):
                 fills = column[gaps[:, place]]
                 items[gaps[:, place], place] = (
-                    np.fromiter(self._levels[place], object)[fills.astype(int)] if place in self._levels else fills
+                    np.fromiter(self._levelled[place].levels, object)[fills.astype(int)]
+                    if place in self._levelled
+                    else fills
                 )
         whole = table if items is None else items
         return np.hstack([whole, gaps[:, self.indicated_].astype(table.dtype)]) if len(self.indicated_) else whole
@@ -104,15 +112,15 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         """Every column is fitted as it stands: none is taken for an id, and rows have no order."""
         names = getattr(self, "feature_names_in_", None)
         labels = Labels.range(table.shape[1]) if names is None else Labels.of(names)
-        columns = [Column("value", kind) for kind in numeric_kinds(table)]
-        for place, levels in self._levels.items():
-            columns[place] = Column("value", "category", levels, declared=True)
-        schema = Schema("coded", dict(zip(labels.values.tolist(), columns, strict=True)))
+        number = Number()
+        kinds = [self._levelled.get(place, number) for place in range(table.shape[1])]
+        columns = dict.fromkeys(labels.values.tolist(), Column("value"))
+        schema = Schema("coded", columns, variables=Variables.along("columns", kinds, number))
         return Observations.from_dense(table.astype(np.float64), Labels.range(len(table)), labels, schema)
 
     def _validate(self, X: Any, *, reset: bool) -> tuple[Floats, Array | None]:
         """A copy as numbers, with NaN where missing; and, for a frame with text or categories, its cells as objects."""
-        if is_sparse(X):
+        if is_scipy_sparse(X):
             raise InputError(
                 "A sparse matrix is ambiguous here: to scikit-learn an absent cell is zero, and to rankfill it is "
                 "missing. Give a dense array with NaN, or use rankfill.complete."
@@ -121,7 +129,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         textual = frame is not None and any(
             not (dtype.is_numeric() or dtype == nw.Boolean) for dtype in frame.schema.values()
         )
-        if frame is not None and (textual if reset else self._levels or self._carried):
+        if frame is not None and (textual if reset else self._levelled or self._carried):
             validate_data(self, X, reset=reset, skip_check_array=True)
             items = np.array(
                 [
@@ -139,14 +147,17 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
 
     def _coded(self, inference: Inference, reset: bool) -> Floats:
         source = inference.table
-        kinds = {place: inference.kind(place, by_name=False) for place in inference.suspects if reset}
-        self._carried += [place for place, kind in kinds.items() if kind == "carry"]
-        self._levels |= {place: inference.coded(place)[1] for place, kind in kinds.items() if kind == "category"}
-        numeric = [at for at in range(len(source.columns)) if at not in self._levels and at not in self._carried]
+        for place in inference.suspects if reset else ():
+            name = inference.kind(place, by_name=False)
+            if name == CARRY:
+                self._carried.append(place)
+            elif KINDS[name].has_levels:
+                self._levelled[place] = code_levels(inference, place, KINDS[name](declared=True))[1]
+        numeric = [at for at in range(len(source.columns)) if at not in self._levelled and at not in self._carried]
         table = np.full((len(source), len(source.columns)), np.nan)
         table[:, numeric] = parse_numbers(source, numeric, inference.spelling)
-        for place, levels in self._levels.items():
-            table[:, place] = inference.coded(place, levels)[0]
+        for place, kind in self._levelled.items():
+            table[:, place] = code_levels(inference, place, kind)[0]
         return table
 
     def __sklearn_tags__(self) -> Any:

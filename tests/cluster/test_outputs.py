@@ -7,6 +7,7 @@ from distributed import Client
 from polars.testing import assert_frame_equal
 
 import rankfill as rf
+from rankfill.completion.completion import state_of
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +44,7 @@ def test_top_lists_are_those_of_one_machine(client, fit, folder, tmp_path):
 def test_recommendations_are_those_of_one_machine_changed_rows_included(client, fit, table, write_parts, tmp_path):
     changed = write_parts(table.with_columns(rating=pl.when(user=3).then(-pl.col("rating")).otherwise("rating")))
     asked = {"exclude": [(3, "i0"), (600, "i1")], "candidates": [f"i{at}" for at in range(50)]}
-    remote, local = fit.without_cells(), fit.without_cells()
+    remote, local = rf.Completion(state_of(fit).without_cells()), rf.Completion(state_of(fit).without_cells())
     rf.cluster.recommend(remote, changed, tmp_path / "out", client=client, count=3, **asked)
     expected = local.recommend(3, data=rf.read(changed), **asked)
     assert_frame_equal(pl.read_parquet(tmp_path / "out"), expected, rel_tol=1e-2)

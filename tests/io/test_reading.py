@@ -266,8 +266,8 @@ def test_real_files_read_as_they_stand(data_folder, name, missing, shape, count)
 
 @pytest.mark.parametrize("sample", [7, 1 << 19])
 def test_text_ids_get_the_right_codes_whatever_the_sample_missed(file, monkeypatch, sample):
-    monkeypatch.setattr("rankfill.data.sorting._SAMPLE", sample)
-    monkeypatch.setattr("rankfill.data.sorting._BLOCK", 100)
+    monkeypatch.setattr("rankfill.tables.ids._SAMPLE", sample)
+    monkeypatch.setattr("rankfill.tables.ids.BLOCK", 100)
     lines = [
         (f"a rather long id {cell // 9}", f"i{cell % 9}", cell) for cell in np.random.default_rng(0).permutation(5000)
     ]

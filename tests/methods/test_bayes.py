@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import rankfill as rf
+from rankfill.completion.completion import state_of
 from rankfill.engine import tables
 from rankfill.engine.cells import local_cells
 from rankfill.engine.kernels import gaussian
@@ -62,7 +63,7 @@ def test_the_row_kernels_agree_with_dense_numpy(rank, dtype, tolerance):
 
 
 def test_cell_variances_match_draws_from_the_two_posteriors():
-    scorer, random = complete(low_rank(noise=0.7)[0]).model.scorer, np.random.default_rng(0)
+    scorer, random = state_of(complete(low_rank(noise=0.7)[0])).model.scorer, np.random.default_rng(0)
     places = gaussian.places(scorer.left.shape[1] + 1)
     row = random.multivariate_normal(scorer.means(0)[3], scorer.rows.covariances[3][places], 200_000)
     column = random.multivariate_normal(scorer.means(1)[4], scorer.columns.covariances[4][places], 200_000)
@@ -136,8 +137,8 @@ def test_noise_is_learned_by_column():
     _, whole = low_rank((400, 12), noise=0)
     deviations = np.tile([0.2, 0.8], 6)
     fit = complete(whole + deviations * np.random.default_rng(1).normal(size=whole.shape))
-    noise = fit.model.scorer.variances(np.arange(400)[:, None], np.arange(12))[1]
-    noise *= fit.model.scorer.transform.scales[:12] ** 2
+    noise = state_of(fit).model.scorer.variances(np.arange(400)[:, None], np.arange(12))[1]
+    noise *= state_of(fit).model.scorer.transform.scales[:12] ** 2
     np.testing.assert_allclose(np.sqrt(noise.mean(axis=0)), deviations, rtol=0.2)
 
 
@@ -185,7 +186,10 @@ def test_draws_differ_at_missing_cells_only_by_parameter_and_noise_variance():
     fit, gaps = complete(data), np.isnan(data)
     draws = np.array(fit.sample(60))
     assert np.all(draws[:, ~gaps] == data[~gaps])
-    signal, noise = np.array(fit.model.scorer.variances(*np.nonzero(gaps))) * fit.model.scorer.transform.scales[0] ** 2
+    signal, noise = (
+        np.array(state_of(fit).model.scorer.variances(*np.nonzero(gaps)))
+        * state_of(fit).model.scorer.transform.scales[0] ** 2
+    )
     assert signal.mean() > 0.3 * noise.mean()
     assert 0.9 < draws.var(axis=0)[gaps].mean() / (signal + noise).mean() < 1.5
     np.testing.assert_allclose(fit.deviation(*np.nonzero(gaps)), np.sqrt(signal))

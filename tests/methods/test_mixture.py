@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 import rankfill as rf
+from rankfill.completion.completion import state_of
 from rankfill.engine.kernels import mixture
 from rankfill.methods.mixture.em import Coded, Shape, by_lane, fit_batch, lanes_of
 
@@ -73,7 +74,7 @@ def test_a_curve_is_followed_on_any_threads_and_after_saving(tmp_path):
 def test_no_component_stands_on_an_outlying_row():
     given = ring()[1]
     given[0] = [2.5, -2.5, 2.5, -2.5]
-    part = next(part for part in rf.complete(given).model.scorer.parts if hasattr(part, "ensembles"))
+    part = next(part for part in state_of(rf.complete(given)).model.scorer.parts if hasattr(part, "ensembles"))
     for ensemble in part.ensembles:
         means = np.hstack([lanes_of(batch)[1:5] for batch in ensemble.batches]).T
         assert np.abs(means - ensemble.coded(given[:1]).values).max(axis=1).min() > 0.5

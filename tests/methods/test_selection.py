@@ -7,6 +7,7 @@ from scipy import stats
 
 import rankfill as rf
 from rankfill.censoring.detection import HARD_SLOPE, Missed, quantiles
+from rankfill.completion.completion import state_of
 from tests.tables import low_rank, rmse
 
 BELOW = rf.Bayes(below_limit=True)
@@ -56,7 +57,7 @@ def test_a_soft_limit_is_learned_with_samples_as_rows_or_columns(turn):
 def test_cells_hidden_at_random_give_a_flat_curve_and_cost_little():
     whole = censored()[1]
     data = np.where(np.random.default_rng(1).random(whole.shape) < 0.2, np.nan, whole)
-    assert abs(rf.complete(data, BELOW).model.scorer.transform.detection.slope) < 0.1
+    assert abs(state_of(rf.complete(data, BELOW)).model.scorer.transform.detection.slope) < 0.1
     assert error(data, whole, BELOW) < 1.03 * error(data, whole, "bayes")
 
 

@@ -11,6 +11,7 @@ from scipy.special import expit
 
 import rankfill as rf
 from benchmarks import recommending as benchmark
+from rankfill.completion.completion import state_of
 from rankfill.engine.cells import local_cells
 from rankfill.engine.kernels.ease import shortlist
 from rankfill.recommend.ease import EASE
@@ -85,7 +86,7 @@ def test_a_new_user_is_served_from_the_fit_and_from_a_file(lines, tmp_path):
         rf.complete(long(lines)).save(tmp_path / "model", rows=rows)
         assert rf.load(tmp_path / "model").recommend(4, data=newcomer)["item"].equals(lists["item"])
     with pytest.raises(rf.InputError, match="Give the whole data"):
-        rf.complete(long(lines)).without_cells().recommend(data=newcomer)
+        rf.Completion(state_of(rf.complete(long(lines))).without_cells()).recommend(data=newcomer)
 
 
 @pytest.mark.parametrize("limit", [4096, 60])

@@ -12,6 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rankfill as rf
+from rankfill.completion.completion import state_of
+from rankfill.completion.state import FitState
 from rankfill.io.archive import VERSION, read_archive, write_archive
 from rankfill.storage import bindings
 from rankfill.storage.records import schema_of
@@ -63,9 +65,11 @@ class RenamedTuning:
 def test_renaming_or_adding_an_internal_field_cannot_change_the_format(tmp_path, monkeypatch):
     fit = rf.complete(low_rank()[0], "bayes")
     fit.save(tmp_path / "before")
-    scorer = fit.model.scorer
+    scorer = state_of(fit).model.scorer
     renamed = rf.Completion(
-        replace(fit.model, scorer=replace(scorer, tuning=RenamedTuning(*vars(scorer.tuning).values())))
+        FitState(
+            replace(state_of(fit).model, scorer=replace(scorer, tuning=RenamedTuning(*vars(scorer.tuning).values())))
+        )
     )
 
     monkeypatch.setitem(bindings.BINDINGS, "tuning", bindings.Binding(RenamedTuning))

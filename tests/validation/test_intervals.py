@@ -5,6 +5,8 @@ import pytest
 
 import rankfill as rf
 from benchmarks.intervals import on_coat, on_simulation, on_uneven_noise
+from rankfill.completion.completion import state_of
+from rankfill.completion.state import FitState
 from rankfill.validation.intervals import Quantiles
 from rankfill.validation.sampling import Unobserved, importance_weights
 
@@ -123,8 +125,8 @@ def test_a_saved_calibration_serves_new_rows(method, tmp_path):
     assert 0.86 <= np.mean((low <= values[150:][cells]) & (values[150:][cells] <= high)) <= 0.94
     assert np.mean((high - low)[cells[0] == 0]) > 1.3 * np.mean(high - low)
 
-    calibration = fit.model.calibration
+    calibration = state_of(fit).model.calibration
     spoiled = replace(calibration, quantiles=replace(calibration.quantiles, multiples=-calibration.quantiles.multiples))
-    rf.Completion(replace(fit.model, calibration=spoiled)).save(tmp_path / "model")
+    rf.Completion(FitState(replace(state_of(fit).model, calibration=spoiled))).save(tmp_path / "model")
     with pytest.raises(rf.ModelFileError, match="damaged"):
         rf.load(tmp_path / "model")

@@ -1,4 +1,4 @@
-"""Several scorers as one, weighted by column."""
+"""The default's scorer: several scorers as one, weighted by column."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,15 +16,15 @@ from rankfill.errors import InputError
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.scorer import Drawing, Folding, Posterior, Scorer
 from rankfill.propensity import FactoredPropensity
-from rankfill.validation.holdout import HeldOut, restated
+from rankfill.validation.holdout import restated
 
 _TIE_BREAK = 1e-9  # of the part past a bound, so that `top` can rank the cells held to it
 _LEAST_SHARE = 1e-6  # of the variances, for a candidate that has them and no weight
 _NEGLIGIBLE = 1e-7  # a factor this much weaker than the first
 
 
-def mixed(forecasts: Floats, weights: Floats) -> Floats:
-    """Candidates' (predictions, uncertainty, noise) as the blend's. Where they disagree, it is that much less sure."""
+def combined(forecasts: Floats, weights: Floats) -> Floats:
+    """Candidates' (predictions, uncertainty, noise) as the ensemble's. Where they disagree, it is that much less sure."""
     scores = np.sum(weights * forecasts[:, 0], axis=0)
     shares = (weights + _LEAST_SHARE) * ~np.isnan(forecasts[:, 1])
     variances = np.nansum(shares[:, None] * forecasts[:, 1:], axis=0) / np.maximum(shares.sum(axis=0), 1e-300)
@@ -33,11 +33,10 @@ def mixed(forecasts: Floats, weights: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StackedEnsemble(Scorer):
-    """`weights` has a line for each part, and adds up to one for each line of the columns.
+    """`weights` has a row for each part, and adds up to one for each column slot.
 
-    Bare lines have no cell, and go to the `specialist` alone, if a part knows more of them than the others do.
-    Draws come from the part at `sampler`. `held` is what the check found, until it has been made into a calibration.
-    `methods` made the parts, and are not saved.
+    Bare rows and columns have no cell, and go to the `specialist` alone, if a part knows more of them than the others do.
+    Draws come from the part at `sampler`. `methods` made the parts, and are not saved.
     """
 
     parts: tuple[Scorer, ...]
@@ -47,7 +46,6 @@ class StackedEnsemble(Scorer):
     bare_rows: Booleans
     bare_columns: Booleans
     specialist: int | None
-    held: HeldOut | None = None
     methods: tuple[Method, ...] = ()
 
     def weights_at(self, rows: Integers, columns: Integers) -> Floats:
@@ -69,15 +67,17 @@ class StackedEnsemble(Scorer):
         return total
 
     def unclipped(self, rows: Integers, columns: Integers) -> Floats:
-        """The parts give means already, so a curved scale needs no second correction."""
+        """The parts give means already, so a Box-Cox scale needs no second correction."""
         if self.transform.tilt:
             return super().unclipped(rows, columns)
         return self.transform.unclipped(self.scores(rows, columns), columns)
 
     def refitted(self, problem: Problem) -> Self:
-        """On other cells of the same lines, at the same weights. It serves for predictions alone."""
+        """On other cells in the same slots, at the same weights. It serves for predictions alone."""
         used = zip(self.parts, self.methods, self.weights.max(axis=1), strict=True)
-        problem = replace(problem, transform=replace(problem.transform, powers=self.transform.powers))
+        problem = replace(
+            problem, transform=replace(problem.transform, powers=self.transform.powers, shifts=self.transform.shifts)
+        )
         parts = (method.again(problem, part) if weighted else part for part, method, weighted in used)
         return replace(self, parts=tuple(parts), specialist=None)
 
@@ -86,14 +86,14 @@ class StackedEnsemble(Scorer):
         return np.asarray(np.sum(own * self.weights[:, columns], axis=0) > 0.99)
 
     def variances(self, rows: Integers, columns: Integers) -> tuple[Floats, Floats]:
-        forecasts = np.array([restated(part, self.transform, rows, columns, True) for part in self.parts])
-        _, uncertainty, noise = mixed(forecasts, self.weights_at(rows, columns))
+        forecasts = np.array([restated(part, self.transform, rows, columns) for part in self.parts])
+        _, uncertainty, noise = combined(forecasts, self.weights_at(rows, columns))
         return uncertainty, noise
 
     def draws(
         self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
     ) -> Iterator[Floats]:
-        """The drawer's draws, moved to the blend's means unless they follow a distribution of their own."""
+        """The sampler's draws, moved to the ensemble's means unless they follow a distribution of their own."""
         sampler, transform = self.parts[self.sampler], self.transform
         assert isinstance(sampler, Drawing)
         ours = sampler.transform
@@ -117,7 +117,7 @@ class StackedEnsemble(Scorer):
         return left[:, kept], right[:, kept], row_offsets, column_offsets
 
     def factors(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """Of the blended scores themselves, by their singular values."""
+        """Of the combined scores themselves, by their singular values."""
         return self._factors
 
     @property
@@ -131,16 +131,26 @@ class StackedEnsemble(Scorer):
         return any(part.couples_rows for part in self.parts)
 
     def fold(self, layout: Layout, features: Floats, side: int) -> Self:
-        able = [at for at, part in enumerate(self.parts) if isinstance(part, Folding) and side in part.folding_sides]
-        weights = self.weights[able][:, [-1] * (layout.cells.shape[1] + 1)] if side else self.weights[able]
-        samplers = [at for at, place in enumerate(able) if isinstance(self.parts[place], Drawing)]
+        able = {
+            number: part
+            for number, part in enumerate(self.parts)
+            if isinstance(part, Folding) and side in part.folding_sides
+        }
+        numbers = list(able)
+        weights = self.weights[numbers]
+        if side:  # new columns get the weights of a column never seen
+            weights = np.repeat(weights[:, -1:], layout.cells.shape[1] + 1, axis=1)
+        samplers = [place for place, part in enumerate(able.values()) if isinstance(part, Drawing)]
         if not samplers or not weights.sum(axis=0).all():
             raise InputError(
                 "This fit learned each column by itself, so it cannot take in new ones. Fit again with them."
             )
-        parts = tuple(self.parts[at].fold(layout, features, side) for at in able)  # type: ignore[attr-defined]
+        parts = tuple(part.fold(layout, features, side) for part in able.values())
+        # A part that shares the ensemble's mechanism has folded it already.
         shared = [
-            new.propensity for at, new in zip(able, parts, strict=True) if self.parts[at].propensity is self.propensity
+            new.propensity
+            for number, new in zip(able, parts, strict=True)
+            if self.parts[number].propensity is self.propensity
         ]
         own = self.propensity if isinstance(self.propensity, FactoredPropensity) else None
         bare = np.append(layout.cells.counts[side] == 0, True)
@@ -149,13 +159,13 @@ class StackedEnsemble(Scorer):
             transform=self.transform.for_columns(layout.cells) if side else self.transform,
             propensity=shared[0] if shared else own and own.fold(layout, side),
             parts=parts,
-            names=tuple(self.names[at] for at in able),
+            names=tuple(self.names[number] for number in able),
             methods=(),
             weights=weights / weights.sum(axis=0),
-            sampler=able.index(self.sampler) if self.sampler in able else samplers[0],
+            sampler=numbers.index(self.sampler) if self.sampler in able else samplers[0],
             bare_rows=self.bare_rows if side else bare & self.bare_rows[-1],
             bare_columns=bare & self.bare_columns[-1] if side else self.bare_columns,
-            specialist=None if self.specialist is None else able.index(self.specialist),
+            specialist=None if self.specialist is None else numbers.index(self.specialist),
         )
 
     def verify(self, height: int, width: int, features: tuple[int, int]) -> None:

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from rankfill.data.labels import Labels
-from rankfill.engine.checkpoint import Checkpoint
+from rankfill.data.matrix import Matrix
 from rankfill.engine.layout import Axis, lay_out_on
 from rankfill.methods.base import Problem
-from rankfill.tables.observations import Observations
 
 _FEWEST_ROWS, _ROWS_A_COLUMN = 15_000, 200
 _CELLS_A_COLUMN = 500  # a rare column brings this many of its own rows
@@ -32,20 +31,15 @@ def sample_of(problem: Problem) -> Problem | None:
     places, labels = np.cumsum(chosen) - 1, Labels.range(int(chosen.sum()))
     occupied = np.zeros(len(labels), bool)
 
-    def taken(part: Observations) -> Observations:
+    def taken(part: Matrix) -> Matrix:
         part = part.select(chosen[part.rows])
         occupied[places[part.rows]] = True
-        own = Observations.from_cells(places[part.rows], part.columns, part.values, labels, part.column_labels)
+        own = Matrix.from_cells(places[part.rows], part.columns, part.values, labels, part.column_labels)
         return replace(own, schema=part.schema)
 
     parts = taken(data), layout.skipped and taken(layout.skipped)
     rows = Axis.merging(labels, occupied)
     known = np.zeros((len(rows.copies), covariates.known.shape[1]))
     known[rows.slots] = covariates.known[layout.rows.slots[chosen]]
-    return replace(
-        problem,
-        layout=lay_out_on(rows, layout.columns, *parts),
-        covariates=(replace(covariates, known=known), problem.covariates[1]),
-        checkpoint=Checkpoint(),
-        shared={},
-    )
+    sample = problem.on_layout(lay_out_on(rows, layout.columns, *parts))
+    return replace(sample, covariates=(replace(covariates, known=known), problem.covariates[1]))

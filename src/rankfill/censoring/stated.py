@@ -10,7 +10,6 @@ from scipy.special import log_ndtr, ndtri_exp
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
 from rankfill.data.censored import Censored
-from rankfill.transforms.bounds import Bounds
 
 _LEVELS = (np.arange(16) + 0.5) / 16
 _WIDEST_LOGARITHM = 2.0
@@ -18,7 +17,7 @@ _WIDEST_LOGARITHM = 2.0
 
 @dataclass(frozen=True, eq=False)
 class CensoredPosterior:
-    """By line, in order. A value, or its logarithm where `logged`, is normal and lies between `low` and `high`."""
+    """By slot, in order. A value, or its logarithm where `logged`, is normal and lies between `low` and `high`."""
 
     rows: Integers
     columns: Integers
@@ -30,14 +29,19 @@ class CensoredPosterior:
 
     @classmethod
     def of(
-        cls, cells: Censored, lines: tuple[Integers, Integers], bounds: Bounds, logged: Booleans, *normal: Floats
+        cls,
+        cells: Censored,
+        slots: tuple[Integers, Integers],
+        support: tuple[Floats, Floats],
+        logged: Booleans,
+        *normal: Floats,
     ) -> Self:
-        """`normal` is the centres and deviations. A column's bound holds too, unless a cell's limit contradicts it."""
-        low, high, limits = bounds.low[lines[1]], bounds.high[lines[1]], cells.limits
+        """`normal` is the centres and deviations. `support` has the ends of each column slot, which hold too, unless a cell's limit contradicts it."""
+        low, high, limits = support[0][slots[1]], support[1][slots[1]], cells.limits
         low = np.where(cells.above, limits, np.where(low < limits, low, -np.inf))
         high = np.where(cells.above, np.where(high > limits, high, np.inf), limits)
         deviations = np.where(logged, np.minimum(normal[1], _WIDEST_LOGARITHM), normal[1])
-        return cls(*lines, normal[0], deviations, low, high, logged)
+        return cls(*slots, normal[0], deviations, low, high, logged)
 
     def quantiles(self, cells: Integers | slice, levels: Floats | float) -> Floats:
         logged, centres, deviations = self.logged[cells], self.centres[cells], self.deviations[cells]
@@ -74,7 +78,7 @@ class CensoredPosterior:
 
     @classmethod
     def joined(cls, first: Self | None, second: Self | None, height: int) -> Self | None:
-        """With the second's rows after the first's `height` lines."""
+        """With the second's rows after the first's `height` slots."""
         second = second and replace(second, rows=second.rows + height)
         if first is None or second is None:
             return first or second

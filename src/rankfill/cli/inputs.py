@@ -1,5 +1,6 @@
 """From the text of options to the library's arguments, and the checks that come before any work."""
 
+import csv
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
@@ -63,16 +64,24 @@ def shown(source: str) -> str:
 def read_data(source: str, reading: Reading, like: Schema | None = None) -> Observations:
     keywords: dict[str, Any] = asdict(reading)
     keywords |= {"order": False if reading.order == "none" else reading.order, "like": like}
-    kinds = [text.rpartition("=") for text in keywords.pop("kind") or ()]
-    if not all(sign for _, sign, _ in kinds):
-        raise InputError(f"--kind takes NAME=KIND, such as zip=carry; got {', '.join(map(repr, reading.kind or ()))}.")
+    keywords["kinds"] = dict(map(_parse_kind, keywords.pop("kind") or ()))
     with working("Reading"):
-        data = rankfill.read(source, **keywords, kinds={name: kind for name, _, kind in kinds})
+        data = rankfill.read(source, **keywords)
     say(f"Read {shown(source)}: {data.shape[0]:,} × {data.shape[1]:,}, {len(data):,} cells observed.")
-    columns = [line for line in data.schema.lines() if not line.startswith(("label:", "carried:", "row:", "column:"))]
-    for note in (*data.notes, *columns):
+    already_said = "label:", "carried:", "row:", "column:"
+    for note in (*data.notes, *(each for each in data.schema.describe() if not each.startswith(already_said))):
         say(f"  {note}")
     return data
+
+
+def _parse_kind(text: str) -> tuple[str, str | list[str]]:
+    name, listing, levels = text.partition("=ordinal:")
+    if listing:
+        return name, [level.strip() for level in next(csv.reader([levels], skipinitialspace=True))]
+    name, sign, kind = text.rpartition("=")
+    if not sign:
+        raise InputError(f"--kind takes NAME=KIND, such as zip=carry or stage=ordinal:low,middle,high; got {text!r}.")
+    return name, kind
 
 
 def read_beside(source: str | None, reading: Reading) -> Observations | None:

@@ -67,14 +67,18 @@ class Reading:
     ] = None
     kind: Annotated[
         list[str] | None,
-        _reading("What a column holds: number, positive, count, category or carry. Repeatable.", "NAME=KIND"),
+        _reading(
+            "What a column holds: number, positive, count, rating, angle, ordinal, category or carry. "
+            "List an ordinal's levels as stage=ordinal:low,middle,high. Repeatable.",
+            "NAME=KIND",
+        ),
     ] = None
     order: Annotated[str | None, _reading("What is in order: rows, columns, a column of times, or none.", "WHAT")] = (
         None
     )
-    group: Annotated[str | None, _reading("The column of units, where each row is one unit at one time.", "NAME")] = (
-        None
-    )
+    group: Annotated[
+        list[str] | None, _reading("A column of units, where each row is one unit at one time. Repeatable.", "NAME")
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ def predict(
     With --layout wide, --missing or --value, PAIRS is a table, and its observed cells are predicted.
     """
     from rankfill.cli import inputs, remote
+    from rankfill.completion.completion import state_of
 
     inputs.require_level(interval)
     if cluster.wanted:
@@ -43,7 +44,7 @@ def predict(
     fit = rankfill.load(model, threads=threads)
     if interval is not None:
         fit.calibrate()
-    cells = _read_cells(pairs, reading, fit.model)
+    cells = _read_cells(pairs, reading, state_of(fit).model)
     return _finish(output, as_json, _write(fit.prediction_batches(*cells, interval), output))
 
 
@@ -100,6 +101,7 @@ def recommend(
     FILE holds the observed cells. Rows that the model never saw are folded in.
     """
     from rankfill.cli import inputs, remote
+    from rankfill.completion.completion import state_of
     from rankfill.io.reading import read_choices
 
     named = {"candidates": candidates, "exclude": exclude}
@@ -107,7 +109,7 @@ def recommend(
         (model, file, skip, row_features, *named.values()), as_json, output=None if cluster.wanted else output
     )
     fit = rankfill.load(model, threads=threads)
-    labels = fit.model.rows.labels, fit.model.columns.labels
+    labels = state_of(fit).model.rows.labels, state_of(fit).model.columns.labels
     chosen: dict[str, Any] = {name: path and read_choices(path, *labels) for name, path in named.items()}
     if cluster.wanted:
         remote.refuse(reading, skip=skip, row_features=row_features, threads=threads)
@@ -123,6 +125,7 @@ def _given(
     fit: "Completion", file: str, reading: Reading, skip: str | None, row_features: str | None
 ) -> "tuple[Completion, dict[str, Any]]":
     from rankfill.cli import inputs
+    from rankfill.completion.completion import state_of
 
     data = inputs.read_data(file, reading, fit.schema)
     if advice := inputs.lack_of_gaps(data, reading):
@@ -131,9 +134,10 @@ def _given(
     features = inputs.read_features(row_features, data.row_labels, reading)
     with working("Folding in"):
         fit = fit.given(data, row_features=features, skip=skipped)
-    if fit.folded_in:
+    folded_in = state_of(fit).folded_in
+    if folded_in:
         say(fit.summary["notes"][-1])
-    return fit, {"rows": data.shape[0], "folded_in": fit.folded_in}
+    return fit, {"rows": data.shape[0], "folded_in": folded_in}
 
 
 def _read_cells(source: str, reading: Reading, model: "Model") -> "tuple[Array, Array]":

@@ -16,12 +16,13 @@ from rankfill.cluster.sources import LongTable, read_partition
 from rankfill.cluster.team import Team
 from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.data.labels import Labels
-from rankfill.data.sorting import arrange, factorize
+from rankfill.data.sorting import arrange
 from rankfill.engine.cells import Rows, Total, shard_edges
 from rankfill.engine.layout import Axis, Layout
 from rankfill.engine.shard import Pattern, Shard
 from rankfill.errors import InputError, LimitError
 from rankfill.tables.frames import polars_table
+from rankfill.tables.ids import factorize
 from rankfill.tables.spelling import Spelling, parse_numbers
 
 Piece = tuple[Integers, Integers, Floats]

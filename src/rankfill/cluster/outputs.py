@@ -16,7 +16,7 @@ from rankfill.cluster.sources import file_system, open_table
 from rankfill.cluster.team import Team
 from rankfill.common.arrays import Array, Integers
 from rankfill.common.settings import require_count
-from rankfill.completion.completion import Completion
+from rankfill.completion.completion import Completion, state_of
 from rankfill.data.labels import Labels
 from rankfill.data.schema import Schema
 from rankfill.engine.cells import Rows
@@ -43,7 +43,8 @@ def predict(
     with _staged(out_folder, fit, pairs) as write, Team(client) as team:
         numbers = Rows(np.arange(len(table.partitions)))
         lines, unseen = np.sum(
-            partitions(team, table).run(_predict, numbers, fit.without_cells(), level, write), axis=0
+            partitions(team, table).run(_predict, numbers, Completion(state_of(fit).without_cells()), level, write),
+            axis=0,
         )
     if unseen:
         message = "of the pairs have an id that was never seen. They rest on offsets alone; `supported` marks them."
@@ -79,18 +80,20 @@ def _lists(fit: Completion, data: Any, out_folder: Source, client: Any, count: i
     table = open_table(data, columns, 3, _id_names(fit))
     with _staged(out_folder, fit, data) as write, Team(client) as team:
         layout, _ = load(team, table, "last", merge=False)
-        if choices is not None and fit.aligned is not None:
-            fit.learn_ease()
-        if choices is not None and fit.model.ease is None:
-            fit.model = ease_from(fit.model, layout)
+        state = state_of(fit)
+        if choices is not None and state.aligned is not None:
+            state.learn_ease()
+        if choices is not None and state.model.ease is None:
+            state.model = ease_from(state.model, layout)
         rows, edges = layout.rows.labels, layout.cells.edges
         numbers = np.repeat(np.arange(len(edges) - 1, dtype=np.int32), np.diff(edges))
-        shared = rows.name, layout.columns.labels, fit.without_cells(), count, choices, write
+        shared = rows.name, layout.columns.labels, Completion(state_of(fit).without_cells()), count, choices, write
         return sum(layout.cells.run(_list, Rows(numbers), Rows(rows.values), *shared))
 
 
 def _predict(pairs: pl.DataFrame, number: Integers, fit: Completion, level: float | None, write: Write) -> list[int]:
-    sides = zip((fit.model.rows.labels, fit.model.columns.labels), pairs, strict=True)
+    model = state_of(fit).model
+    sides = zip((model.rows.labels, model.columns.labels), pairs, strict=True)
     with warnings.catch_warnings(action="ignore", category=UnseenWarning):  # the client warns, once
         write(fit.prediction_batches(pairs[:, 0], pairs[:, 1], level), number[0])
     return [len(pairs), int(np.sum(np.minimum(*(labels.locate(ids) for labels, ids in sides)) < 0))]
@@ -116,7 +119,8 @@ def _list(
 def _id_names(fit: Any) -> tuple[str | None, str | None]:
     if not isinstance(fit, Completion):
         raise InputError(f"Expected a fit, from rankfill.complete or rankfill.load; got {type(fit).__name__}.")
-    return fit.model.rows.labels.name, fit.model.columns.labels.name
+    model = state_of(fit).model
+    return model.rows.labels.name, model.columns.labels.name
 
 
 @contextmanager
@@ -142,7 +146,7 @@ def _staged(address: Source, fit: Completion, source: Any) -> Iterator[Write]:
 
     try:
         if is_local:
-            os.mkdir(folder, fit.mode & widest_mode() & mode_of(source and file_system(source)[1]))
+            os.mkdir(folder, state_of(fit).mode & widest_mode() & mode_of(source and file_system(source)[1]))
         system.pipe(f"{folder}/.begun", b"")
         yield write
         system.rm(f"{folder}/.begun")

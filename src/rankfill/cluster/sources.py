@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from rankfill.data.censored import relation_signs
 from rankfill.errors import InputError
 from rankfill.io.parquet import parts_among
 from rankfill.io.source import decoding
 from rankfill.tables.arrangement import assign_roles
+from rankfill.tables.relations import relation_signs
 from rankfill.tables.roles import ROLES, names_stamps, plays
 
 PARTITION_RECORDS = 1 << 22

@@ -4,14 +4,13 @@ The table's rows are the model's, and `columns` gives the model's position for e
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from rankfill.common.arrays import Array, Floats, Integers
+from rankfill.common.arrays import Array, Booleans, Floats, Integers
 from rankfill.common.progress import announce
-from rankfill.data.labels import Labels, identity, label_series
+from rankfill.data.labels import identity, label_series
 from rankfill.engine import tables, threads
 from rankfill.engine.cells import Cells, gathered, local_cells
 from rankfill.errors import InputError
@@ -19,24 +18,11 @@ from rankfill.io.completed import Fill
 from rankfill.io.destination import is_written_long
 from rankfill.methods.scorer import Drawing, Factored
 from rankfill.model.folding import lay_out_rows
-from rankfill.model.model import Model
-from rankfill.tables.observations import Observations
+from rankfill.model.model import AlignedData, Model
+from rankfill.recommend.ranking import id_names
 from rankfill.tables.roles import unused_name
-from rankfill.transforms.encoding import drawn, probabilities
 
 _BLOCK_PAIRS = 1 << 20
-
-
-@dataclass(frozen=True, eq=False)
-class AlignedData:
-    data: Observations
-    skipped: Observations | None
-    columns: Integers
-
-    def emptied(self, dense: Floats) -> Floats:
-        if self.skipped is not None:
-            dense[self.skipped.rows, self.skipped.columns] = np.nan
-        return dense
 
 
 def filled(model: Model, aligned: AlignedData) -> Floats:
@@ -60,11 +46,9 @@ def fill_of(model: Model, aligned: AlignedData, level: float | None) -> Fill:
         if aligned.skipped is not None:
             values[aligned.skipped.find(rows, columns) >= 0] = np.nan
         answer = {"value": values, **_ends(model, rows, aligned.columns[columns], level)}
-        return (
-            answer | {"supported": model.supported(rows, aligned.columns[columns])}
-            if is_written_long(aligned.data)
-            else answer
-        )
+        if is_written_long(aligned.data):
+            answer["supported"] = model.supported(rows, aligned.columns[columns])
+        return answer
 
     return fill
 
@@ -74,69 +58,90 @@ def _ends(model: Model, rows: Integers, columns: Integers, level: float | None) 
 
 
 def draws(model: Model, aligned: AlignedData, count: int, seed: int) -> Iterator[Floats]:
-    """Whole tables of values that their columns can hold."""
-    scorer, categories, random = model.scorer, model.categories, np.random.default_rng(seed)
+    """Whole tables of values that their variables can hold."""
+    scorer, encoding = model.scorer, model.encoding
     if not isinstance(scorer, Drawing):
         raise InputError("Only the default method and 'bayes' have a posterior to draw from. Fit with one of them.")
     aligned.data.require_dense()
-    positions = np.r_[aligned.columns, len(categories.sizes) : len(categories.owners)]
+    random = np.random.default_rng(seed)
+    # The table's own columns, then the further numbers of its encoded variables.
+    positions = np.r_[aligned.columns, encoding.width : len(encoding.owners)]
     rows, columns = model.slots(np.arange(aligned.data.shape[0]), positions)
-    width, places = len(aligned.columns), {int(position): at for at, position in enumerate(positions)}
-    for draw in scorer.draws(_cells_by_line(model, aligned), rows, columns, count, random):
-        values = scorer.transform.bounds.legal(draw[:, :width], columns[:width], random)
-        for column, scores in categories.places.items():
-            own = np.clip(draw[:, [places[score] for score in scores]], 0, 1)
-            values[:, places[column]] = drawn(probabilities(own, categories.sizes[column]), random)
+    for numbers in scorer.draws(_cells_by_slot(model, aligned), rows, columns, count, random):
+        values = _decoded(model, numbers, aligned.columns, random)
         if model.censored_cells is not None:
-            found, cells = model.censored_cells.find(rows[:, None], columns[:width])
+            found, cells = model.censored_cells.find(rows[:, None], columns[: len(aligned.columns)])
             values[found] = model.censored_cells.quantiles(cells, random.uniform(1e-12, 1, len(cells)))
-        yield aligned.emptied(model.blanked(values, aligned.columns, False))
+        yield aligned.emptied(model.blanked(values, aligned.columns))
 
 
-def _cells_by_line(model: Model, aligned: AlignedData) -> Cells:
+def _decoded(model: Model, numbers: Floats, columns: Integers, random: np.random.Generator) -> Floats:
+    """Each variable's kind makes values of its drawn numbers."""
+    variables, encoding = model.schema.variables, model.encoding
+    values = np.empty((len(numbers), len(columns)))
+    if variables.axis == "rows":
+        for kind, members in variables.grouped("rows", np.arange(len(numbers))):
+            values[members] = kind.draw(numbers[members, :, None], random)
+        return values
+    plain = np.flatnonzero(~encoding.among(encoding.is_encoded, columns))
+    for kind, members in variables.grouped("columns", columns[plain]):
+        # An id never seen has a single number, which is too few for an encoded kind.
+        values[:, plain[members]] = np.nan if kind.width > 1 else kind.draw(numbers[:, plain[members], None], random)
+    for column, (own,) in encoding.cells_by_column(columns):
+        further = encoding.places[column][1:] - encoding.width + len(columns)
+        values[:, own] = encoding.kind(column).draw(numbers[:, np.r_[own, further]], random)
+    return values
+
+
+def _cells_by_slot(model: Model, aligned: AlignedData) -> Cells:
     data = aligned.data
     if data.censored is not None:
         data = data.estimated(model.predict(data.censored.rows, aligned.columns[data.censored.columns]))
     layout = lay_out_rows(model, data, None, aligned.columns, apart=True)
     rows, columns, values = gathered(model.scorer.transform.bounds.without_outliers(layout.cells))
-    order = np.lexsort((columns, rows := model.rows.slots[rows]))
+    rows = model.rows.slots[rows]
+    order = np.lexsort((columns, rows))
     return local_cells(rows[order], columns[order], values[order], (len(model.row_counts), len(model.column_counts)))
 
 
 def with_levels(model: Model, values: Floats, columns: Integers) -> Array:
-    """Predictions with each category's as its level, which makes them an array of objects."""
-    asked = [column for column in model.categories.places if np.any(columns == column)]
-    out: Array = values.astype(object) if asked else values
-    for column in asked:
-        levels = np.fromiter(model.schema.values[column].levels, object)
-        out[columns == column] = levels[values[columns == column].astype(int)]
-    return out
-
-
-def id_names(rows: Labels, columns: Labels) -> list[str]:
-    first = rows.name or "row"
-    return [first, unused_name(columns.name or "column", [first])]
+    """With each level in place of its position. If there is any, they are an array of objects."""
+    named: Array = values
+    for column, cells in model.encoding.cells_by_column(columns):
+        levels = np.fromiter(model.encoding.kind(column).levels, object)
+        cells = cells[~np.isnan(values[cells])]
+        if len(levels) and len(cells):
+            named = values.astype(object) if named is values else named
+            named[cells] = levels[values[cells].astype(int)]
+    return named
 
 
 def predictions(
     model: Model, ids: tuple[pl.Series, pl.Series], rows: Integers, columns: Integers, level: float | None
 ) -> Iterator[pl.DataFrame]:
-    """A line for each pair of ids, in the order given. A category's prediction stands in `level`."""
+    """A record for each pair of ids, in the order given. Levels stand in columns of text, beside those of numbers."""
     names = id_names(model.rows.labels, model.columns.labels)
+    encoding = model.encoding
+    has_order = any(kind.levels and not kind.is_nominal for kind in model.schema.variables.kinds)
     for start in range(0, max(len(rows), 1), _BLOCK_PAIRS):
         block = slice(start, start + _BLOCK_PAIRS)
         cells = rows[block], columns[block]
-        values = model.predict(*cells)
-        answer: dict[str, Array | pl.Series] = {"value": model.blanked(values.copy(), cells[1], True)}
-        if model.categories:
-            levels = zip(
-                with_levels(model, values, cells[1]), np.isnan(answer["value"]) & ~np.isnan(values), strict=True
-            )
-            answer["level"] = pl.Series([identity(each) if asked else None for each, asked in levels], dtype=pl.String)
-        answer |= {**_ends(model, *cells, level), "supported": model.supported(*cells)}
+        is_level = encoding.among(encoding.has_levels, cells[1])
+        answer: dict[str, Array | pl.Series] = {}
+        for name, values in {"value": model.predict(*cells), **_ends(model, *cells, level)}.items():
+            answer[name] = np.where(is_level, np.nan, values) if is_level.any() else values
+            if encoding.has_levels.any() if name == "value" else has_order:
+                texts = _level_texts(model, values, cells[1], is_level)
+                answer["level" if name == "value" else f"{name}_level"] = texts
+        answer["supported"] = model.supported(*cells)
         table = [side[block].alias(name) for side, name in zip(ids, names, strict=True)]
         yield pl.DataFrame(table + [pl.Series(unused_name(name, names), each) for name, each in answer.items()])
         announce("Writing", min(block.stop, len(rows)), len(rows))
+
+
+def _level_texts(model: Model, values: Floats, columns: Integers, is_level: Booleans) -> pl.Series:
+    cells = zip(with_levels(model, values, columns), is_level & ~np.isnan(values), strict=True)
+    return pl.Series([identity(level) if wanted else None for level, wanted in cells], dtype=pl.String)
 
 
 def factor_frame(model: Model, side: int) -> pl.DataFrame:

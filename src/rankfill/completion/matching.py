@@ -11,8 +11,8 @@ from rankfill.data.labels import Labels, as_ids
 from rankfill.engine.layout import locate_pairs
 from rankfill.errors import InputError, UnseenWarning
 from rankfill.methods.bayes.method import Bayes
-from rankfill.model.fitting import skipping, suited
 from rankfill.model.model import Model
+from rankfill.model.posing import skipping, suited
 from rankfill.tables.observations import Observations
 
 

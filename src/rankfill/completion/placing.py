@@ -1,4 +1,4 @@
-"""A model, and the cells placed on it, for a table other than the one that was fitted."""
+"""A model, and the cells aligned with it, for a table other than the one that was fitted."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from rankfill.completion import matching
-from rankfill.completion.answers import AlignedData
 from rankfill.engine.layout import Axis
 from rankfill.errors import InputError
 from rankfill.model import folding
-from rankfill.model.model import Model
+from rankfill.model.model import AlignedData, Model
+from rankfill.model.patching import patched
 
 
 def given(model: Model, table: Any, skip: Any, features: Any) -> tuple[Model, AlignedData, int]:
@@ -19,15 +19,17 @@ def given(model: Model, table: Any, skip: Any, features: Any) -> tuple[Model, Al
     data, skipped, columns = aligned.data, aligned.skipped, aligned.columns
     rows = matching.rows_in(model, data)
     changed = folding.changed_rows(model, data, skipped, rows, columns)
-    if not (count := int(changed.sum())):
+    count = int(changed.sum())
+    if not count:
         axis = Axis(data.row_labels, model.rows.at(rows))
-        return replace(model, rows=axis, shape=(len(rows), model.shape[1])), aligned, 0
+        schema = folding.schema_for_rows(model, rows)
+        return replace(model, rows=axis, shape=(len(rows), model.shape[1]), schema=schema), aligned, 0
     whole, notes = changed.all() or model.scorer.couples_rows, folding.unusual(model, data, columns)
     new = data if whole else data.select(changed[data.rows])
     if not whole and data.censored is not None:
         new = replace(new, censored=data.censored.select(changed[data.censored.rows]))
     folded = folding.fold_rows(model, new, skipped, columns, features)
-    model = folded if whole else folding.patched(model, folded, rows, changed)
+    model = folded if whole else patched(model, folded, rows, changed)
     example = data.row_labels.show(changed.argmax())
     said = f"Folded in the rows whose cells the model was not fitted on: {count:,}, such as {example}."
     return replace(model, notes=(*notes, said)), aligned, count

@@ -1,4 +1,4 @@
-"""What was read, what was chosen, whether it converged and what the check found, for people and for programs."""
+"""What was read, what was chosen, whether it converged and what validation found, for people and for programs."""
 
 from dataclasses import asdict
 from typing import Any
@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 
 from rankfill.auto.ensemble import StackedEnsemble
+from rankfill.common.words import plural
 from rankfill.data.labels import identity, label_series
 from rankfill.data.schema import listed
+from rankfill.kinds import KINDS
 from rankfill.model.model import Model
 
 _SHOWN_COLUMNS = 4
@@ -25,7 +27,7 @@ def summarise(model: Model) -> dict[str, Any]:
     return {
         "rows": model.shape[0],
         "columns": model.shape[1],
-        "observed": int(in_columns.sum() if model.categories else model.row_counts.sum()) - censored,
+        "observed": int(model.row_counts.sum() if model.encoding.is_identity else in_columns.sum()) - censored,
         "empty_rows": int(np.sum(in_rows == 0)),
         "empty_columns": int(np.sum(in_columns == 0)),
         "method": scorer.description,
@@ -41,103 +43,103 @@ def summarise(model: Model) -> dict[str, Any]:
         "stop": str(scorer.stop),
         "certificate": certificate and asdict(certificate) | {"converged": certificate.converged},
         "calibrated": model.calibration is not None,
-        "check": check_lines(model),
+        "check": expected_errors(model),
         "notes": list(model.notes),
     }
 
 
 def switched_off(model: Model) -> list[Any]:
-    """The ids of the lines that are bright in some samples and absent from others."""
-    if (curve := model.scorer.transform.detection) is None:
+    """The ids of the rows or columns that are bright in some samples and absent from others."""
+    curve = model.scorer.transform.detection
+    if curve is None:
         return []
     axis = model.columns if curve.side else model.rows
     marked = np.flatnonzero(np.isin(axis.slots, np.flatnonzero(curve.switched)))
     return [each if isinstance(each, int) else identity(each) for each in axis.labels.take(marked).tolist()]
 
 
-def check_frame(model: Model) -> pl.DataFrame:
-    """For a calibrated model. A column with no held-out cell has no errors."""
+def validation_frame(model: Model) -> pl.DataFrame:
+    """`fit.check`, for a calibrated model. A column with no held-out cell has no errors."""
     assert model.calibration is not None
-    columns, scorer = np.arange(model.shape[1]), model.scorer
-    lines = model.columns.at(columns)
-    cells, *errors = model.calibration.errors[lines].T
-    kinds = [column.kind for column in model.schema.values] or [*model.schema.kinds.values()][-1:] or ["number"]
-    weights = (
-        dict(zip(scorer.names, scorer.weights[:, lines], strict=True)) if isinstance(scorer, StackedEnsemble) else {}
-    )
-    return pl.DataFrame(
-        {
-            "column": label_series(model.columns.labels.head(len(columns))),
-            "kind": kinds if len(kinds) == len(columns) else kinds[:1] * len(columns),
-            "missing": np.maximum(1 - model.column_counts[lines] / model.shape[0], 0),
-            "held_out": cells.astype(int),
-            **{
-                name: np.where(cells > 0, each, np.nan)
-                for name, each in zip(("error", "simple_error"), errors, strict=True)
-            },
-            **{
-                f"weight: {name}": each
-                for name, each in (weights or {scorer.description.split(",")[0]: np.ones(len(lines))}).items()
-            },
-        }
-    ).fill_nan(None)
+    scorer, width = model.scorer, model.shape[1]
+    slots = model.columns.at(np.arange(width))
+    cells, errors, simple_errors = model.calibration.errors[slots].T
+    if isinstance(scorer, StackedEnsemble):
+        weights = dict(zip(scorer.names, scorer.weights[:, slots], strict=True))
+    else:
+        weights = {scorer.description.split(",")[0]: np.ones(width)}
+    columns = {
+        "column": label_series(model.columns.labels.head(width)),
+        "kind": [kind.name for kind in model.schema.variables.by_column(width)],
+        "missing": np.maximum(1 - model.column_counts[slots] / model.shape[0], 0),
+        "held_out": cells.astype(int),
+        "error": np.where(cells > 0, errors, np.nan),
+        "simple_error": np.where(cells > 0, simple_errors, np.nan),
+    }
+    return pl.DataFrame(columns | {f"weight: {name}": each for name, each in weights.items()}).fill_nan(None)
 
 
-def check_lines(model: Model) -> list[str]:
-    """The errors to expect in the columns with most gaps, beside the column mean's."""
+def expected_errors(model: Model) -> list[str]:
+    """Sentences on the errors to expect in the columns with most gaps, beside the column mean's."""
     if model.calibration is None or not model.calibration.errors.any():
         return []
-    check = check_frame(model).filter(pl.col("held_out") > 0)
-    if check["missing"].sum():
-        check = check.filter(pl.col("missing") > 0).sort("missing", descending=True, maintain_order=True)
-    unit = " in the logarithm" * model.scorer.transform.log
-    if len(check) > _MOST_COLUMNS_SINGLY and not (model.scorer.transform.differ_in_unit or model.categories):
+    frame = validation_frame(model).filter(pl.col("held_out") > 0)
+    if frame["missing"].sum():
+        frame = frame.filter(pl.col("missing") > 0).sort("missing", descending=True, maintain_order=True)
+    unit = " in the logarithm" if model.scorer.transform.log else ""
+    in_one_unit = not model.scorer.transform.differ_in_unit and model.encoding.is_identity
+    if in_one_unit and len(frame) > _MOST_COLUMNS_SINGLY:
         ours, simple = (
-            np.sqrt(np.average(check[name] ** 2, weights=check["held_out"])) for name in ("error", "simple_error")
+            np.sqrt(np.average(frame[name] ** 2, weights=frame["held_out"])) for name in ("error", "simple_error")
         )
-        verdict = ["Nothing beats the column means: the fills say no more than they do."] * bool(
-            ours > _NO_GAIN * simple
+        sentences = [f"expect errors of {ours:.3g}{unit} at the gaps; column means would err by {simple:.3g}"]
+        if ours > _NO_GAIN * simple:
+            sentences.append("Nothing beats the column means: the fills say no more than they do.")
+        return sentences
+
+    sentences = []
+    for name, kind, ours, simple in frame.select("column", "kind", "error", "simple_error").head(_SHOWN_COLUMNS).rows():
+        if KINDS[kind].has_levels:
+            sentences.append(f"{identity(name)[:40]}: expect {ours:.0%} wrong; its commonest level, {simple:.0%}")
+        else:
+            sentences.append(
+                f"{identity(name)[:40]}: expect errors of {ours:.3g}{unit}; its mean would err by {simple:.3g}"
+            )
+    if len(frame) > _SHOWN_COLUMNS:
+        sentences.append(f"and {len(frame) - _SHOWN_COLUMNS:,} more columns, in `fit.check`")
+    no_gain = frame.filter(pl.col("error") > _NO_GAIN * pl.col("simple_error"), pl.col("held_out") >= _FEWEST_JUDGED)
+    if len(no_gain):
+        sentences.append(
+            f"Nothing beats the column mean, or commonest level, in {listed(no_gain['column'].to_list())}."
         )
-        return [f"expect errors of {ours:.3g}{unit} at the gaps; column means would err by {simple:.3g}", *verdict]
-    lines = [
-        f"{identity(name)[:40]}: expect {ours:.0%} wrong; its commonest level, {simple:.0%}"
-        if kind == "category"
-        else f"{identity(name)[:40]}: expect errors of {ours:.3g}{unit}; its mean would err by {simple:.3g}"
-        for name, kind, ours, simple in check.select("column", "kind", "error", "simple_error")
-        .head(_SHOWN_COLUMNS)
-        .rows()
-    ]
-    lines += [f"and {len(check) - _SHOWN_COLUMNS:,} more columns, in `fit.check`"] * (len(check) > _SHOWN_COLUMNS)
-    vain = check.filter(pl.col("error") > _NO_GAIN * pl.col("simple_error"), pl.col("held_out") >= _FEWEST_JUDGED)
-    return lines + [
-        f"Nothing beats the column mean, or commonest level, in {listed(vain['column'].to_list())}."
-    ] * bool(len(vain))
+    return sentences
 
 
 def findings(model: Model, facts: dict[str, Any]) -> list[tuple[str, str]]:
     """What to know of the fills, as headings and sentences. `facts` are the model's summary."""
+    found = []
+    if facts["bounds"] and not model.clicks:
+        found.append(("bounds", facts["bounds"]))
     counts = {"row": facts["empty_rows"], "column": facts["empty_columns"] - len(model.blank)}
-    empty = [f"{count:,} {side}{'s' * (count > 1)}" for side, count in counts.items() if count > 0]
-    off = facts["switched_off"]
-    lines = [
-        ("held to", not model.clicks and facts["bounds"]),
-        ("empty", empty and f"{' and '.join(empty)}, filled from the others and marked as unsupported"),
-        ("absent", off and f"bright in some samples, and filled low in others: {listed(off)}"),
-        ("to test", model.censored and _DRAWS),
-        *(("" if at else "check", line) for at, line in enumerate(facts["check"])),
-        *(("note", note) for note in model.notes),
-    ]
-    return [(name, str(text)) for name, text in lines if text]
+    empty = [plural(count, side) for side, count in counts.items() if count > 0]
+    if empty:
+        found.append(("empty", f"{' and '.join(empty)}, filled from the others and marked as unsupported"))
+    if facts["switched_off"]:
+        found.append(("absent", f"bright in some samples, and filled low in others: {listed(facts['switched_off'])}"))
+    if model.censored:
+        found.append(("to test", _DRAWS))
+    found += [("" if number else "check", sentence) for number, sentence in enumerate(facts["check"])]
+    return found + [("note", note) for note in model.notes]
 
 
 def describe(model: Model) -> str:
     facts = summarise(model)
     height, width, observed = facts["rows"], facts["columns"], facts["observed"]
-    lines = [
+    entries = [
         ("method", facts["method"] + (", on the log scale" if facts["log"] else "")),
         ("mechanism", facts["mechanism"]),
         ("solver", model.scorer.certificate or model.scorer.stop.verdict),
         *findings(model, facts),
     ]
     title = f"Completion of {height:,} × {width:,} from {observed:,} cells ({100 * observed / (height * width):.3g}%)"
-    return "\n".join([title, *(f"  {name:<10} {text}" for name, text in lines if text)])
+    return "\n".join([title, *(f"  {name:<10} {text}" for name, text in entries if text)])

@@ -1,37 +1,34 @@
-"""What each column of a table is and how its axes are ordered, as inferred or as the user declared."""
+"""What a table means: its unit keys, its time and its variables, and the part that each of its columns plays."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from fnmatch import translate
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
 from rankfill.data.labels import identity
-from rankfill.errors import InputError
-from rankfill.tables.spelling import Spelling
-from rankfill.tables.table import ColumnKey, option
+from rankfill.data.regime import Regime
+from rankfill.data.variables import Variables
+from rankfill.kinds.kind import Kind
 
-NUMERIC = ("number", "positive", "count")
-KINDS = (*NUMERIC, "category", "carry")
+CARRY = "carry"  # declared in place of a kind, for a column that is passed through as it is
+
 _MOST_NAMED = 6
 _MOST_ABSENT = 10  # periods of a unit, for each that it has
 
 
 @dataclass(frozen=True)
 class Column:
-    """`role` is "value" for a column that is fitted. The others are "label", "time", "group" and "carried", and a long
-    table's "row" and "column". `affixes` stand before and after each number, as a per cent sign does."""
+    """A column of the table as it was given.
+
+    `role` is "value" for one that is fitted. The others are "label", "time", "group" and "carried", and a long table's
+    "row" and "column". `affixes` stand before and after each number, as a per cent sign does.
+    """
 
     role: str
-    kind: str = "carry"
-    levels: tuple[Any, ...] = ()
     dtype: str = field(default="", compare=False)
-    declared: bool = field(default=False, compare=False)
     affixes: tuple[str, str] | None = field(default=None, compare=False)
 
 
@@ -39,7 +36,7 @@ class Column:
 class Order:
     """The time of each row or of each column, counted in `unit`s: "second", "month" or "step".
 
-    With `groups`, each row is one unit at one time. `by` and `group` name the columns that these came from.
+    With `groups`, each row is one unit at one time. `by` names the column of times, and `keys` those of the units.
     """
 
     axis: str
@@ -47,14 +44,19 @@ class Order:
     unit: str = "step"
     by: str | None = None
     groups: Integers | None = None
-    group: str | None = None
+    keys: tuple[str, ...] = ()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Order) and str(self) == str(other) and np.array_equal(self.times, other.times)
 
+    @property
+    def group(self) -> str | list[str] | None:
+        """The keys, as `group=` takes them."""
+        return None if not self.keys else self.keys[0] if len(self.keys) == 1 else list(self.keys)
+
     @cached_property
     def periods(self) -> Integers:
-        """Each line's place among the distinct times or, where the units share too few of them, among its unit's."""
+        """Each time's place among the distinct times or, where the units share too few of them, among its unit's."""
         distinct, periods = np.unique(self.times, return_inverse=True)
         if self.groups is None or len(distinct) * (self.groups.max() + 1) <= _MOST_ABSENT * len(periods):
             return periods
@@ -64,110 +66,87 @@ class Order:
 
     def __str__(self) -> str:
         by = f"by {self.by!r}" if self.by else "as they stand" if self.by is None else "by their labels"
-        return f"{self.axis} are in order {by}" + (f", within each {self.group!r}" if self.group else "")
+        within = f", within each {' and '.join(map(repr, self.keys))}" if self.keys else ""
+        return f"{self.axis} are in order {by}{within}"
+
+
+@dataclass(frozen=True, eq=False)
+class Fences:
+    """Values below `low` or above `high` are outliers. Each has an entry for each column, or one for all."""
+
+    low: Floats
+    high: Floats
+
+    def admit(self, values: Floats, columns: Integers) -> Any:
+        at = columns if len(self.low) > 1 else 0
+        return (values >= self.low[at]) & (values <= self.high[at])
 
 
 @dataclass(frozen=True, repr=False)
 class Schema:
-    """`layout` is "wide", "long", "array", "sparse", or "coded" for cells that are already numbers and levels.
+    """What a table was taken for. It is decided once, as the table is read, and every later step goes by it.
 
-    `columns` are those of the table as it was given."""
+    Attributes
+    ----------
+    layout
+        "wide", "long", "array", "sparse", or "coded" for cells that are already numbers and levels.
+    columns
+        The table's own columns by name, each with its role.
+    order
+        The time, if the table has one.
+    keys
+        The names of what identifies a unit, such as ("country",) or ("user", "item").
+    variables
+        Which way the variables lie in the matrix, and the kind of each.
+    regime
+        Clicks, sparse, table, panel or series.
+    fences
+        The range outside which a value is an outlier, if there is any such value.
+    """
 
     layout: str
     columns: dict[Any, Column] = field(default_factory=dict)
     order: Order | None = None
+    keys: tuple[str, ...] = field(default=(), compare=False)
+    variables: Variables = field(default_factory=Variables)
+    regime: Regime = Regime.TABLE
+    fences: Fences | None = field(default=None, compare=False)
+
+    @cached_property
+    def value_kinds(self) -> dict[Any, Kind]:
+        """The kind of each of the table's columns that is fitted, by name."""
+        names = self.named("value")
+        if self.layout == "long":
+            return dict.fromkeys(names, self.variables.common)
+        return dict(zip(names, self.variables.by_column(len(names)), strict=True))
 
     @property
     def kinds(self) -> dict[Any, str]:
-        return {name: column.kind for name, column in self.columns.items()}
-
-    @property
-    def values(self) -> list[Column]:
-        """Those of a wide table or an array that are the matrix's columns, in its order."""
-        return [column for column in self.columns.values() if column.role == "value" and self.layout != "long"]
+        """The name of each column's kind, as `kinds=` takes it; "carry" for a column that is not fitted."""
+        fitted = self.value_kinds
+        return {name: fitted[name].name if name in fitted else CARRY for name in self.columns}
 
     def named(self, role: str) -> list[Any]:
         return [name for name, column in self.columns.items() if column.role == role]
 
-    def lines(self) -> list[str]:
+    def describe(self) -> list[str]:
         """What each column was taken for, briefly however wide the table is."""
         groups: dict[str, list[Any]] = {}
         for name, column in self.columns.items():
-            groups.setdefault(column.kind if column.role == "value" else column.role, []).append(name)
-        lines = [f"{taken}: {listed(names)}" for taken, names in groups.items()]
-        return lines + [str(self.order)] * (self.order is not None)
+            taken_for = self.value_kinds[name].name if column.role == "value" else column.role
+            groups.setdefault(taken_for, []).append(name)
+        sentences = [f"{taken_for}: {listed(names)}" for taken_for, names in groups.items()]
+        for name in groups.get("ordinal", [])[:_MOST_NAMED]:
+            sentences.append(f"the levels of {listed([name])} rise as {listed(self.value_kinds[name].levels)}")
+        return sentences if self.order is None else [*sentences, str(self.order)]
 
     def __repr__(self) -> str:
-        return "\n  ".join([f"Schema ({self.layout})", *self.lines()])
+        variables = {None: "one variable", "columns": "a variable in each column", "rows": "a variable in each row"}
+        keyed = f", by {' and '.join(map(repr, self.keys))}" if self.keys else ""
+        title = f"Schema ({self.layout}, {self.regime}): {variables[self.variables.axis]}{keyed}"
+        return "\n  ".join([title, *self.describe()])
 
 
 def listed(names: Sequence[Any]) -> str:
     shown = ", ".join(repr(name if isinstance(name, int) else identity(name)[:40]) for name in names[:_MOST_NAMED])
     return shown + (f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else "")
-
-
-def numeric_kinds(dense: Floats) -> list[str]:
-    """For each column: "count" if it has only whole numbers from zero up, "positive" if it has no negative one."""
-    signed = np.any(dense < 0, axis=0) | np.isnan(dense).all(axis=0)
-    fractions = np.any(dense > np.floor(dense), axis=0)
-    return [NUMERIC[at] for at in np.where(signed, 0, np.where(fractions, 1, 2)).tolist()]
-
-
-@dataclass(frozen=True)
-class Declared:
-    """What the user said of a table. `like` is the schema of a fitted table that this one must be read as."""
-
-    kinds: Mapping[Any, str] = field(default_factory=dict)
-    only: tuple[Any, ...] = ()
-    order: Any = None
-    group: Any = None
-    row: ColumnKey | None = None
-    spelling: Spelling = field(default_factory=Spelling)
-    like: Schema | None = None
-
-    def adding(
-        self, kinds: Any = None, only: Any = None, order: Any = None, group: Any = None, like: Schema | None = None
-    ) -> Self:
-        if not isinstance(kinds, Mapping | None):
-            raise InputError(f"kinds must map names or patterns to kinds, as in {{'zip': 'carry'}}; got {kinds!r}.")
-        for name, kind in (kinds or {}).items():
-            if kind not in KINDS:
-                raise InputError(f"The kind of {name!r} must be one of {', '.join(KINDS)}; got {kind!r}.")
-        if only is not None:
-            only = tuple(only) if isinstance(only, Iterable) and not isinstance(only, str) else (only,)
-            if not only:
-                raise InputError(f"{option('only')} names no column. Give names or patterns, or leave it out.")
-        return replace(
-            self,
-            kinds={**self.kinds, **(kinds or {})},
-            only=self.only if only is None else only,
-            order=self.order if order is None else order,
-            group=self.group if group is None else group,
-            like=like or self.like,
-        )
-
-    def kinds_at(self, names: list[str]) -> dict[int, str]:
-        """The declared kinds by place. A name outranks a pattern, and a later pattern an earlier one."""
-        found: dict[int, str] = {}
-        if self.only:
-            chosen = {place for key in self.only for place in _matching(key, names, "only")}
-            found = {place: "carry" for place in range(len(names)) if place not in chosen}
-        carried, exact = set(found), Counter(names)
-        for key in sorted(self.kinds, key=lambda key: identity(key) in exact):
-            places = _matching(key, names, "kinds")
-            found |= {place: self.kinds[key] for place in places if place not in carried or identity(key) in exact}
-        return found
-
-
-def _matching(key: Any, names: list[str], keyword: str) -> list[int]:
-    text = identity(key)
-    if text in names:
-        return [names.index(text)]
-    for flags in (re.NOFLAG, re.IGNORECASE):
-        pattern = re.compile(translate(text), flags)
-        if places := [place for place, name in enumerate(names) if pattern.match(name)]:
-            return places
-    raise InputError(
-        f"--{keyword.removesuffix('s')} ({keyword}= in Python) has {key!r}, which matches no column. "
-        f"The columns are {listed(names)}; a pattern may use * and ?."
-    )

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from rankfill.common.words import plural
+
 if TYPE_CHECKING:
     from rankfill.diagnosis.diagnosis import Diagnosis
 
@@ -15,10 +17,6 @@ _PATTERNS = {
 ORDERED = (
     'Each row is much like the one before. If they are in the order of time, say so: --order rows, or order="rows".'
 )
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def advise(
@@ -59,10 +57,10 @@ def advise(
         if counts.empty:
             names = ", ".join(counts.examples[:3]) + (", ..." if counts.empty > 3 else "")
             source = "continue the periods around them" if ordered == f"{side}s" else "rest on the others alone"
-            advice.append(f"No cell is observed in {_plural(counts.empty, side)} ({names}): fills there {source}.")
+            advice.append(f"No cell is observed in {plural(counts.empty, side)} ({names}): fills there {source}.")
     if found.group_count > 1:
         groups = [
-            f"{_plural(group.rows, 'row')} by {_plural(group.columns, 'column')} with row {group.row}"
+            f"{plural(group.rows, 'row')} by {plural(group.columns, 'column')} with row {group.row}"
             for group in found.groups[:3]
         ]
         advice.append(

@@ -16,10 +16,9 @@ from rankfill.diagnosis.advice import ORDERED, advise
 from rankfill.engine import threads
 from rankfill.engine.layout import lay_out
 from rankfill.errors import InputError
-from rankfill.model.fitting import require_above_zero, skipping
+from rankfill.model.posing import require_above_zero, skipping
 from rankfill.tables.observations import Observations
-from rankfill.transforms.bounds import shared_scale
-from rankfill.transforms.encoding import Categories
+from rankfill.transforms.encoding import Encoding
 from rankfill.transforms.scaling import standard_units
 from rankfill.validation.sampling import Unobserved, effective_size, fit_mechanism, importance_weights
 
@@ -129,13 +128,14 @@ def _groups(data: Observations, counts: list[Integers]) -> tuple[int, tuple[Grou
     )
 
 
-def _comparable(train: Observations, values: Floats, columns: Integers) -> tuple[Floats, bool]:
-    """The values in units that the columns share, and whether the data are ratings."""
+def _comparable(train: Observations, values: Floats, columns: Integers) -> Floats:
+    """The values in units that the columns share."""
     layout = lay_out(train)
-    ratings = shared_scale(layout.cells) is not None
-    centres, scales, by_column = standard_units(layout.cells, False if ratings else None, False)
-    lines = layout.columns.at(columns) * by_column
-    return (values - centres[lines]) / np.where(scales[lines] > 0, scales[lines], 1), ratings
+    centres, scales, by_column = standard_units(
+        layout.cells, False if train.schema.variables.one_scale else None, False
+    )
+    slots = layout.columns.at(columns) * by_column
+    return np.asarray((values - centres[slots]) / np.where(scales[slots] > 0, scales[slots], 1))
 
 
 def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -> Diagnosis:
@@ -143,8 +143,8 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
     require_count("seed", seed, 0)
     require_choice("log", log, (True, False))
     observed, skipped = skipping(Observations.of(data), skip)
-    # A category's gaps count in the mask, but its levels are no values.
-    numeric = Categories.of(observed.schema, observed.shape[1]).sizes == 0
+    # The gaps of levels and angles count in the mask, but their values are no amounts.
+    numeric = ~Encoding(observed.schema.variables, observed.shape[1]).is_encoded
     limits, observed = observed.censored, replace(observed.estimated(), censored=None)
     if not len(observed):
         raise InputError("There is no observed cell, so there is nothing to diagnose. Check what counts as missing.")
@@ -179,11 +179,13 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
             size *= effective_size(weights) / len(held)
             train, told, lacking = train.select(numeric[train.columns]), numbers[held], numeric[unobserved.columns]
             if len(train) and lacking.any():
-                values, ratings = _comparable(train, observed.values[held][told], columns[told])
+                values = _comparable(train, observed.values[held][told], columns[told])
                 correlation = selection.correlation(values, probabilities[told])
                 gaps = replace(unobserved, rows=unobserved.rows[lacking], columns=unobserved.columns[lacking])
                 lower = (
-                    None if ratings else selection.probability_of_lower(train, rows[told], columns[told], gaps, seed)
+                    None
+                    if observed.schema.variables.are_ratings
+                    else selection.probability_of_lower(train, rows[told], columns[told], gaps, seed)
                 )
 
     # Even margins do not make a mask uniform, so either test can reject it. Most of the level goes to the margins.

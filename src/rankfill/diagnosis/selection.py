@@ -8,14 +8,16 @@ from scipy.stats import rankdata
 from rankfill.common.arrays import Floats, Integers
 from rankfill.common.stopping import quietly
 from rankfill.data.schema import Schema
+from rankfill.kinds.boxcox import choose_power_transform
 from rankfill.methods.bayes.method import Bayes
 from rankfill.methods.scorer import LowRankScorer
-from rankfill.model.fitting import Options, fit
+from rankfill.model.fitting import fit
+from rankfill.model.settings import Options
 from rankfill.tables.observations import Observations
 from rankfill.validation.sampling import Unobserved
 
 _FEWEST_CELLS = 30
-_LOPSIDED = 4.0
+_WIDE_RANGE = 20.0
 # Among a few columns with units of their own, the low ones may be the sparse ones by chance. Among this many, hardly.
 _MANY_COLUMNS = 100
 
@@ -28,11 +30,11 @@ def correlation(values: Floats, propensities: Floats) -> float | None:
 
 
 def wants_logarithms(values: Floats) -> bool:
-    """Whether the values are positive with a long right tail, which their logarithms do not have."""
+    """Whether the values are positive, span a wide range, and have the logarithm as their Box-Cox choice."""
     if len(values) < _FEWEST_CELLS or values.min() <= 0:
         return False
-    low, middle, high = np.quantile(values, [0.05, 0.5, 0.95])
-    return bool(high - middle > _LOPSIDED * (middle - low) > 0 and high > 20 * low)
+    low, high = np.quantile(values, [0.05, 0.95])
+    return bool(high > _WIDE_RANGE * low and choose_power_transform(values[:, None])[0][0] == 0)
 
 
 def pile_at_minimum(values: Floats) -> tuple[float, float] | None:
@@ -55,7 +57,7 @@ def probability_of_lower(
         return None
     with quietly():  # a rough fit serves
         rough = Options(Bayes(mechanism=False, max_rank=8, max_iterations=40), bounds=False, seed=seed)
-        model = fit(rough, replace(train, schema=Schema("array")), None)[0]
+        model = fit(rough, replace(train, schema=Schema("array")).decided(), None)[0]
     scorer, held = model.scorer, len(rows)
     assert isinstance(scorer, LowRankScorer)
     lines = model.slots(np.r_[rows, unobserved.rows], np.r_[columns, unobserved.columns])

@@ -20,7 +20,8 @@ from rankfill.engine import threads as threading
 from rankfill.errors import InputError
 from rankfill.methods.base import Problem
 from rankfill.methods.scorer import Scorer
-from rankfill.model.fitting import Options, pose
+from rankfill.model.posing import pose
+from rankfill.model.settings import Options
 from rankfill.tables.observations import Observations
 from rankfill.tables.rebuilding import in_library_of
 
@@ -107,7 +108,7 @@ def effect(
     # Who was treated, and when, is no news of the outcome, so the mask stays out of the prior.
     options = Options(Auto(column_scales=False, mechanism=False), seed=seed)
     with threading.using(threads):
-        problem = pose(options, panel.without(panel.treated), None)
+        problem = pose(options, panel.without(panel.treated), None).with_mechanism()
         scorer = options.method.fit(problem)
         completed = _grid(scorer, panel)
         errors, donors = _placebo_errors(panel, counted, problem, scorer, placebos, np.random.default_rng(seed))
@@ -211,7 +212,7 @@ def _placebo_errors(
             shifts = panel.treated[own].argmax(axis=1) - (lasts - np.minimum(counted[own].sum(axis=1), lasts // 2))
         hidden[units] = _rolled(panel.treated[own], -shifts, False) & untreated[units]
         hidden[units, untreated[units].argmax(axis=1)] = False  # each keeps its first value
-        part = replace(problem.without(hidden[data.rows, data.columns]), shared={"mechanism": problem.mechanism})
+        part = replace(problem.without(hidden[data.rows, data.columns]), mechanism=problem.mechanism)
         with quietly():
             refit = scorer.refitted(part) if isinstance(scorer, StackedEnsemble) else scorer.method.fit(part)
         announce("placebos", fold, len(folds))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.common.arrays import Booleans, Floats
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.labels import Labels, identity
 from rankfill.data.schema import Order, Schema, listed
 from rankfill.errors import InputError
@@ -40,13 +40,15 @@ class Treatment:
 
     def without(self, hidden: Booleans) -> Observations:
         schema = Schema("array", order=self.order)
-        return Observations.from_dense(np.where(hidden, np.nan, self.values), self.units, self.periods, schema)
+        return Observations.from_dense(
+            np.where(hidden, np.nan, self.values), self.units, self.periods, schema
+        ).decided()
 
 
 def of_cells(data: Observations, cells: Any) -> Treatment:
     """Where nothing says otherwise, rows are units and columns are periods, in their order."""
     order = data.schema.order or Order("columns", np.arange(data.shape[1], dtype=float))
-    if order.groups is not None or "category" in data.schema.kinds.values():
+    if order.groups is not None or any(kind.is_encoded for kind in data.schema.variables.kinds):
         raise InputError(
             "This table is not one outcome by unit and period. Give the name of the column that marks the treated "
             "rows, and the outcome's as value=."
@@ -76,26 +78,34 @@ def of_column(data: Observations, marks: str, value: Any) -> Treatment:
     if odd := [at for at, word in enumerate(words) if word not in _MARKS]:
         raise InputError(f"{table.where(odd[0], place)} must say whether the row is treated: 1 or 0, true or false.")
     names = [identity(name) for name in data.column_labels.values]
+    kinds = data.schema.variables.by_column(len(names))
     if value is None:
-        kinds = zip(names, data.schema.values, strict=True)
-        others = [
-            name for name, column in kinds if column.kind != "category" and name != (table.header or names)[place]
-        ]
+        marks_name = (table.header or names)[place]
+        others = [name for name, kind in zip(names, kinds, strict=True) if not kind.is_encoded and name != marks_name]
         if len(others) != 1:
             raise InputError(f"Name the outcome with {option('value')}: the numbers are {listed(others) or 'none'}.")
         value = others[0]
     outcome = find_column(value, names, len(names), "value")
-    if data.schema.values[outcome].kind == "category":
-        raise InputError(f"The outcome {value!r} must hold numbers. Code its levels as 0 and 1.")
+    if kinds[outcome].is_encoded:
+        raise InputError(
+            f"The outcome {value!r} must be an amount, and its kind is {kinds[outcome].name!r}. Code any levels as "
+            "numbers, and declare it as 'number'."
+        )
     values, treated = grid.stacked(
         order, np.column_stack([data.to_dense()[:, outcome], [_MARKS[each] for each in words]])
     )
 
-    def labels(name: str | None, places: Any) -> Labels:
-        if name not in (table.header or ()):
-            return Labels.of(data.row_labels.take(np.unique(places, return_index=True)[1]))
-        column = table.columns[find_column(str(name), table.header, width, "group")]
-        return replace(Labels.of(column.gather(np.unique(places, return_index=True)[1]).to_list()), name=name)
+    units = _labels_by(data, order.keys, order.groups)
+    periods = _labels_by(data, () if order.by is None else (order.by,), order.periods)
+    return Treatment(values, treated == 1, units, periods, Order("columns", grid.times_of(order), order.unit))
 
-    sides = labels(order.group, order.groups), labels(order.by, order.periods)
-    return Treatment(values, treated == 1, *sides, Order("columns", grid.times_of(order), order.unit))
+
+def _labels_by(data: Observations, names: tuple[str, ...], codes: Integers) -> Labels:
+    """For each distinct code, its first row's cells in the named columns, or else that row's own label."""
+    table = data.table
+    first_rows = np.unique(codes, return_index=True)[1]
+    if table is None or not names or not set(names) <= set(table.header or ()):
+        return Labels.of(data.row_labels.take(first_rows))
+    places = [find_column(name, table.header, len(table.columns), "group") for name in names]
+    cells = [table.columns[place].gather(first_rows).to_list() for place in places]
+    return Labels.of(cells[0] if len(cells) == 1 else list(zip(*cells, strict=True)), ", ".join(names))

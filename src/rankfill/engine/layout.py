@@ -12,9 +12,9 @@ from rankfill import limits
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
 from rankfill.data.labels import Labels
+from rankfill.data.matrix import Matrix
 from rankfill.engine.cells import Cells, as_dense, local_cells
 from rankfill.errors import InputError, LimitError
-from rankfill.tables.observations import Observations
 
 _SINGLES_AN_EMPTY = 3
 
@@ -36,6 +36,11 @@ class Axis:
         """How many ids each slot stands for."""
         return np.bincount(self.slots).astype(np.float64)
 
+    @property
+    def first_positions(self) -> Integers:
+        """For each slot, the position of the first id that it stands for."""
+        return np.unique(self.slots, return_index=True)[1]
+
     def verify(self, lines: int) -> None:
         require(self.slots.shape == (len(self.labels),) and self.slots.dtype.kind == "i")
         require(self.slots.min() >= 0 and self.slots.max() < lines)
@@ -53,8 +58,8 @@ class Layout:
     columns: Axis
     cells: Cells
     mask: Cells
-    data: Observations | None = None
-    skipped: Observations | None = None
+    data: Matrix | None = None
+    skipped: Matrix | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -73,7 +78,7 @@ class Layout:
         mask = self.mask.turned()
         return type(self)(self.columns, self.rows, mask if self.mask is self.cells else self.cells.turned(), mask)
 
-    def with_data(self, data: Observations) -> "Layout":
+    def with_data(self, data: Matrix) -> "Layout":
         """Other cells, on the same slots."""
         return lay_out_on(self.rows, self.columns, data, self.skipped)
 
@@ -105,7 +110,7 @@ def locate_pairs(row_labels: Labels, column_labels: Labels, rows: Any, columns: 
     return row_positions, column_positions
 
 
-def lay_out(data: Observations, skipped: Observations | None = None, apart: Any = ()) -> Layout:
+def lay_out(data: Matrix, skipped: Matrix | None = None, apart: Any = ()) -> Layout:
     """`skipped` has the data's labels and none of its cells. The columns at `apart` keep slots of their own, as all
     lines do in an ordered table, where an empty one still has its neighbours."""
     rows, columns = (np.full(count, data.schema.order is not None) for count in data.shape)
@@ -115,9 +120,7 @@ def lay_out(data: Observations, skipped: Observations | None = None, apart: Any 
     return lay_out_on(Axis.merging(data.row_labels, rows), Axis.merging(data.column_labels, columns), data, skipped)
 
 
-def lay_out_on(
-    rows: Axis, columns: Axis, data: Observations, skipped: Observations | None, shape: Any = None
-) -> Layout:
+def lay_out_on(rows: Axis, columns: Axis, data: Matrix, skipped: Matrix | None, shape: Any = None) -> Layout:
     """`shape` counts the lines, where some of them stand for none of the axes' ids."""
     shape = shape or (len(rows.copies), len(columns.copies))
     cells = mask = local_cells(rows.slots[data.rows], columns.slots[data.columns], data.values, shape)

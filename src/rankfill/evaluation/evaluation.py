@@ -13,24 +13,26 @@ from rankfill.api import complete
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.progress import announce
 from rankfill.common.settings import require_choice, require_count
+from rankfill.completion.completion import state_of
 from rankfill.engine import threads
 from rankfill.errors import InputError
 from rankfill.evaluation import splits
 from rankfill.evaluation.scores import Sampling, Score, plain_mean, score_of
+from rankfill.kinds.kind import Forecast
 from rankfill.methods.base import Method
 from rankfill.methods.simple import Additive
-from rankfill.model.fitting import Options, fit, pose, require_above_zero, skipping
+from rankfill.model.fitting import fit
 from rankfill.model.model import Model
+from rankfill.model.posing import pose, require_above_zero, skipping
+from rankfill.model.settings import Options
 from rankfill.presets import resolve
-from rankfill.recommend import scoring as lists
-from rankfill.recommend.scoring import ListScore
+from rankfill.recommend.scoring import POPULARITY, ListScore, RankingScorer
 from rankfill.tables.observations import Observations
-from rankfill.transforms.encoding import Categories
-from rankfill.validation.gaps import is_sparse
+from rankfill.transforms.encoding import Encoding
 from rankfill.validation.sampling import effective_size
 
 _HEADINGS = {"naive": "naive", "ips": "IPS", "self_normalised": "self-normalised", "doubly_robust": "doubly robust"}
-_BASELINES = ("offsets", "constant", lists.POPULARITY)
+_BASELINES = ("offsets", "constant", POPULARITY)
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +89,7 @@ class Evaluation:
             table += [[name, *(_shown(score, measure) for score in row.values())] for name, row in self.scores.items()]
             lines += _aligned(table)
         if self.lists:
-            shown = ["ndcg", "recall"] + ["auc"] * (self.lists[lists.POPULARITY].auc is not None)
+            shown = ["ndcg", "recall"] + ["auc"] * (self.lists[POPULARITY].auc is not None)
             table = [[name, *(f"{getattr(score, each):.3f}" for each in shown)] for name, score in self.lists.items()]
             lines += _aligned([["Lists of ten", "NDCG", "recall", "AUC"][: 1 + len(shown)], *table])
         if clicks:
@@ -190,7 +192,9 @@ def evaluate(
     if not len(observed):
         raise InputError("There is no observed cell, so there is nothing to score. Check what counts as missing.")
     kind = (
-        "test" if test is not None else split or ("cells" if propensity is not None or is_sparse(observed) else "gaps")
+        "test"
+        if test is not None
+        else split or ("cells" if propensity is not None or observed.schema.regime.is_sparse else "gaps")
     )
     if propensity is not None and kind != "cells":
         raise InputError("Propensities correct a split by cells only. Leave them out for gaps, blocks or test cells.")
@@ -211,20 +215,21 @@ def evaluate(
             parts = splits.by_time(observed, holdout)
         else:
             parts = (splits.by_cells if kind == "cells" else splits.by_blocks)(observed, holdout, random)
-        offsets, predicted, listed = fit(baseline, parts.train, skipped)[0], {}, {}
-        least = lists.least_liked(parts.train.values, offsets.scorer.transform.bounds)
-        ranked = (kind == "time" or offsets.clicks or is_sparse(observed)) and not offsets.categories
-        judge = (
-            lists.RankingScorer(parts, least, test is not None, np.random.default_rng([seed, 8])) if ranked else None
-        )
+        # Nothing that the held-out cells showed may reach a fit, not even the range of a column.
+        parts = replace(parts, train=parts.train.decided())
+        offsets = fit(baseline, parts.train, skipped)[0]
+        predicted, listed, ranking = {}, {}, None
+        if (kind == "time" or observed.schema.regime.is_sparse) and offsets.encoding.is_identity:
+            held_out = parts.rows, parts.columns, parts.values
+            ranking = RankingScorer(parts.train, *held_out, test is not None, np.random.default_rng([seed, 8]))
         for done, (name, method) in enumerate(named.items()):
             announce("methods", done, len(named))
-            fitted = complete(parts.train, method, seed=seed, **options[name])
+            fitted = state_of(complete(parts.train, method, seed=seed, **options[name]))
             predicted[name] = _predictions(fitted.model, parts, test is None)
-            if judge is not None and len(judge.rows):
-                listed[name] = judge.method(fitted, predicted[name])
-        if judge is not None and listed:
-            listed[lists.POPULARITY] = judge.popularity()
+            if ranking is not None and len(ranking.scored_rows):
+                listed[name] = ranking.of_model(fitted.model, fitted.cells, predicted[name])
+        if ranking is not None and listed:
+            listed[POPULARITY] = ranking.of_popularity()
         announce("methods", len(named), len(named))
         predicted["offsets"] = _predictions(offsets, parts, test is None)
         numeric, errors, wrong = _errors(predicted, parts, log)
@@ -257,23 +262,33 @@ def _errors(
 
     With no number to score, a wrong level is an error of 1.
     """
-    train, sizes = parts.train, np.append(Categories.of(parts.train.schema, parts.train.shape[1]).sizes, 0)
-    numeric, numbers = sizes[parts.columns] == 0, train.values[sizes[train.columns] == 0]
-    constant = np.full(
-        len(numeric), 0.0 if not len(numbers) else np.exp(np.log(numbers).mean()) if log else numbers.mean()
-    )
-    for column in np.flatnonzero(sizes):
-        constant[parts.columns == column] = np.bincount(
-            train.values[train.columns == column].astype(int), minlength=1
-        ).argmax()
-    predicted = predicted | {"constant": constant}
-    misses = {name: (each != parts.values)[~numeric] for name, each in predicted.items() if not np.isnan(each).any()}
+    encoding = Encoding(parts.train.schema.variables, parts.train.shape[1])
+    numeric = ~encoding.among(encoding.has_levels, parts.columns)
+    amounts = ~encoding.among(encoding.is_encoded, parts.columns)
+    errors: dict[str, Floats] = {}
+    for name, fills in (predicted | {"constant": _constants(parts, encoding, log)}).items():
+        errors[name] = fills - parts.values
+        if log:
+            errors[name][amounts] = np.log(fills[amounts]) - np.log(parts.values[amounts])
+        for column, cells in encoding.cells_by_column(parts.columns):
+            own = encoding.kind(column).errors(fills[cells], parts.values[cells])
+            errors[name][cells] = np.where(np.isnan(fills[cells]), np.nan, own)
+    misses = {name: each[~numeric] for name, each in errors.items() if not np.isnan(each).any()}
     wrong = {name: float(each.mean()) for name, each in misses.items() if len(each)}
     if not numeric.any():
-        return ~numeric, {name: each.astype(float) for name, each in misses.items()}, wrong
-    curve = np.log if log else np.asarray
-    return (
-        numeric,
-        {name: curve(each[numeric]) - curve(parts.values[numeric]) for name, each in predicted.items()},
-        wrong,
-    )
+        return ~numeric, misses, wrong
+    return numeric, {name: each[numeric] for name, each in errors.items()}, wrong
+
+
+def _constants(parts: splits.Split, encoding: Encoding, log: bool) -> Floats:
+    """For each scored cell: the mean of all amounts, or else its column's commonest level or circular mean."""
+    train = parts.train
+    amounts = train.values[~encoding.is_encoded[train.columns]]
+    mean = 0.0 if not len(amounts) else np.exp(np.log(amounts).mean()) if log else amounts.mean()
+    constants = np.full(len(parts.values), mean)
+    for column, cells in encoding.cells_by_column(train.columns):
+        kind = encoding.kind(column)
+        numbers = kind.encode(train.values[cells])
+        marginal = Forecast.of(numbers.mean(axis=0, keepdims=True), numbers.var(axis=0, keepdims=True))
+        constants[parts.columns == column] = kind.mean(marginal)[0]
+    return constants

@@ -10,7 +10,7 @@ from rankfill.engine.layout import lay_out
 from rankfill.errors import InputError
 from rankfill.evaluation.scores import Sampling
 from rankfill.methods.base import Problem
-from rankfill.model.fitting import require_above_zero
+from rankfill.model.posing import require_above_zero
 from rankfill.propensity import GivenPropensity, Propensity, PropensityModel
 from rankfill.tables.observations import Observations
 from rankfill.tables.times import times_of
@@ -69,7 +69,7 @@ def by_time(data: Observations, share: float) -> Split:
 
 def by_gaps(problem: Problem, data: Observations, share: float, random: np.random.Generator) -> Split:
     """A share of the lines lose cells like the table's own gaps, as in the default method's check."""
-    transform = problem.transform.standardised(problem.layout.cells, True if problem.categories else None)
+    transform = problem.transform.standardised(problem.layout.cells, None)
     held, alike = look_alikes_of(problem, transform).draw(share, random, not transform.differ_in_unit)
     chosen = alike if alike.any() else held
     found = data.find(problem.data.rows[chosen], problem.data.columns[chosen])

@@ -14,7 +14,7 @@ from rankfill.io.matrices import parse_npy
 from rankfill.io.source import Source, decoding
 
 FORMAT = "rankfill-model"
-VERSION = 2
+VERSION = 3
 _HEADER = "header.json"
 
 

@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from rankfill.common.arrays import Array, Integers
+from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.common.progress import announce
 from rankfill.data.labels import label_series
 from rankfill.io.destination import is_written_long, require_destination, table_format
@@ -92,27 +92,44 @@ def _long_batches(data: Observations, fill: Fill) -> Iterator[pl.DataFrame]:
 
 
 def _wide_batches(data: Observations, fill: Fill, mark: bool, styled: bool) -> Iterator[pl.DataFrame]:
-    names, described = output_names(data), list(data.schema.columns.values())
-    values = [name for at, name in enumerate(names) if not described or described[at].role == "value"]
-    numeric = (
-        [at for at, column in enumerate(data.schema.values) if not column.levels] if described else range(len(values))
-    )
-    taken, labels = set(names), data.row_labels
-    indexed = data.table is None or (is_pandas(data.native) and not data.schema.named("label"))
+    names = output_names(data)
+    roles = [column.role for column in data.schema.columns.values()] or ["value"] * len(names)
+    value_names = [name for name, role in zip(names, roles, strict=True) if role == "value"]
+    labels = data.row_labels
+    has_index = data.table is None or (is_pandas(data.native) and not data.schema.named("label"))
     for start, gaps, answer in _blocks(data, fill):
         dense = answer["value"]
         missing = np.zeros(dense.shape, bool)
         missing.flat[gaps] = True
-        batch, filled, more = wide_frame(data, dense, missing, start), missing & ~np.isnan(dense), dict[str, Array]()
-        if indexed and not labels.positional:
-            name = unused_name(labels.name or "id", taken)
-            batch = batch.insert_column(0, label_series(labels.values[start : start + len(dense)], name))
-        ends = {key: np.full(dense.shape, np.nan) for key in ("low", "high") if key in answer}
-        for key, end in ends.items():
-            end.flat[gaps] = np.where(filled.flat[gaps], answer[key], np.nan)
-        for at in numeric if ends else ():
-            more |= {unused_name(f"{values[at]}_{key}", taken): end[:, at] for key, end in ends.items()}
-        for at, name in enumerate(values if mark or styled else ()):
-            more |= {name + MARK: filled[:, at]} if mark else {}
-            more |= {_STYLE + name: filled[:, at]} if styled else {}
-        yield batch.with_columns(pl.Series(name, column) for name, column in more.items())
+        filled = missing & ~np.isnan(dense)
+        batch = wide_frame(data, dense, missing, start)
+        if has_index and not labels.positional:
+            index = label_series(labels.values[start : start + len(dense)], unused_name(labels.name or "id", names))
+            batch = batch.insert_column(0, index)
+
+        ends: dict[str, Floats] = {side: np.full(dense.shape, np.nan) for side in ("low", "high") if side in answer}
+        for side, end in ends.items():
+            end.flat[gaps] = np.where(filled.flat[gaps], answer[side], np.nan)
+        further = _interval_columns(data, value_names, set(names), ends) if ends else []
+        for column, name in enumerate(value_names if mark or styled else ()):
+            if mark:
+                further.append(pl.Series(name + MARK, filled[:, column]))
+            if styled:
+                further.append(pl.Series(_STYLE + name, filled[:, column]))
+        yield batch.with_columns(further)
+
+
+def _interval_columns(
+    data: Observations, names: list[str], taken: set[str], ends: dict[str, Floats]
+) -> list[pl.Series]:
+    """A category has no interval, and an ordinal's ends are levels."""
+    columns = []
+    for column, (name, kind) in enumerate(zip(names, data.schema.variables.by_column(len(names)), strict=True)):
+        if kind.is_nominal:
+            continue
+        for side, end in ends.items():
+            cells = pl.Series(end[:, column])
+            if kind.levels:
+                cells = pl.Series(kind.levels, strict=False).gather(cells.fill_nan(None).cast(pl.UInt32))
+            columns.append(cells.alias(unused_name(f"{name}_{side}", taken)))
+    return columns

@@ -1,6 +1,6 @@
 """The ways in: a file of observations, of (row, column) pairs, or of features."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +11,8 @@ import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Array
-from rankfill.data.censored import relation_columns
 from rankfill.data.labels import Labels
-from rankfill.data.schema import Declared, Schema
-from rankfill.data.sorting import factorize
+from rankfill.data.schema import Schema
 from rankfill.errors import InputError
 from rankfill.features.features import Features
 from rankfill.io import matrices
@@ -25,7 +23,10 @@ from rankfill.io.text import read_text, to_utf8
 from rankfill.io.workbook import read_workbook
 from rankfill.tables import long
 from rankfill.tables.arrangement import assign_roles, click_places, long_places
+from rankfill.tables.declared import Declared
+from rankfill.tables.ids import factorize
 from rankfill.tables.observations import Observations
+from rankfill.tables.relations import relation_columns
 from rankfill.tables.roles import ROLES, plays, unused_name
 from rankfill.tables.spelling import Spelling
 from rankfill.tables.table import ColumnKey, Table, id_column, option, refuse_totals
@@ -45,7 +46,7 @@ def read(
     decimal: str | None = None,
     encoding: str | None = None,
     only: Any = None,
-    kinds: Mapping[Any, str] | None = None,
+    kinds: Mapping[Any, str | Sequence[Any]] | None = None,
     order: Any = None,
     group: Any = None,
     like: Schema | None = None,
@@ -88,8 +89,9 @@ def read(
             data = _from_long(table, places, declared, duplicates)
         else:
             data = Observations.from_wide(table, declared)
-    taken = (f"Taken as missing: {', '.join(spelling.missing)}.",) * bool(spelling.missing)
-    return replace(data, notes=data.notes + taken, mode=mode_of(source))
+        if spelling.missing:
+            data = replace(data, notes=(*data.notes, f"Taken as missing: {', '.join(spelling.missing)}."))
+        return replace(data, mode=mode_of(source)).decided()
 
 
 def _with_ones(table: Table) -> Table:
@@ -105,7 +107,7 @@ def _implies_wide(declared: Declared, table: Table) -> bool:
     like = declared.like
     if like is not None and like.layout == "wide" and table.header and set(like.named("value")) <= set(table.header):
         return True
-    return bool(declared.only or declared.group is not None or {"category", "carry"} & set(declared.kinds.values()))
+    return bool(declared.only or declared.group is not None or declared.names_levels)
 
 
 def _from_long(table: Table, places: list[int], declared: Declared, duplicates: str | None) -> Observations:
@@ -122,10 +124,8 @@ def _from_long(table: Table, places: list[int], declared: Declared, duplicates: 
         table.notes.append(f"Columns not used: {', '.join(unused[:20])}.")
     ids = [nw.from_native(id_column(table, places[side]).alias(names[side]), series_only=True) for side in (0, 1)]
     table.given = None
-    cells = long.interpret(ids, table, places[2], names, declared, duplicates)
-    return Observations(*cells[:5], tuple(table.notes), cells[5], declared=declared, stamps=cells[7]).with_censored(
-        cells[6]
-    )
+    matrix, stamps = long.interpret(ids, table, places[2], names, declared, duplicates)
+    return Observations.from_records(matrix, stamps, declared=declared)
 
 
 def read_pairs(

@@ -10,9 +10,9 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
-from rankfill.data.sorting import plain_integers
 from rankfill.errors import InputError
 from rankfill.io.header import SAMPLE_ROWS, find_start, finish, usual_width
+from rankfill.tables.ids import plain_integers
 from rankfill.tables.roles import plays
 from rankfill.tables.spelling import Spelling
 from rankfill.tables.table import Stack, Table, option

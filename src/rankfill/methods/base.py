@@ -1,18 +1,17 @@
 """What every method is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.data.schema import Order
+from rankfill.data.matrix import Matrix
+from rankfill.data.schema import Order, Schema
 from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.layout import Layout
 from rankfill.methods.scorer import Scorer
-from rankfill.propensity import FactoredPropensity, QuickPropensity
-from rankfill.tables.observations import Observations
-from rankfill.transforms.encoding import Categories
+from rankfill.propensity import FactoredPropensity, Propensity, QuickPropensity
+from rankfill.transforms.encoding import Encoding
 from rankfill.transforms.transform import Transform
 
 
@@ -20,7 +19,7 @@ from rankfill.transforms.transform import Transform
 class Covariates:
     """One side's coded features: `known` for each slot, and `extra` for ids that have features and no cells.
 
-    The last extra line is for ids never seen.
+    The last extra row is for ids never seen.
     """
 
     known: Floats
@@ -30,7 +29,7 @@ class Covariates:
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """Randomly chosen cells that are not among the observed ones, by line."""
+    """Randomly chosen cells that are not among the observed ones, by slot."""
 
     rows: Integers
     columns: Integers
@@ -39,21 +38,22 @@ class Reference:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`transform` has the bounds and any logarithm; the method gives it centres and scales. `covariates` go by side.
-
-    `start` is an earlier fit on the same lines, which a method may go on from. `shared` keeps what several candidates
-    need, so that it is found once.
-    """
+    """`transform` has the bounds and any logarithm; the method gives it centres and scales. `covariates` go by side."""
 
     layout: Layout
+    schema: Schema
+    encoding: Encoding
     transform: Transform
     covariates: tuple[Covariates, Covariates]
-    categories: Categories
     seed: int = 0
     reference: Reference | None = None
-    start: Scorer | None = None
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
-    shared: dict[Hashable, Any] = field(default_factory=dict)
+    start: Scorer | None = None
+    """An earlier fit on the same slots, which a method may go on from."""
+    mechanism: FactoredPropensity | None = None
+    """The default's model of who gets observed, where it has been fitted already. See `with_mechanism`."""
+    weighting: Propensity | None = None
+    """The same for a method's own model of it, whose inverses weight the cells."""
 
     @property
     def slot_counts(self) -> tuple[int, int]:
@@ -62,44 +62,53 @@ class Problem:
         return rows, columns
 
     @property
-    def data(self) -> Observations:
+    def data(self) -> Matrix:
         assert self.layout.data is not None
         return self.layout.data
 
     @property
-    def category_lines(self) -> list[Integers]:
-        return [self.layout.columns.slots[places] for places in self.categories.places.values()]
-
-    @property
     def order(self) -> Order | None:
-        return None if self.layout.data is None else self.data.schema.order
+        return self.schema.order
 
     @property
-    def mechanism(self) -> FactoredPropensity:
-        if "mechanism" not in self.shared:
-            self.shared["mechanism"] = self.checkpoint.once(
-                "mechanism", lambda: QuickPropensity().fit(self.layout, self.seed)
-            )
-        found: FactoredPropensity = self.shared["mechanism"]
-        return found
+    def encoded_slots(self) -> list[Integers]:
+        """Those of each variable that is encoded."""
+        return self.encoding.slots_where(lambda kind: True, self.layout.columns.slots)
+
+    @property
+    def indicator_slots(self) -> list[Integers]:
+        """Those of each category."""
+        return self.encoding.slots_where(lambda kind: kind.is_nominal, self.layout.columns.slots)
+
+    def fitted_mechanism(self) -> FactoredPropensity:
+        if self.mechanism is not None:
+            return self.mechanism
+        return self.checkpoint.once("mechanism", lambda: QuickPropensity().fit(self.layout, self.seed))
+
+    def with_mechanism(self) -> Self:
+        """For a caller that is about to make several fits, so that they share one."""
+        return replace(self, mechanism=self.fitted_mechanism())
 
     def without(self, cells: Booleans) -> Self:
-        """On the same lines, with some of the data's cells hidden from values and mask alike."""
-        return replace(
-            self,
-            layout=self.layout.with_data(self.data.select(~cells)),
-            start=None,
-            checkpoint=Checkpoint(),
-            shared={},
-        )
+        """On the same slots, with some of the data's cells hidden from values and mask alike."""
+        return self.on_layout(self.layout.with_data(self.data.select(~cells)))
+
+    def on_layout(self, layout: Layout) -> Self:
+        """On other cells, with nothing that was learned from the present ones."""
+        return replace(self, layout=layout, checkpoint=Checkpoint(), start=None, mechanism=None, weighting=None)
 
 
 class Method(ABC):
-    """Immutable settings. `screens` says that stray values are left out before it sees the cells."""
+    """Immutable settings.
+
+    `screens` says that outliers are left out before it sees the cells, and `keeps_tuning` that an update goes on with
+    what was tuned, in place of tuning again.
+    """
 
     takes_features: ClassVar[bool] = False
-    takes_categories: ClassVar[bool] = False
+    takes_levels: ClassVar[bool] = False
     screens: ClassVar[bool] = False
+    keeps_tuning: ClassVar[bool] = False
 
     @property
     def takes_reference(self) -> bool:
@@ -107,6 +116,11 @@ class Method(ABC):
 
     @property
     def censored(self) -> bool:
+        return False
+
+    @property
+    def holds_cells(self) -> bool:
+        """Whether a setting has a number for each cell, which no model may keep."""
         return False
 
     @property

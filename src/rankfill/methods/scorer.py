@@ -157,7 +157,7 @@ class LowRankScorer(Scorer):
         folded = replace(self, propensity=own.fold(layout, side) if isinstance(own, FactoredPropensity) else None)
         return replace(folded, transform=self.transform.for_columns(layout.cells)) if side else folded
 
-    def on_lines(self, rows: Integers, columns: Integers) -> Self:
+    def on_slots(self, rows: Integers, columns: Integers) -> Self:
         """With these of its lines, as a start for another fit."""
         return self.with_side(0, self.left[rows], self.row_offsets[rows]).with_side(
             1, self.right[columns], self.column_offsets[columns]

@@ -69,6 +69,8 @@ class Spectral(Method):
     center: bool = True
     column_scales: bool | None = None
 
+    keeps_tuning = True
+
     def __post_init__(self) -> None:
         if self.rank is not None:
             require_count("rank", self.rank, 0, limits.FACTOR_WIDTH)

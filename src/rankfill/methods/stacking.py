@@ -74,11 +74,13 @@ def shrunk_weights(table: Floats, grams: Floats, counts: Floats, prior_cells: fl
 
 
 def owners_and_units(categories: list[Integers], scales: Floats) -> tuple[Integers, Floats]:
-    """For each line: the line whose weights it shares, and what an error of one score counts for.
+    """For each slot: the slot whose weights it shares, and what an error of one score counts for.
 
-    A category's lines share their weights, and their errors count as those of its probabilities.
+    The slots of one category or angle share their weights, and their errors count in the encoding's own unit.
     """
-    owners, units = np.arange(len(scales)), np.ones(len(scales))
-    for lines in categories:
-        owners[lines], units[lines] = lines[0], 2 * scales[lines]
+    owners = np.arange(len(scales))
+    units = np.ones(len(scales))
+    for slots in categories:
+        owners[slots] = slots[0]
+        units[slots] = 2 * scales[slots]
     return owners, units

@@ -2,105 +2,139 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rankfill.censoring.stated import CensoredPosterior
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
+from rankfill.data.regime import Regime
 from rankfill.data.schema import Schema
 from rankfill.engine.layout import Axis
 from rankfill.features.coding import FeatureCoding
+from rankfill.kinds.kind import Forecast
 from rankfill.methods.scorer import Posterior, Scorer
-from rankfill.recommend.ease import EASE
-from rankfill.transforms.encoding import Categories, probabilities
+from rankfill.model.settings import Settings
+from rankfill.tables.observations import Observations
+from rankfill.transforms.encoding import Encoding
 from rankfill.validation.intervals import Calibration
 
+if TYPE_CHECKING:
+    from rankfill.recommend.ease import EASE
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
-    """The axes run on past `shape`: to the further scores of categories, and to ids known only from their features.
-    Position −1 is an id never seen. As for a scorer, `rows` may be a column (n, 1), to ask for a grid.
+    """The axes run on past `shape`: to the further numbers of encoded variables, and to ids known only from features.
 
-    Counts and `digests` of observed cells go by line. The `blank` columns have no value in a unit of their own, and are
-    left empty. The cells that were censored have answers of their own, in `censored_cells`. `ease` are learned
-    when first needed, to recommend. `stale_cells` have changed since the mechanism was fitted.
+    Position −1 is an id never seen. As for a scorer, `rows` may be a column (n, 1), to ask for a grid.
     """
 
     rows: Axis
     columns: Axis
     shape: tuple[int, int]
     schema: Schema
+    settings: Settings
     scorer: Scorer
     row_counts: Integers
+    """The observed cells in each row slot."""
     column_counts: Integers
     digests: Integers | None
+    """Of each row slot's cells, to tell whether a row has changed."""
     row_coding: FeatureCoding | None
     column_coding: FeatureCoding | None
     blank: Integers = field(default_factory=lambda: np.zeros(0, int))
+    """The columns that have no value and a unit of their own, and so are left empty."""
     notes: tuple[str, ...] = ()
     calibration: Calibration | None = None
     censored_cells: CensoredPosterior | None = None
-    ease: EASE | None = None
+    """The cells that were given as limits have answers of their own."""
+    ease: "EASE | None" = None
+    """What rows choose, which is learned when a list is first asked for."""
     stale_cells: int = 0
+    """How many have changed since the mechanism was fitted."""
 
     @cached_property
-    def categories(self) -> Categories:
-        return Categories.of(self.schema, self.shape[1])
+    def encoding(self) -> Encoding:
+        return Encoding(self.schema.variables, self.shape[1])
 
     @property
     def censored(self) -> bool:
         """Whether predictions are for cells known to have gone undetected. Held-out cells cannot calibrate those."""
         return self.scorer.transform.detection is not None
 
-    @cached_property
+    @property
     def clicks(self) -> bool:
-        """Whether every cell holds one value, so that only the mask says anything."""
-        transform = self.scorer.transform
-        return not (transform.scales.any() or np.ptp(transform.centres))
+        return self.schema.regime is Regime.CLICKS
 
     def slots(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
         return self.rows.at(rows), self.columns.at(columns)
 
     def predict(self, rows: Integers, columns: Integers) -> Floats:
-        """Values within the bounds; for a category, the place of its likeliest level."""
-        values = self.scorer.predict(*(lines := self.slots(rows, columns)))
+        """Each cell's fill. A level's is its position among its kind's levels."""
+        slots = self.slots(rows, columns)
+        values = self.schema.variables.clip_rows(self.scorer.predict(*slots), rows)
         if self.censored_cells is not None:
-            found, cells = self.censored_cells.find(*lines)
+            found, cells = self.censored_cells.find(*slots)
             values[found] = self.censored_cells.fills[cells]
-        for column in self.categories.places:
-            if (asked := columns == column).any():
-                likeliest = self.probabilities(rows[asked] if rows.ndim == 1 else rows[:, 0], column).argmax(axis=1)
-                values[..., asked] = likeliest if rows.ndim == 1 else likeliest[:, None]
-        return self.blanked(values, columns, False)
+        for column, asked in self.encoding.cells_by_column(columns):
+            kind = self.encoding.kind(column)
+            if rows.ndim == 1:
+                values[asked] = kind.mean(self.forecast(rows[asked], column))
+            else:
+                values[:, asked] = kind.mean(self.forecast(rows[:, 0], column))[:, None]
+        return self.blanked(values, columns)
 
-    def probabilities(self, rows: Integers, column: int) -> Floats:
-        scores = self.scorer.predict(*self.slots(rows[:, None], self.categories.places[column]))
-        return probabilities(scores, self.categories.sizes[column])
+    def forecast(self, rows: Integers, column: int) -> Forecast:
+        """Of the numbers that encode one variable, in these rows."""
+        places = self.encoding.places[column]
+        slots = self.slots(rows[:, None], places)
 
-    def blanked(self, values: Floats, columns: Integers, categories: bool) -> Floats:
-        """With NaN in the blank columns and, if asked, in the categories."""
-        if len(empty := np.r_[self.blank, list(self.categories.places) * categories]):
-            values[..., np.isin(columns, empty)] = np.nan
+        def variances() -> Floats:
+            assert isinstance(self.scorer, Posterior)
+            return np.asarray(np.add(*self.scorer.variances(*slots)) * self.scorer.transform.scales[slots[1]] ** 2)
+
+        def interval(level: float) -> tuple[Floats, Floats]:
+            low, high = self._ends(np.repeat(rows, len(places)), np.tile(places, len(rows)), level)
+            return low.reshape(-1, len(places)), high.reshape(-1, len(places))
+
+        return Forecast(self.scorer.predict(*slots), variances, interval)
+
+    def blanked(self, values: Floats, columns: Integers) -> Floats:
+        """With NaN in the blank columns."""
+        if len(self.blank):
+            values[..., np.isin(columns, self.blank)] = np.nan
         return values
 
+    def are_amounts(self, columns: Integers) -> Booleans:
+        """Which of these columns have fills that can be ranked and averaged: those neither blank nor encoded."""
+        return ~(np.isin(columns, self.blank) | self.encoding.among(self.encoding.is_encoded, columns))
+
     def interval(self, rows: Integers, columns: Integers, level: float) -> tuple[Floats, Floats]:
-        lines, scorer = self.slots(rows, columns), self.scorer
+        """The two ends for each of some flat cells."""
         if not len(rows):
             return np.zeros(0), np.zeros(0)
-        if self.calibration is not None:
-            low, high = self.calibration.ends(scorer, *lines, self.counts(rows, columns), level)
-        else:
-            assert scorer.transform.detection is not None
-            assert isinstance(scorer, Posterior)
-            levels, posterior = ((1 - level) / 2, (1 + level) / 2), (scorer.scores(*lines), *scorer.variances(*lines))
-            low, high = scorer.transform.values(
-                scorer.transform.detection.quantiles(*lines, levels, *posterior), lines[1]
-            )
+        low, high = (self.schema.variables.clip_rows(end, rows) for end in self._ends(rows, columns, level))
         if self.censored_cells is not None:
-            found, cells = self.censored_cells.find(*lines)
+            found, cells = self.censored_cells.find(*self.slots(rows, columns))
             low[found], high[found] = self.censored_cells.quantiles(cells, np.array([[1 - level], [1 + level]]) / 2)
-        return self.blanked(low, columns, True), self.blanked(high, columns, True)
+        for column, asked in self.encoding.cells_by_column(columns):
+            low[asked], high[asked] = self.encoding.kind(column).quantiles(self.forecast(rows[asked], column), level)
+        return self.blanked(low, columns), self.blanked(high, columns)
+
+    def _ends(self, rows: Integers, columns: Integers, level: float) -> tuple[Floats, Floats]:
+        """For the numbers that were fitted: conformal or, for undetected cells, from the posterior."""
+        scorer, slots = self.scorer, self.slots(rows, columns)
+        if self.calibration is not None:
+            return self.calibration.ends(scorer, *slots, self.counts(rows, columns), level)
+        detection = scorer.transform.detection
+        assert detection is not None
+        assert isinstance(scorer, Posterior)
+        tails = (1 - level) / 2, (1 + level) / 2
+        scores = detection.quantiles(*slots, tails, scorer.scores(*slots), *scorer.variances(*slots))
+        low, high = scorer.transform.values(scores, slots[1])
+        return low, high
 
     def counts(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
         return self.row_counts[self.rows.at(rows)], self.column_counts[self.columns.at(columns)]
@@ -113,16 +147,17 @@ class Model:
     def verify(self) -> None:
         """For a model from a file. The kernels test no bounds."""
         (height,), (width,) = self.row_counts.shape, self.column_counts.shape
-        codings = self.row_coding, self.column_coding
-        self.scorer.verify(
-            height, width, (codings[0].width if codings[0] else 0, codings[1].width if codings[1] else 0)
+        row_features, column_features = (
+            coding.width if coding else 0 for coding in (self.row_coding, self.column_coding)
         )
+        self.scorer.verify(height, width, (row_features, column_features))
         self.rows.verify(height)
         self.columns.verify(width)
         require(0 < self.shape[0] <= len(self.rows.labels) and 0 < self.shape[1] <= len(self.columns.labels))
         require(min(self.row_counts.min(), self.column_counts.min()) >= 0)
         require(self.digests is None or self.digests.shape == (height,))
-        require(len(self.categories.sizes) == self.shape[1] and len(self.categories.owners) <= len(self.columns.labels))
+        self.schema.variables.verify(self.shape)
+        require(len(self.encoding.owners) <= len(self.columns.labels))
         require(self.blank.ndim == 1 and (self.calibration is None or not self.censored))
         if self.scorer.propensity is not None:
             require(not self.column_counts[len(self.scorer.propensity.columns.copies) :].any())
@@ -134,6 +169,19 @@ class Model:
         require(np.isfinite(self.scorer.predict(corner, corner)).all())
         if self.calibration is not None:
             self.calibration.verify(width)
-            require(
-                np.isfinite(self.calibration.ends(self.scorer, corner, corner, (corner + 1, corner + 1), 0.9)).all()
-            )
+            ends = self.calibration.ends(self.scorer, corner, corner, (corner + 1, corner + 1), 0.9)
+            require(np.isfinite(ends).all())
+
+
+@dataclass(frozen=True, eq=False)
+class AlignedData:
+    """A table whose rows are a model's. `columns` gives the model's position for each of its columns."""
+
+    data: Observations
+    skipped: Observations | None
+    columns: Integers
+
+    def emptied(self, dense: Floats) -> Floats:
+        if self.skipped is not None:
+            dense[self.skipped.rows, self.skipped.columns] = np.nan
+        return dense

@@ -6,7 +6,7 @@ from rankfill.common.arrays import Integers
 from rankfill.data.schema import listed
 from rankfill.engine.layout import Layout
 from rankfill.model.model import Model
-from rankfill.validation import gaps
+from rankfill.transforms.bounds import Bounds
 
 _NAMED_OUTLIERS = 3
 _WELL_FILLED = 4  # where the usual row has this many cells, a row with one is remarkable
@@ -14,39 +14,40 @@ _WELL_FILLED = 4  # where the usual row has this many cells, a row with one is r
 
 def blank_columns(model: Model) -> Integers:
     """Those with no value, where the others say nothing of what theirs would be: any fill would be invented."""
-    columns = np.arange(model.shape[1])
-    empty = model.column_counts[model.columns.at(columns)] == 0
-    order, transform = model.schema.order, model.scorer.transform
+    slots = model.columns.at(np.arange(model.shape[1]))
+    empty = model.column_counts[slots] == 0
+    order, variables = model.schema.order, model.schema.variables
     if order is not None and order.axis == "columns":
-        return np.flatnonzero(empty & ~model.scorer.continues(model.columns.at(columns)))
-    declared = np.array([column.kind == "category" for column in model.schema.values] or False)
-    return np.flatnonzero(empty & (transform.differ_in_unit or bool(model.categories) or declared))
+        return np.flatnonzero(empty & ~model.scorer.continues(slots))
+    own_units = model.scorer.transform.differ_in_unit or not model.encoding.is_identity
+    return np.flatnonzero(empty & (own_units | variables.columns_where(lambda kind: kind.has_levels, len(slots))))
 
 
-def on_cells(model: Model, layout: Layout) -> tuple[str, ...]:
-    """`layout` has all the cells, strays included."""
-    notes, data, bounds = [], layout.data, model.scorer.transform.bounds
+def on_cells(model: Model, layout: Layout) -> list[str]:
+    """`layout` has all the cells, outliers included."""
+    notes = []
     if len(model.blank):
         names = listed(model.columns.labels.take(model.blank).tolist())
         notes.append(f"Left empty, since they have no value and the other columns do not tell their size: {names}.")
-    if bounds.fenced and data is None:
-        notes.append(
-            f"Values outside {bounds.low_fences[0]:g} to {bounds.high_fences[0]:g} are strays, and not fitted."
-        )
+    if model.scorer.transform.bounds.fenced:
+        notes.append(_on_outliers(model.scorer.transform.bounds, layout))
+    if layout.data is not None and not model.schema.regime.is_sparse:
+        counts = layout.cells.counts[0][layout.rows.slots]
+        thin = layout.rows.labels.take(np.flatnonzero(counts == 1))
+        if len(thin) and np.median(counts) >= _WELL_FILLED:
+            notes.append(f"Rows with a single value, whose fills rest on little: {listed(thin.tolist())}.")
+    return notes
+
+
+def _on_outliers(bounds: Bounds, layout: Layout) -> str:
+    data = layout.data
     if data is None:
-        return tuple(notes)
-    if bounds.fenced:
-        outliers = np.flatnonzero(~bounds.admits(data.values, layout.columns.slots[data.columns]))
-        cells = ", ".join(
-            f"{data.values[at]:g} at ({data.row_labels.show(data.rows[at])}, "
-            f"{data.column_labels.show(data.columns[at])})"
-            for at in outliers[:_NAMED_OUTLIERS]
-        )
-        more = f" and {len(outliers) - _NAMED_OUTLIERS} more" * (len(outliers) > _NAMED_OUTLIERS)
-        notes.append(f"Far from every other value, so kept as given but not fitted: {cells}{more}.")
-    counts = layout.cells.counts[0][layout.rows.slots]
-    if np.median(counts) >= _WELL_FILLED and (thin := np.flatnonzero(counts == 1)).size and not gaps.is_sparse(data):
-        notes.append(
-            f"Rows with a single value, whose fills rest on little: {listed(data.row_labels.take(thin).tolist())}."
-        )
-    return tuple(notes)
+        return f"Values outside {bounds.low_fences[0]:g} to {bounds.high_fences[0]:g} are outliers, and not fitted."
+    outliers = np.flatnonzero(~bounds.admits(data.values, layout.columns.slots[data.columns]))
+    cells = ", ".join(
+        f"{data.values[at]:g} at ({data.row_labels.show(data.rows[at])}, {data.column_labels.show(data.columns[at])})"
+        for at in outliers[:_NAMED_OUTLIERS]
+    )
+    if len(outliers) > _NAMED_OUTLIERS:
+        cells += f" and {len(outliers) - _NAMED_OUTLIERS} more"
+    return f"Outliers far from every other value, which are kept as given but not fitted: {cells}."

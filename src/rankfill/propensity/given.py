@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
+from rankfill.data.matrix import Matrix
 from rankfill.engine.cells import Cells, local_cells
 from rankfill.engine.layout import Layout
 from rankfill.errors import InputError
@@ -19,7 +20,7 @@ class CellTable:
 
     name: str
     table: Observations
-    data: Observations
+    data: Matrix
     rows: Integers
     columns: Integers
 
@@ -53,7 +54,7 @@ class CellTable:
         return numbers
 
 
-def weighted_cells(layout: Layout, data: Observations, weights: Floats) -> Cells:
+def weighted_cells(layout: Layout, data: Matrix, weights: Floats) -> Cells:
     rows, columns = layout.rows.slots[data.rows], layout.columns.slots[data.columns]
     return local_cells(rows, columns, data.values, layout.cells.shape, weights)
 

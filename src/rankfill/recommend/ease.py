@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from rankfill import limits
-from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.arrays import Floats, Integers
 from rankfill.common.progress import announce
 from rankfill.common.settings import require
 from rankfill.engine import tables, threads
@@ -63,7 +63,9 @@ class EASE:
 
         threads.each(some, tables.slices(*weights.shape))
 
-    def among(self, kept: Booleans) -> Self:
+    def without_rare(self, counts: Integers) -> Self:
+        """A weight of a column that few rows chose could give one of them away."""
+        kept = counts >= FEWEST_CELLS
         return replace(self, weights=self.weights * kept[:, None] * kept[self.columns])
 
     def verify(self, width: int) -> None:

@@ -9,16 +9,20 @@ import polars as pl
 from rankfill import limits
 from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.common.progress import announce
-from rankfill.completion.answers import AlignedData, id_names
-from rankfill.data.labels import as_ids
+from rankfill.data.labels import Labels, as_ids
 from rankfill.engine import threads
 from rankfill.errors import InputError, LimitError
-from rankfill.model.model import Model
+from rankfill.model.model import AlignedData, Model
 from rankfill.tables.observations import Observations
 from rankfill.tables.roles import unused_name
 
 _BLOCK_CELLS = 1 << 20
 _BLOCKS_AT_ONCE = 16
+
+
+def id_names(rows: Labels, columns: Labels) -> list[str]:
+    first = rows.name or "row"
+    return [first, unused_name(columns.name or "column", [first])]
 
 
 def best_columns(
@@ -48,8 +52,7 @@ def candidates(model: Model, columns: Integers, count: int) -> Integers:
     of those only the first few can be needed."""
     lines = model.columns.at(columns)
     blank = (model.column_counts[lines] == 0) & (np.bincount(lines + 1)[lines + 1] > 1)
-    numbers = ~np.isnan(model.blanked(np.zeros(len(columns)), columns, True))
-    return np.flatnonzero((~blank | (np.cumsum(blank) <= count)) & numbers)
+    return np.flatnonzero((~blank | (np.cumsum(blank) <= count)) & model.are_amounts(columns))
 
 
 def chosen_rows(data: Observations, rows: Any, count: int) -> Integers:

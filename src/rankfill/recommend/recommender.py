@@ -12,21 +12,19 @@ from scipy.special import expit
 
 from rankfill import limits
 from rankfill.common.arrays import Array, Floats, Integers
-from rankfill.completion.answers import AlignedData
 from rankfill.data.labels import Labels, as_ids
 from rankfill.engine.cells import Cells
 from rankfill.engine.kernels.ease import shortlist
 from rankfill.engine.shard import Shard
 from rankfill.errors import InputError
 from rankfill.model.folding import lay_out_rows
-from rankfill.model.model import Model
+from rankfill.model.model import AlignedData, Model
 from rankfill.propensity import FactoredPropensity
 from rankfill.recommend.ease import EASE
 from rankfill.recommend.ranking import Lists, in_batches
 from rankfill.tables.frames import as_frame
 from rankfill.tables.observations import Observations
 from rankfill.transforms.transform import Transform
-from rankfill.validation.gaps import is_sparse
 
 _SHORTLIST, _SHORTLIST_A_PLACE = 10, 2
 _POPULARITY = 0.02  # of a column's share of the rows: it decides for a row with no cells
@@ -44,10 +42,11 @@ def _as_choices(shard: Shard, transform: Transform) -> Shard:
     return replace(shard, values=_strengths(shard.values, shard.pattern.indices, transform))
 
 
-def suits(model: Model, data: Observations) -> bool:
-    """Whether these look like choices, which someone will want lists from: clicks, sparse cells, or a few items."""
-    few = data.shape[1] <= limits.NEIGHBOUR_COLUMNS and (data.is_long or model.scorer.transform.bounds.shared)
-    return not data.schema.order and bool(model.clicks or few or is_sparse(data))
+def suits(model: Model) -> bool:
+    """Whether the cells look like choices, which someone will want lists from: sparse ones, or ratings of a few items."""
+    schema = model.schema
+    few_items = model.shape[1] <= limits.NEIGHBOUR_COLUMNS and (schema.layout == "long" or schema.variables.are_ratings)
+    return schema.order is None and (schema.regime.is_sparse or few_items)
 
 
 def with_ease(model: Model, cells: Cells) -> Model:
@@ -104,7 +103,7 @@ class Recommender:
         self.chosen = self.taken = _by_row(data)
         self.strengths = _strengths(data.values, self.lines[data.columns], model.scorer.transform)
         self.with_values = not model.clicks
-        allowed = ~np.isnan(model.blanked(np.zeros(len(counts)), aligned.columns, True))
+        allowed = model.are_amounts(aligned.columns)
         barred = [] if aligned.skipped is None else [(aligned.skipped.rows, aligned.skipped.columns)]
         if exclude is not None and _is_cells(exclude):
             barred.append(self._known(exclude))

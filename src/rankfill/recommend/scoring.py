@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.completion.answers import AlignedData
-from rankfill.completion.completion import Completion
-from rankfill.evaluation.splits import Split
-from rankfill.recommend import recommender as recommending
-from rankfill.transforms.bounds import Bounds
+from rankfill.data.matrix import Matrix
+from rankfill.model.model import AlignedData, Model
+from rankfill.recommend.recommender import Recommender, cells_of, with_ease
 
 LENGTH = 10
 POPULARITY = "popularity"
@@ -26,9 +24,11 @@ class ListScore:
     auc: float | None
 
 
-def least_liked(values: Floats, bounds: Bounds) -> float:
+def least_liked(data: Matrix) -> float:
     """The top quarter of a rating scale, as 4 and 5 are; otherwise the upper half of the values."""
-    return float(bounds.low[0] + 0.75 * (bounds.high[0] - bounds.low[0]) if bounds.shared else np.median(values))
+    variables = data.schema.variables
+    scale = variables.common
+    return float(scale.low + 0.75 * (scale.high - scale.low) if variables.are_ratings else np.median(data.values))
 
 
 def _auc(rows: Integers, liked: Booleans, scores: Floats) -> float | None:
@@ -43,42 +43,53 @@ def _auc(rows: Integers, liked: Booleans, scores: Floats) -> float | None:
 
 
 class RankingScorer:
-    """A cell counts if it was liked, and its row and column both have cells in training."""
+    """A held-out cell counts if it was liked, and its row and column both have cells in training.
 
-    def __init__(self, split: Split, least: float, with_auc: bool, random: np.random.Generator) -> None:
-        self.split, self.with_auc, train = split, with_auc, split.train
-        self.counts = [
-            np.bincount(side, minlength=size + 1)
-            for side, size in zip((train.rows, train.columns), train.shape, strict=True)
-        ]
-        self.known, self.liked = (
-            (self.counts[0][split.rows] > 0) & (self.counts[1][split.columns] > 0),
-            split.values >= least,
-        )
-        self.wanted = train.marking(split.rows[self.known & self.liked], split.columns[self.known & self.liked])
-        self.rows = np.sort(random.permutation(np.unique(self.wanted.rows))[:_MOST_ROWS]).astype(np.int64)
-        self.first: recommending.Recommender | None = None
+    The held-out cells go by position in `train`, where −1 is an id that it lacks.
+    """
 
-    def _scored(self, recommender: recommending.Recommender, predictions: Floats) -> ListScore:
-        rows, columns, ranks, _ = recommender.best(self.rows, LENGTH)
-        hits, height = self.wanted.find(rows, columns) >= 0, self.wanted.shape[0]
-        sizes = np.bincount(self.wanted.rows)[self.rows]
-        gains, found = (np.bincount(rows, each, height)[self.rows] for each in (hits * _DISCOUNTS[ranks - 1], hits))
-        ndcg, known = gains / np.cumsum(_DISCOUNTS)[np.minimum(sizes, LENGTH) - 1], self.known
-        auc = _auc(self.split.rows[known], self.liked[known], predictions[known]) if self.with_auc else None
-        return ListScore(float(ndcg.mean()), float(np.mean(found / sizes)), auc)
+    def __init__(
+        self,
+        train: Matrix,
+        rows: Integers,
+        columns: Integers,
+        values: Floats,
+        with_auc: bool,
+        random: np.random.Generator,
+    ) -> None:
+        row_counts = np.bincount(train.rows, minlength=train.shape[0] + 1)
+        column_counts = np.bincount(train.columns, minlength=train.shape[1] + 1)
+        self._rows = rows
+        self._popularities = column_counts[columns].astype(float)
+        self._known = (row_counts[rows] > 0) & (column_counts[columns] > 0)
+        self._liked = values >= least_liked(train)
+        self._with_auc = with_auc
+        self._wanted = train.marking(rows[self._known & self._liked], columns[self._known & self._liked])
+        self._first: Recommender | None = None
+        self.scored_rows = np.sort(random.permutation(np.unique(self._wanted.rows))[:_MOST_ROWS]).astype(np.int64)
 
-    def method(self, fit: Completion, predictions: Floats) -> ListScore:
+    def _scored(self, recommender: Recommender, predictions: Floats) -> ListScore:
+        rows, columns, ranks, _ = recommender.best(self.scored_rows, LENGTH)
+        hits = self._wanted.find(rows, columns) >= 0
+        height = self._wanted.shape[0]
+        wanted_counts = np.bincount(self._wanted.rows)[self.scored_rows]
+        gains = np.bincount(rows, hits * _DISCOUNTS[ranks - 1], height)[self.scored_rows]
+        ideal_gains = np.cumsum(_DISCOUNTS)[np.minimum(wanted_counts, LENGTH) - 1]
+        recalls = np.bincount(rows, hits, height)[self.scored_rows] / wanted_counts
+        known = self._known
+        auc = _auc(self._rows[known], self._liked[known], predictions[known]) if self._with_auc else None
+        return ListScore(float(np.mean(gains / ideal_gains)), float(recalls.mean()), auc)
+
+    def of_model(self, model: Model, aligned: AlignedData, predictions: Floats) -> ListScore:
         """All methods share what rows choose, so it is learned once."""
-        assert isinstance(fit.aligned, AlignedData)
-        if self.first is None:
-            model = recommending.with_ease(fit.model, recommending.cells_of(fit.model, fit.aligned))
+        if self._first is None:
+            model = with_ease(model, cells_of(model, aligned))
         else:
-            model = replace(fit.model, ease=self.first.model.ease)
-        recommender = recommending.Recommender(model, fit.aligned)
-        self.first = self.first or recommender
+            model = replace(model, ease=self._first.model.ease)
+        recommender = Recommender(model, aligned)
+        self._first = self._first or recommender
         return self._scored(recommender, predictions)
 
-    def popularity(self) -> ListScore:
-        assert self.first is not None
-        return self._scored(self.first.by_popularity(), self.counts[1][self.split.columns].astype(float))
+    def of_popularity(self) -> ListScore:
+        assert self._first is not None
+        return self._scored(self._first.by_popularity(), self._popularities)

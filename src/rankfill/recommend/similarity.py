@@ -9,7 +9,6 @@ from rankfill.methods.scorer import Factored
 from rankfill.model.model import Model
 from rankfill.propensity import FactoredPropensity
 from rankfill.tables.roles import unused_name
-from rankfill.validation.gaps import SPARSE_SHARE
 
 _HALF_KNOWN = 10  # cells, in a sparse table
 
@@ -29,7 +28,7 @@ def similar(model: Model, position: int, count: int) -> pl.DataFrame:
         raise InputError("This model holds no rows to compare columns by. Use the fit that it came from.")
     left, right, offsets, _ = model.scorer.factors()
     lines, propensity = model.columns.slots[: model.shape[1]], model.scorer.propensity
-    sparse = model.clicks or model.row_counts.sum() < SPARSE_SHARE * model.shape[0] * model.shape[1]
+    sparse = model.schema.regime.is_sparse
     if not sparse:
         left, right = np.column_stack([left, offsets]), np.column_stack([right, np.ones(len(right))])
     line = int(model.columns.slots[position])
@@ -39,7 +38,9 @@ def similar(model: Model, position: int, count: int) -> pl.DataFrame:
         left, right = propensity.left[:-1, 1:], propensity.right[:, 1:]
         parts += [_correlations(left, right, min(line, len(right) - 1))[lines]] * bool(left.size)
     found, counts = np.mean(parts or [np.zeros(len(lines))], axis=0), model.column_counts[lines]
-    found = model.blanked(found * counts / (counts + _HALF_KNOWN * sparse + 1e-9), np.arange(len(lines)), True)
+    found = np.where(
+        model.are_amounts(np.arange(len(lines))), found * counts / (counts + _HALF_KNOWN * sparse + 1e-9), np.nan
+    )
     order = np.argsort(-found, kind="stable")
     order = order[(order != position) & ~np.isnan(found[order])][:count]
     name = unused_name(model.columns.labels.name or "column", ("rank", "similarity"))

@@ -34,11 +34,8 @@ def write(fit: Completion, path: Source, *, data: Any = None, title: str | None 
     subject = Subject.of(fit, data)
     require_destination(path, table=False)
     text = page.render(subject, title)
-    with (
-        fit.working(),
-        no_wider_than(subject.aligned.data.mode if subject.aligned else fit.mode),
-        atomic(path) as partial,
-    ):
+    mode = subject.aligned.data.mode if subject.aligned else subject.state.mode
+    with subject.state.working(), no_wider_than(mode), atomic(path) as partial:
         partial.write_text(text, "utf-8", errors="replace")
 
 

@@ -8,27 +8,27 @@ from matplotlib.ticker import MaxNLocator
 
 from rankfill.common.arrays import Floats
 from rankfill.completion import answers
-from rankfill.completion.completion import Completion
+from rankfill.completion.state import FitState
 from rankfill.data.labels import Labels
 from rankfill.effects.effects import Effect
 from rankfill.methods.ordered import grid
 from rankfill.methods.scorer import Drawing
+from rankfill.model.model import AlignedData
 from rankfill.report.style import ACCENT, FAINT, MAIN, WIDE, name, panels, tick_texts
 from rankfill.report.subject import NothingToPlotError, Subject
-from rankfill.validation import gaps
 
 _COLUMNS, _LINES, _PERIODS = 8, 4, 240
 _MOST_CELLS, _DRAWS, _BINS = 5_000_000, 3, 24
 
 
-def _on_cells(subject: Subject) -> tuple[Completion, answers.AlignedData, Floats]:
+def _on_cells(subject: Subject) -> tuple[FitState, AlignedData, Floats]:
     """The fit on the subject's rows, its cells, and their table."""
-    data = subject.cells.data
-    if data.shape[0] * data.shape[1] > _MOST_CELLS or gaps.is_sparse(data):
+    data, state = subject.cells.data, subject.state
+    if data.shape[0] * data.shape[1] > _MOST_CELLS or data.schema.regime.is_sparse:
         raise NothingToPlotError("The table is too large or too sparse to show by column.")
-    fit = subject.fit if subject.aligned is subject.fit.aligned else subject.fit.given(data, skip=subject.cells.skipped)
-    assert fit.aligned is not None
-    return fit, fit.aligned, fit.aligned.data.to_dense()
+    if subject.aligned is not state.aligned:
+        state = state.given(data, subject.cells.skipped)
+    return state, state.cells, state.cells.data.to_dense()
 
 
 def _title(labels: Labels, place: int) -> str:
@@ -47,7 +47,7 @@ def draws(subject: Subject) -> Figure:
     figure, every = panels(len(columns), (WIDE[0], 2.3 * -(-len(columns) // 4)), across=4)
     for axes, column in zip(every, columns, strict=True):
         own, new = (each[~np.isnan(each)] for each in (dense[:, column], drawn[:, :, column]))
-        words = aligned.data.schema.values[column].levels if aligned.data.schema.values else ()
+        words = aligned.data.schema.variables.of_column(column).levels
         if logged := fit.model.scorer.transform.log and not words:
             own, new = np.log10(own), np.log10(new)
         levels = np.unique(np.r_[own, new])
@@ -77,7 +77,7 @@ def lines(subject: Subject) -> Figure:
     fit, aligned, dense = _on_cells(subject)
     if (order := aligned.data.schema.order) is None:
         raise NothingToPlotError("The table has no order. Give one with order=.")
-    numeric = (fit.model.categories.sizes[aligned.columns] == 0) & ~np.isin(aligned.columns, fit.model.blank)
+    numeric = ~fit.model.encoding.has_levels[aligned.columns] & ~np.isin(aligned.columns, fit.model.blank)
     places = grid.stacked(order, np.arange(dense.size, dtype=float).reshape(dense.shape))
     places, lacking = (
         places.reshape(-1, places.shape[2]),

@@ -122,9 +122,9 @@ def _out_of_sample(subject: Subject) -> tuple[Floats, Booleans]:
         raise NothingToPlotError("Too few cells are missing, or too few observed, to check a mechanism by.")
     hidden = (rows, columns) if skipped is None else (np.r_[rows, skipped.rows], np.r_[columns, skipped.columns])
     blank = data.marking(hidden[0], hidden[1])
-    own = getattr(subject.fit.method, "weights", None)
+    own = getattr(subject.model.settings.tuned, "weights", None)
     kind = own if isinstance(own, LowRankPropensity | RowColumnPropensity) else QuickPropensity()
-    with subject.fit.working():
+    with subject.state.working():
         return kind.fit(lay_out(data.without(blank), blank), 0).at(rows, columns), seen
 
 

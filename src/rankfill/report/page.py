@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from importlib import resources
 
 import jinja2
+import numpy as np
 from matplotlib.figure import Figure
 
 from rankfill import __version__
 from rankfill.auto.ensemble import StackedEnsemble
 from rankfill.common.progress import announce
-from rankfill.completion.summary import findings
+from rankfill.completion.summary import findings, summarise
 from rankfill.diagnosis.diagnosis import diagnose
 from rankfill.model.model import Model
 from rankfill.report import filling, missingness, quality
@@ -109,9 +110,10 @@ def _drawn(plot: _Plot, subject: Subject) -> dict[str, object]:
 
 
 def _headline(model: Model) -> str:
-    """A blend's leading candidate, or else the rank."""
+    """An ensemble's leading candidate, or else the rank."""
     if isinstance(model.scorer, StackedEnsemble):
-        return model.scorer.description.partition("% ")[2].partition(" + ")[0]
+        gaps = np.maximum(model.shape[0] - model.column_counts[:-1], 1e-9)
+        return model.scorer.names[int(np.argmax(model.scorer.weights[:, :-1] @ gaps))]
     return "clicks" if model.clicks else f"rank {model.scorer.rank}"
 
 
@@ -132,9 +134,9 @@ def render(subject: Subject, title: str | None) -> str:
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(
         title=str(title or "Completion report"),
-        summary=(summary := subject.fit.summary),
+        summary=(summary := summarise(subject.state.model)),
         headline=_headline(model),
-        findings=findings(subject.fit.model, summary),
+        findings=findings(subject.state.model, summary),
         certificate=model.scorer.certificate,
         diagnosis=diagnosis,
         sections=sections,

@@ -68,7 +68,7 @@ def _judged(subject: Subject) -> tuple[Floats, Floats, str]:
         values, predictions = (transform.scores(each, columns) for each in found)
     if not (numeric := ~np.isin(columns, np.concatenate([[], *subject.levels]))).any():
         raise NothingToPlotError("Every column is a category.")
-    values, predictions, unit = values[numeric], predictions[numeric], ", log scale" * transform.curved
+    values, predictions, unit = values[numeric], predictions[numeric], ", log scale" * transform.has_powers
     if transform.by_column:
         return values, predictions, f"{unit}, in column deviations"
     centre, scale = transform.centres[0], transform.scales[0]

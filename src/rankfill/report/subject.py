@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from rankfill.common.arrays import Integers
-from rankfill.completion.answers import AlignedData
-from rankfill.completion.completion import Completion
+from rankfill.completion.completion import Completion, state_of
 from rankfill.completion.matching import on_columns, rows_in
+from rankfill.completion.state import FitState
 from rankfill.errors import InputError
-from rankfill.model.model import Model
+from rankfill.model.model import AlignedData, Model
 from rankfill.propensity import FactoredPropensity, Propensity
 from rankfill.validation.holdout import HeldOut
 from rankfill.validation.sampling import fit_mechanism
@@ -27,7 +27,7 @@ class NothingToPlotError(InputError):
 class Subject:
     """`rows` gives the model's position for each row of the `aligned` cells."""
 
-    fit: Completion
+    state: FitState
     model: Model
     aligned: AlignedData | None
     rows: Integers
@@ -36,18 +36,19 @@ class Subject:
     def of(cls, fit: Completion, data: Any = None) -> "Subject":
         if not isinstance(fit, Completion):
             raise InputError(f"Expected the result of rankfill.complete or rankfill.load, not {type(fit).__name__}.")
+        state = state_of(fit)
         if data is None:
-            return cls(fit, fit.model, fit.aligned, np.arange(fit.model.shape[0]))
-        aligned, own = AlignedData(*on_columns(fit.model, data, None)), fit.aligned
+            return cls(state, state.model, state.aligned, np.arange(state.model.shape[0]))
+        aligned, own = AlignedData(*on_columns(state.model, data, None)), state.aligned
         if (
             own
             and own.data.row_labels == aligned.data.row_labels
             and own.data.column_labels == aligned.data.column_labels
         ):
-            aligned = AlignedData(*on_columns(fit.model, data, own.skipped))
-        if np.any((rows := rows_in(fit.model, aligned.data)) < 0):
+            aligned = AlignedData(*on_columns(state.model, data, own.skipped))
+        if np.any((rows := rows_in(state.model, aligned.data)) < 0):
             raise InputError("The model has never seen some of these rows. Report on `fit.fold_in(data)`.")
-        return cls(fit, fit.model, aligned, rows)
+        return cls(state, state.model, aligned, rows)
 
     @property
     def cells(self) -> AlignedData:
@@ -57,27 +58,27 @@ class Subject:
 
     @property
     def can_refit(self) -> bool:
-        return bool(self.fit.options and self.fit.aligned and self.model.row_counts.sum() >= FEWEST_HELD)
+        return bool(self.state.options and self.state.aligned and self.model.row_counts.sum() >= FEWEST_HELD)
 
     @property
     def held(self) -> HeldOut:
-        if self.fit.options is None or self.fit.aligned is None:
+        if self.state.options is None or self.state.aligned is None:
             raise NothingToPlotError("This takes a refit, which a loaded or folded-in model cannot make.")
-        if not self.can_refit or (held := self.fit.held_out()) is None:
+        if not self.can_refit or (held := self.state.held_out()) is None:
             raise NothingToPlotError(f"Fewer than {FEWEST_HELD} cells are too few to hold some out and judge by them.")
         return held
 
     @property
     def levels(self) -> list[Integers]:
-        """The lines of each category."""
-        return [self.model.columns.at(places) for places in self.model.categories.places.values()]
+        """The slots of each category and each ordinal."""
+        return self.model.encoding.slots_where(lambda kind: kind.has_levels, self.model.columns.slots)
 
     @cached_property
     def mechanism(self) -> tuple[Propensity, Any, Any]:
         """The fit's own propensities or, if it has none, some fitted here; and their positions for the data's."""
         own, cells = self.model.scorer.propensity, self.cells
-        if isinstance(own, FactoredPropensity) and own.left.shape[1] and not self.model.categories:
+        if isinstance(own, FactoredPropensity) and own.left.shape[1] and self.model.encoding.is_identity:
             return own, self.rows, cells.columns
-        with self.fit.working():
+        with self.state.working():
             fitted = fit_mechanism(cells.data, cells.skipped, 0)
         return fitted, np.arange(cells.data.shape[0]), np.arange(cells.data.shape[1])

@@ -10,16 +10,22 @@ from rankfill import limits
 from rankfill.auto.ensemble import StackedEnsemble
 from rankfill.censoring.detection import Detection
 from rankfill.censoring.stated import CensoredPosterior
+from rankfill.common.arrays import Floats
 from rankfill.common.certificate import Certificate
 from rankfill.common.settings import require
 from rankfill.common.stopping import Stop
 from rankfill.data.labels import Labels, identity
-from rankfill.data.schema import KINDS, Column, Order, Schema
+from rankfill.data.regime import Regime
+from rankfill.data.schema import Column, Order, Schema
+from rankfill.data.variables import Variables
 from rankfill.engine.layout import Axis
 from rankfill.errors import InputError
 from rankfill.features.coding import CategoryCoding, FeatureCoding, NumberCoding
 from rankfill.features.kernel import KernelCoding
 from rankfill.io.archive import VERSION
+from rankfill.kinds import KINDS
+from rankfill.kinds.kind import Kind
+from rankfill.methods.base import Method
 from rankfill.methods.bayes.prior import Design
 from rankfill.methods.bayes.scorer import BayesScorer
 from rankfill.methods.bayes.sides import SidePosterior, SidePrior
@@ -33,10 +39,12 @@ from rankfill.methods.ordered.process import Process
 from rankfill.methods.ordered.series import Block, SeriesScorer
 from rankfill.methods.scorer import Tuning
 from rankfill.model.model import Model
+from rankfill.model.settings import Settings
 from rankfill.propensity import FactoredPropensity, Propensity
 from rankfill.recommend.ease import EASE
+from rankfill.storage.methods import method_record, plain_label, read_method, read_parameter
 from rankfill.storage.records import Record, schema_of
-from rankfill.transforms.bounds import Bounds
+from rankfill.transforms.bounds import Bounds, GivenBounds
 from rankfill.transforms.transform import Transform
 from rankfill.validation.intervals import Calibration, Quantiles
 from rankfill.validation.spread import Spread
@@ -52,9 +60,12 @@ _REASONS = {
 
 @dataclass(frozen=True)
 class Binding:
-    """A record's fields are the class's attributes, under any other names in `renamed`; or `write` and `read` say."""
+    """A record's fields are the class's attributes, under any other names in `renamed`; or `write` and `read` say.
 
-    kind: type
+    A record with no class of its own has None for `kind`.
+    """
+
+    kind: type | None
     renamed: Mapping[str, str] = field(default_factory=dict)
     write: Callable[[Any], dict[str, Any]] | None = None
     read: Callable[..., Any] | None = None
@@ -67,7 +78,7 @@ def _write_labels(labels: Labels) -> dict[str, Any]:
         "indexed": labels.indexed,
         "count": len(labels) if labels.positional and not objects else None,
         "integers": None if labels.positional or objects else labels.values,
-        "values": [key if type(key) in (int, str) else identity(key) for key in labels.values] if objects else None,
+        "values": list(map(plain_label, labels.values)) if objects else None,
     }
 
 
@@ -79,7 +90,7 @@ def _read_labels(name: str | None, indexed: bool, count: int | None, integers: A
 
 
 def _write_schema(schema: Schema) -> dict[str, Any]:
-    distinct = {id(column): column for column in schema.columns.values()}
+    distinct = {id(column): column for column in schema.columns.values()}  # a wide table has few
     places = {key: at for at, key in enumerate(distinct)}
     found = np.array([places[id(column)] for column in schema.columns.values()], np.int32)
     return {
@@ -88,12 +99,61 @@ def _write_schema(schema: Schema) -> dict[str, Any]:
         "places": found,
         "columns": list(distinct.values()),
         "order": schema.order,
+        "keys": schema.keys,
+        "variables": schema.variables,
+        "regime": str(schema.regime),
     }
 
 
-def _read_schema(layout: str, names: Any, places: Any, columns: Any, order: Order | None) -> Schema:
-    require(all(column.kind in KINDS for column in columns) and (order is None or order.axis in ("rows", "columns")))
-    return Schema(layout, {name: columns[at] for name, at in zip(names, places.tolist(), strict=True)}, order)
+def _read_schema(
+    layout: str,
+    names: Any,
+    places: Any,
+    columns: Any,
+    order: Order | None,
+    keys: Any,
+    variables: Variables,
+    regime: str,
+) -> Schema:
+    require(order is None or order.axis in ("rows", "columns"))
+    by_name = {name: columns[place] for name, place in zip(names, places.tolist(), strict=True)}
+    return Schema(layout, by_name, order, keys, variables, Regime(regime))
+
+
+def _write_kind(kind: Kind) -> dict[str, Any]:
+    """Every kind shares one record, so a new kind needs no new format version unless it has a parameter of its own."""
+    return {name: getattr(kind, name, ()) for name in schema_of(VERSION)["kind"]}
+
+
+def _read_kind(name: str, shares: tuple[float, ...], **support: Any) -> Kind:
+    require(
+        len(shares) == (len(support["levels"]) if hasattr(KINDS[name], "shares") else 0) and min(shares, default=1) > 0
+    )
+    return KINDS[name](**(support | {"shares": shares} if shares else support))
+
+
+def _write_settings(settings: Settings) -> dict[str, Any]:
+    given = settings.bounds
+    columns = tuple(map(plain_label, given)) if isinstance(given, dict) else None
+    ends = np.array(list(given.values()) if isinstance(given, dict) else given or [], float).reshape(-1, 2)
+    return {
+        **vars(settings),
+        "method": method_record(settings.method),
+        "tuned": method_record(settings.tuned),
+        "bounds": None if given is None else Record("given-bounds", {"columns": columns, "ends": ends}),
+    }
+
+
+def _read_settings(**fields: Any) -> Settings:
+    require(fields["seed"] >= 0 and all(isinstance(fields[name], Method | None) for name in ("method", "tuned")))
+    return Settings(**fields)
+
+
+def _read_given_bounds(columns: Any, ends: Floats) -> GivenBounds:
+    pairs = [(low, high) for low, high in ends.tolist()]
+    if columns is not None:
+        return dict(zip(columns, pairs, strict=True))
+    return pairs[0] if pairs else False
 
 
 def _read_number(**fields: Any) -> NumberCoding:
@@ -121,6 +181,12 @@ BINDINGS = {
     "schema": Binding(Schema, write=_write_schema, read=_read_schema),
     "column": Binding(Column),
     "order": Binding(Order),
+    "variables": Binding(Variables),
+    "kind": Binding(None, write=_write_kind, read=_read_kind),
+    "settings": Binding(Settings, write=_write_settings, read=_read_settings),
+    "given-bounds": Binding(None, read=_read_given_bounds),
+    "method": Binding(None, read=read_method),
+    "parameter": Binding(None, read=read_parameter),
     "feature-coding": Binding(FeatureCoding),
     "number-coding": Binding(NumberCoding, read=_read_number),
     "category-coding": Binding(CategoryCoding, read=_read_category),
@@ -160,7 +226,10 @@ BINDINGS = {
 
 
 def to_record(value: Any) -> Any:
-    name = next((name for name, binding in BINDINGS.items() if type(value) is binding.kind), None)
+    if isinstance(value, Record):
+        return value
+    bound = (name for name, binding in BINDINGS.items() if type(value) is binding.kind)
+    name = "kind" if isinstance(value, Kind) else next(bound, None)
     if name is not None:
         binding = BINDINGS[name]
         if binding.write is not None:
@@ -186,4 +255,6 @@ def from_record(value: Any) -> Any:
         return value
     binding = BINDINGS[value.name]
     fields = {binding.renamed.get(key, key): from_record(part) for key, part in value.fields.items()}
-    return (binding.read or binding.kind)(**fields)
+    build = binding.read or binding.kind
+    assert build is not None
+    return build(**fields)

@@ -34,13 +34,19 @@ class Record:
         return self.fields[field]
 
 
+def record_of(name: str, old: Record | None = None, /, *kept: str, **fields: Any) -> Record:
+    """With the fields that are `kept` from an old record, and some new ones."""
+    return Record(name, {key: old[key] for key in kept if old is not None} | fields)
+
+
 @cache
 def schema_of(version: int) -> dict[str, dict[str, str]]:
     """The type of each field of each record."""
     records = tomllib.loads(resources.files(__package__).joinpath(f"schemas/version-{version}.toml").read_text("utf-8"))
+    earlier = schema_of(records.pop("amends")) if "amends" in records else {}
     for name, fields in records.items():
-        records[name] = records.get(fields.pop("extends", None), {}) | fields
-    return records
+        records[name] = (earlier | records).get(fields.pop("extends", None), {}) | fields
+    return earlier | records
 
 
 def validate(value: Any, kind: str, version: int) -> None:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from rankfill.data.censored import relation_columns
 from rankfill.errors import InputError
 from rankfill.tables.columns import Inference
 from rankfill.tables.ordering import panel_keys
+from rankfill.tables.relations import relation_columns
 from rankfill.tables.roles import ROLES, names_stamps, names_time, plays
 from rankfill.tables.spelling import Spelling
 from rankfill.tables.table import ColumnKey, Table, find_column, option

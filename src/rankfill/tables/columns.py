@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from rankfill import limits
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.data.labels import identity
 from rankfill.errors import InputError
 from rankfill.tables.roles import CODE_NAME, DATE_NAME, ID_NAME, PERIOD_NAME, plays
 from rankfill.tables.spelling import ABSENT_WORDS, FLAG, PREFIX, SUFFIX, Spelling, signs_of
@@ -18,7 +16,7 @@ from rankfill.tables.times import looks_like_dates
 
 # A float would spoil these: a leading zero, a telephone's plus, too many digits, or a well such as 1E1.
 _SPOILED = r"^(0[0-9]+|\+[0-9]{7,}|-?[0-9]{16,}|[0-9]+E[0-9]+)$"
-_TRUTHS = ["true", "false"]
+TRUTHS = ["true", "false"]
 
 
 class Inference:
@@ -65,13 +63,14 @@ class Inference:
         self.numbers[levels] = 0
 
     def kind(self, place: int, by_name: bool = True) -> str:
-        """One of "number", "category" and "carry"."""
+        """One of "number", "category", "ordinal" and "carry"."""
         cells, numbers, words = self.table.columns[place], self.numbers[place], self.words[place]
         name = self.table.header[place] if self.table.header and by_name else "?"
         leading = place == 0 and by_name and (self.table.indexed or plays(name, "row"))
         ids = (ID_NAME.fullmatch(name) and (name or place == 0)) or leading
         if cells.dtype == pl.Boolean or (place in self.table.levels and not looks_like_dates(cells)):
-            return "category" if not ids and self._has_levels(place, repeated=False) else "carry"
+            levelled = "ordinal" if place in self.table.ordered else "category"
+            return levelled if not ids and self._has_levels(place, repeated=False) else "carry"
         if not (cells.dtype.is_numeric() or cells.dtype in (pl.String, pl.Null)) or self.spoiled[place]:
             return "carry"
         if DATE_NAME.fullmatch(name) or (words and looks_like_dates(cells)):
@@ -114,29 +113,9 @@ class Inference:
         cells = self.answers(place).drop_nulls()
         if not 2 <= (count := cells.n_unique()) <= limits.LEVELS:
             return False
-        if not repeated or count <= len(cells) / 2 or cells.str.to_lowercase().is_in(_TRUTHS).all():
+        if not repeated or count <= len(cells) / 2 or cells.str.to_lowercase().is_in(TRUTHS).all():
             return True
         return count <= 10 and 2 * cells.is_in(self._repeated_words.implode()).sum() >= len(cells) and place > 0
-
-    def coded(self, place: int, known: Sequence[Any] = ()) -> tuple[Floats, tuple[Any, ...]]:
-        """Each cell's place among the levels, and those levels: the `known` ones, then any others in order."""
-        cells = self.answers(place)
-        if not (cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.String)):
-            cells = cells.cast(pl.String)
-        distinct = cells.drop_nulls().unique().sort()
-        ranks = {identity(level): rank for rank, level in enumerate(self.table.levels.get(place, ()))}
-        levels = {_spelled(level): level for level in known}
-        for level in sorted(distinct.to_list(), key=lambda level: ranks.get(identity(level), len(ranks))):
-            levels.setdefault(_spelled(level), level)
-        if not known and len(levels) > limits.LEVELS:
-            raise InputError(
-                f"Column {self.table.title(place)} has {len(levels):,} levels, past the limit of {limits.LEVELS} for "
-                "a category. Pool its rare levels, or declare it as 'carry'."
-            )
-        places = {text: at for at, text in enumerate(levels)}
-        codes = pl.Series([places[_spelled(level)] for level in distinct], dtype=pl.Float64)
-        found = cells.replace_strict(distinct, codes, default=None).to_numpy() if len(codes) else np.nan
-        return np.broadcast_to(found, len(cells)), tuple(levels.values())
 
     def affixes(self, place: int, seen: Booleans) -> tuple[str, str]:
         """What stands before and after each of a column's numbers. Flags vary by cell, and belong to no fill."""
@@ -151,12 +130,6 @@ class Inference:
                 )
             found.append(str(marks[rows[0]]))
         return found[0], found[1]
-
-
-def _spelled(level: Any) -> str:
-    """A file spells a boolean as text, in any letter case."""
-    text = identity(level)
-    return text.lower() if text.lower() in _TRUTHS else text
 
 
 def refuse_codes(table: Table, places: Sequence[int], dense: Floats) -> None:

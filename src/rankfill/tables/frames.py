@@ -57,7 +57,7 @@ def table_of(native: Any) -> Table:
     native, header = native.copy(), list(map(identity, native.columns))
     if all(dtype == np.float64 for dtype in set(native.dtypes)):
         return Table.numbered(_stack(native.to_numpy(np.float64)), header, native=native)
-    columns, levels = [], {}
+    columns, levels, ordered = [], {}, set()
     for place, (_, series) in enumerate(native.items()):
         if series.dtype != "category":
             columns.append(_from_pandas(series))
@@ -67,7 +67,9 @@ def table_of(native: Any) -> Table:
             listed = listed.cast(pl.Enum(listed))
         columns.append(listed.gather(pl.Series(codes).set(pl.Series(codes < 0), None)))
         levels[place] = listed.to_list()
-    return Table.numbered(columns, header, levels=levels, native=native)
+        if series.cat.ordered:
+            ordered.add(place)
+    return Table.numbered(columns, header, levels=levels, ordered=ordered, native=native)
 
 
 def polars_table(frame: pl.DataFrame, **more: Any) -> Table:

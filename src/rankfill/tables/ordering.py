@@ -1,6 +1,5 @@
 """Which axis of a table is in order, and by what. Order never comes from mere position, unless the user says so."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,9 @@ import polars as pl
 
 from rankfill.common.arrays import Floats, Integers
 from rankfill.data.labels import Labels, identity, label_series
-from rankfill.data.schema import Declared, Order
+from rankfill.data.schema import Order
 from rankfill.errors import InputError
+from rankfill.tables.declared import Declared
 from rankfill.tables.roles import ID_NAME, names_time, plays
 from rankfill.tables.table import Table, find_column, option
 from rankfill.tables.times import CLOCK, Times, looks_like_dates, times_of
@@ -50,51 +50,61 @@ def panel_keys(table: Table, candidates: list[int]) -> tuple[int, int] | None:
 def order_in_columns(table: Table, declared: Declared, candidates: list[int]) -> tuple[Order | None, dict[int, str]]:
     """The order that a wide table's own columns give its rows, and the roles of those columns."""
     by, group = asked_for(declared)
-    header, width = table.header, len(table.columns)
-    groups: Integers | None
-    unit = None if group is None else find_column(identity(group), header, width, "group")
-    if by is False or (by in AXES and by not in (header or ())):
-        if unit is None or by != "rows":
-            return None, {}
-        groups = _codes(table, unit)
-        steps = pl.Series(groups).to_frame("unit").select(pl.int_range(pl.len()).over("unit")).to_series()
-        return Order("rows", steps.to_numpy().astype(float), "step", None, groups, str(group)), {unit: "group"}
+    group_names = [] if group is None else group if isinstance(group, list) else [group]
+    units = [find_column(identity(name), table.header, len(table.columns), "group") for name in group_names]
+    if by is False or (by in AXES and by not in (table.header or ())):
+        return _as_they_stand(table, units) if units and by == "rows" else (None, {})
 
     if by is not None:
-        places = [find_column(identity(by), header, width, "order")]
-    elif keys := panel_keys(table, candidates if unit is None else [unit, *_timely(table, candidates)]):
-        unit, places = keys[0], [keys[1]]
+        times = [find_column(identity(by), table.header, len(table.columns), "order")]
     else:
-        places = _timely(table, candidates)[:1]
-    if not places:
-        if unit is not None:
+        timely = [place for place in _timely(table, candidates) if place not in units]
+        pair = panel_keys(table, [*units, *timely] if units else candidates) if len(units) < 2 else None
+        units, times = ([pair[0]], [pair[1]]) if pair else (units, timely[:1])
+    if not times:
+        if units:
             raise InputError(f"{option('group')} needs a column of times. Name it with {option('order')}.")
         return None, {}
-    cells, name = table.columns[places[0]], header[places[0]] if header else str(places[0] + 1)
-    clocks = [place for place in candidates if place != places[0] and _is_clock(table.columns[place])]
-    if clocks and looks_like_dates(cells) and not _is_clock(cells):
-        places.append(clocks[0])
-        cells = (
-            cells.cast(pl.String).str.replace(" 00:00:00[.0]*$", "") + " " + table.columns[clocks[0]].cast(pl.String)
-        )
-    groups = None if unit is None else _codes(table, unit)
+
+    dates = table.columns[times[0]]
+    if looks_like_dates(dates) and not _is_clock(dates):
+        times += [place for place in candidates if place != times[0] and _is_clock(table.columns[place])][:1]
     try:
-        if cells.has_nulls():
-            raise InputError(f"{table.where(cells.is_null().arg_true()[0], places[0])} has no time. Give it one.")
-        if (times := times_of(cells, "time" if by is not None else name)) is None:
-            raise InputError(f"Column {name!r} holds no dates or numbers. Write dates as year-month-day.")
-        found = Order("rows", _distinct(times, groups, cells), times[1], name, groups)
+        order = _by_times(table, times, units, is_declared=by is not None)
     except InputError as error:
         if by is not None or group is not None:
             raise
-        if looks_like_dates(table.columns[places[0]]):
+        if looks_like_dates(dates):
             table.notes.append(f"The rows are taken to have no order. {error}")
         return None, {}
-    if unit is None:
-        return found, dict.fromkeys(places, "time")
-    return replace(found, group=header[unit] if header else str(unit + 1)), dict.fromkeys(places, "time") | {
-        unit: "group"
-    }
+    return order, dict.fromkeys(times, "time") | dict.fromkeys(units, "group")
+
+
+def _as_they_stand(table: Table, units: list[int]) -> tuple[Order, dict[int, str]]:
+    groups = _unit_codes(table, units)
+    steps = pl.Series(groups).to_frame("unit").select(pl.int_range(pl.len()).over("unit")).to_series()
+    order = Order("rows", steps.to_numpy().astype(float), "step", None, groups, _names(table, units))
+    return order, dict.fromkeys(units, "group")
+
+
+def _by_times(table: Table, times: list[int], units: list[int], is_declared: bool) -> Order:
+    """`times` are the places of a column of times, or of a date and a clock."""
+    cells = table.columns[times[0]]
+    name = _names(table, times)[0]
+    if len(times) > 1:
+        days = cells.cast(pl.String).str.replace(" 00:00:00[.0]*$", "")
+        cells = days + " " + table.columns[times[1]].cast(pl.String)
+    if cells.has_nulls():
+        raise InputError(f"{table.where(cells.is_null().arg_true()[0], times[0])} has no time. Give it one.")
+    parsed = times_of(cells, "time" if is_declared else name)
+    if parsed is None:
+        raise InputError(f"Column {name!r} holds no dates or numbers. Write dates as year-month-day.")
+    groups = _unit_codes(table, units) if units else None
+    return Order("rows", _distinct(parsed, groups, cells), parsed[1], name, groups, _names(table, units))
+
+
+def _names(table: Table, places: list[int]) -> tuple[str, ...]:
+    return tuple(table.header[place] if table.header else str(place + 1) for place in places)
 
 
 def _timely(table: Table, candidates: list[int]) -> list[int]:
@@ -115,10 +125,16 @@ def _is_clock(cells: pl.Series) -> bool:
     return len(some) > 0 and bool((some.str.contains(CLOCK) & some.str.contains(r":|\..*\.")).all())
 
 
-def _codes(table: Table, place: int) -> Integers:
-    if (cells := table.columns[place]).has_nulls():
-        raise InputError(f"{table.where(cells.is_null().arg_true()[0], place)} names no unit. Give it one.")
-    return cells.rank("dense").to_numpy().astype(np.int64) - 1
+def _unit_codes(table: Table, places: list[int]) -> Integers:
+    """A number for each distinct combination of these columns' cells."""
+    codes: Integers = np.zeros(len(table), np.int64)
+    for place in places:
+        cells = table.columns[place]
+        if cells.has_nulls():
+            raise InputError(f"{table.where(cells.is_null().arg_true()[0], place)} names no unit. Give it one.")
+        combined = codes * (len(table) + 1) + cells.rank("dense").to_numpy()
+        codes = np.unique(combined, return_inverse=True)[1]
+    return codes
 
 
 def _distinct(times: Times, groups: Integers | None, shown: pl.Series) -> Floats:
@@ -163,7 +179,8 @@ def order_in_labels(declared: Declared, rows: Labels, columns: Labels, notes: li
         except InputError as error:
             if by is not None and by not in AXES:
                 raise
-            notes += [f"The {axis} are taken to have no order. {error}"] * (by is None)
+            if by is None:
+                notes.append(f"The {axis} are taken to have no order. {error}")
         if by is not None:
             return Order(axis, np.arange(len(labels), dtype=float))
     return None

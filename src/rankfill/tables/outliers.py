@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from rankfill.common.arrays import Floats
-from rankfill.engine.cells import Cells
-from rankfill.engine.shard import Shard
+from rankfill.common.arrays import Floats, Integers
+from rankfill.data.schema import Fences
+from rankfill.tables.census import RunOnBlocks
 
 _MOST_OUTLIERS = 5  # at either end
 _TAIL = 10  # the values after those, which show how heavy the tail is
 _FEWEST_VALUES = 8
-# A stray lies this many times as far from the median as the next value, and this many of the tail's own steps beyond.
+# An outlier lies this many times as far from the median as the next value, and this many of the tail's own steps beyond.
 _LEAST_RATIO, _LEAST_STEPS = 5.0, 8.0
 _KEPT = _MOST_OUTLIERS + _TAIL + 1
 
 
 def _reach(distances: Floats, counts: Floats) -> Floats:
-    """For each column of distances from its median, largest first: the distance past which they are strays."""
+    """For each column of distances from its median, largest first: the distance past which they are outliers."""
     logs, reach = np.log(np.maximum(distances, 1e-300)), np.full(distances.shape[1], np.inf)
     for outliers in range(1, min(_MOST_OUTLIERS, len(logs) - 3) + 1):
         tail = logs[outliers : outliers + _TAIL + 1]
@@ -29,23 +29,23 @@ def _reach(distances: Floats, counts: Floats) -> Floats:
     return reach
 
 
-def _extremes(shard: Shard) -> tuple[Floats, Floats]:
-    values = shard.values
+def _extremes(rows: Integers, columns: Integers, values: Floats) -> tuple[Floats, Floats]:
+    """A block's lowest and highest values, and a sample for the median."""
     if len(values) <= 2 * _KEPT:
         return values, values
-    some = values[:: 1 + len(values) // 1000]
-    return np.sort(values)[np.r_[:_KEPT, -_KEPT:0]], some
+    return np.sort(values)[np.r_[:_KEPT, -_KEPT:0]], values[:: 1 + len(values) // 1000]
 
 
-def shared_fences(cells: Cells) -> tuple[float, float]:
-    """The range outside which values are strays, where all columns are in one unit."""
-    extremes, some = map(np.concatenate, zip(*cells.run(_extremes), strict=True))
-    middle = float(np.median(some))
-    reach = float(_reach(np.sort(np.abs(extremes - middle))[::-1, None][:_KEPT], np.array([cells.size]))[0])
-    return middle - reach, middle + reach
+def shared_fences(run: RunOnBlocks, observed: int) -> Fences:
+    """The range outside which values are outliers, where all columns are in one unit."""
+    extremes, sample = map(np.concatenate, zip(*run(_extremes), strict=True))
+    median = np.median(sample)
+    distances = np.sort(np.abs(extremes - median))[::-1]
+    reach = _reach(distances[:_KEPT, None], np.array([observed]))
+    return Fences(median - reach, median + reach)
 
 
-def column_fences(dense: Floats) -> tuple[Floats, Floats]:
+def column_fences(dense: Floats) -> Fences:
     """The same for each column of a table. A row that is far out in two columns is simply large."""
     counts = np.sum(~np.isnan(dense), axis=0)
     sample = np.sort(dense[:: 1 + len(dense) // 20_000], axis=0)
@@ -58,4 +58,4 @@ def column_fences(dense: Floats) -> tuple[Floats, Floats]:
         far = (distances > 2.5 * largest[min(_MOST_OUTLIERS, len(largest) // 3)]) & (counts >= _FEWEST_VALUES)
         outliers = distances > reach
         reach[np.any(outliers & (np.sum(far | outliers, axis=1) > 1)[:, None], axis=0)] = np.inf
-    return middles - reach, middles + reach
+    return Fences(middles - reach, middles + reach)

@@ -9,6 +9,7 @@ import polars as pl
 from rankfill.common.arrays import Array, Booleans, Floats
 from rankfill.data.labels import Labels, identity, label_series
 from rankfill.data.schema import Column
+from rankfill.kinds.kind import Kind
 from rankfill.tables.frames import is_pandas
 from rankfill.tables.long import FILLED
 from rankfill.tables.roles import ROLES, unused_name
@@ -66,25 +67,33 @@ def wide_frame(data: "Observations", dense: Floats, gaps: Booleans, start: int) 
     frame = pl.from_numpy(np.asfortranarray(dense), [names[place] for place in places], orient="row").fill_nan(None)
     if table is None:
         return frame
-    slots, dtypes = dict(zip(places, range(len(places)), strict=True)), table.dtypes
+    positions = dict(zip(places, range(len(places)), strict=True))
+    kinds = data.schema.variables.by_column(len(places))
+    dtypes = table.dtypes
     whole = np.bincount(data.columns, minlength=len(places)) == len(table)
     others = []
     for place, column in enumerate(columns):
-        slot = slots.get(place)
-        if slot is not None and not (column.levels or column.affixes) and dtypes[place] in (pl.String, pl.Float64):
+        position = positions.get(place)
+        if (
+            position is not None
+            and not (kinds[position].levels or column.affixes)
+            and dtypes[place] in (pl.String, pl.Float64)
+        ):
             continue
         given = table.columns[place] if table.given is None else table.given.to_series(place)
         given = given.slice(start, len(dense))
-        if slot is not None and not whole[slot]:
-            given = _with_fills(table, column, given, dense[:, slot], pl.Series(gaps[:, slot]))
+        if position is not None and not whole[position]:
+            given = _with_fills(table, column, kinds[position], given, dense[:, position], pl.Series(gaps[:, position]))
         others.append(given.alias(names[place]))
     return frame.with_columns(others).select(names) if others else frame
 
 
-def _with_fills(table: Table, column: Column, given: pl.Series, values: Floats, gaps: pl.Series) -> pl.Series:
+def _with_fills(
+    table: Table, column: Column, kind: Kind, given: pl.Series, values: Floats, gaps: pl.Series
+) -> pl.Series:
     numbers = pl.Series(values, nan_to_null=True)
-    if column.levels:
-        levels = pl.Series(column.levels, strict=False)
+    if kind.levels:
+        levels = pl.Series(kind.levels, strict=False)
         if given.dtype == pl.Null or (given.dtype.is_numeric() and levels.dtype == pl.String and not given.count()):
             given = given.cast(levels.dtype)
         if (cast := levels.cast(given.dtype, strict=False)).has_nulls():  # the fitted table had levels that this lacks
@@ -104,21 +113,23 @@ def _pandas_frame(data: "Observations", dense: Floats, gaps: Booleans) -> Any:
     columns = list(data.schema.columns.values())
     places = [place for place, column in enumerate(columns) if column.role == "value"]
     parts, plain, dtypes = {}, [], native.dtypes.tolist()
-    for slot, (place, whole) in enumerate(zip(places, np.count_nonzero(gaps, axis=0) == 0, strict=True)):
-        column, dtype = columns[place], dtypes[place]
-        if dtype == np.float64 and not column.levels:
-            plain.append(slot)
+    for position, (place, whole) in enumerate(zip(places, np.count_nonzero(gaps, axis=0) == 0, strict=True)):
+        column, dtype, kind = columns[place], dtypes[place], data.schema.variables.of_column(position)
+        if dtype == np.float64 and not kind.levels:
+            plain.append(position)
         elif whole:
             continue
-        elif column.levels:
-            parts[place] = _pandas_levels(native.iloc[:, place], column, dense[:, slot], gaps[:, slot])
+        elif kind.levels:
+            parts[place] = _pandas_levels(native.iloc[:, place], kind, dense[:, position], gaps[:, position])
         elif column.affixes:
-            text = _with_fills(table, column, table.columns[place], dense[:, slot], pl.Series(gaps[:, slot]))
+            text = _with_fills(
+                table, column, kind, table.columns[place], dense[:, position], pl.Series(gaps[:, position])
+            )
             parts[place] = pandas.Series(text.to_list(), dtype=dtype)
         else:
             extension = not isinstance(dtype, np.dtype) and dtype.kind in "iu"
             parts[place] = pandas.Series(
-                dense[:, slot], dtype=dtype if dtype.kind == "f" else "Float64" if extension else None
+                dense[:, position], dtype=dtype if dtype.kind == "f" else "Float64" if extension else None
             )
     numbers = pandas.DataFrame(dense[:, plain], columns=np.take(places, plain).astype(int))
     rest = np.setdiff1d(np.arange(len(columns)), [*numbers.columns, *parts])
@@ -127,12 +138,12 @@ def _pandas_frame(data: "Observations", dense: Floats, gaps: Booleans) -> Any:
     return frame.sort_index(axis=1).set_axis(native.columns, axis=1).set_axis(native.index)
 
 
-def _pandas_levels(given: Any, column: Column, codes: Floats, gaps: Booleans) -> Any:
+def _pandas_levels(given: Any, kind: Kind, codes: Floats, gaps: Booleans) -> Any:
     import pandas
 
     dtype, categorical = given.dtype, given.dtype == "category"
     own = {identity(level): level for level in (dtype.categories if categorical else given.dropna().unique())}
-    levels = np.fromiter([*(own.get(identity(level), level) for level in column.levels), None], object)
+    levels = np.fromiter([*(own.get(identity(level), level) for level in kind.levels), None], object)
     items = np.where(gaps, levels[np.nan_to_num(codes, nan=-1).astype(int)], given.to_numpy(object))
     if categorical:
         new = [level for level in pandas.unique(items[gaps]) if level is not None and identity(level) not in own]

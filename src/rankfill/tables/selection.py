@@ -7,19 +7,25 @@ import numpy as np
 
 from rankfill.common.arrays import Integers
 from rankfill.data.labels import Labels, as_ids
-from rankfill.data.schema import Declared
+from rankfill.data.matrix import Matrix
 from rankfill.errors import InputError
 from rankfill.tables import wide
+from rankfill.tables.declared import Declared
 from rankfill.tables.frames import as_frame, table_of
 
 
-def is_sparse(data: Any) -> bool:
+def is_scipy_sparse(data: Any) -> bool:
     return hasattr(data, "tocoo")
 
 
 def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> tuple[Integers, Integers]:
     shape = (len(row_labels), len(column_labels))
-    if is_sparse(cells):
+    if isinstance(cells, Matrix):
+        return (
+            translate(cells.rows, cells.row_labels, row_labels, "row", cells.is_long),
+            translate(cells.columns, cells.column_labels, column_labels, "column", cells.is_long),
+        )
+    if is_scipy_sparse(cells):
         _require_shape(cells.shape, shape)
         stored = cells.tocoo()
         chosen = stored.data if stored.dtype == bool else ~np.isnan(stored.data)

@@ -51,6 +51,8 @@ class Table:
     """Whether the file itself says that the first column labels the rows."""
     levels: dict[int, Sequence[Any]] = field(default_factory=dict)
     """The columns that the source calls categorical, with any levels that it lists."""
+    ordered: set[int] = field(default_factory=set)
+    """Those of them that it calls ordered."""
     subheader: list[list[str]] = field(default_factory=list)
     """Further header rows, such as units."""
     native: Any = None

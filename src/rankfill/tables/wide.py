@@ -8,65 +8,114 @@ import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Floats, Integers
-from rankfill.data.censored import Censored, censored_in, qualified, relation_columns
+from rankfill.data.censored import Censored
 from rankfill.data.labels import Labels, identity
-from rankfill.data.schema import NUMERIC, Column, Declared, Schema, listed, numeric_kinds
-from rankfill.data.sorting import factorize
+from rankfill.data.schema import CARRY, Column, Schema, listed
+from rankfill.data.variables import Variables
 from rankfill.errors import InputError
-from rankfill.tables.columns import Inference, refuse_codes
+from rankfill.kinds import KINDS
+from rankfill.kinds.kind import Kind
+from rankfill.kinds.number import Number
+from rankfill.tables.columns import Inference
+from rankfill.tables.declared import Declared, holds_numbers
 from rankfill.tables.frames import column_labels_of, index_of
+from rankfill.tables.ids import factorize
 from rankfill.tables.ordering import order_in_columns, order_in_labels
+from rankfill.tables.relations import censored_in, qualified, relation_columns
 from rankfill.tables.roles import names_rows
-from rankfill.tables.spelling import parse_limits
 from rankfill.tables.table import Table, find_column, id_column, option, refuse_totals
+from rankfill.tables.values import Values, read_values
 
 MARK = "_filled"  # ends the name of a column that says which cells of another were filled
 
 
 def interpret(table: Table, declared: Declared) -> tuple[Floats, Labels, Labels, Schema, Censored | None]:
-    """The matrix, with each category as its place among the levels; its labels; the schema; and the censored cells,
-    which are NaN in the matrix. Adds to the notes."""
-    names, inference = column_names(table), Inference(table, declared.spelling)
-    given, fitted = _given_kinds(table, names, declared), _fitted_columns(names, declared.like)
+    """The matrix, with each level as its position among its column's; its labels; the schema; and the censored cells,
+    which are NaN in the matrix. Adds to the table's notes.
+
+    The schema has the columns' roles and levels. What kind of number each other column holds is left to `decide_for`.
+    """
+    names = column_names(table)
+    inference = Inference(table, declared.spelling)
+    given = _given_kinds(table, names, declared)
+    fitted = _fitted_kinds(names, declared.like)
     kinds = _kinds(inference, names, given, fitted, declared.like)
     label = _label_place(inference, declared, given, fitted, kinds)
-    if table.native is None and _drop_blank_rows(table, label, any(kind not in NUMERIC for kind in kinds.values())):
+    if table.native is None and _drop_blank_rows(table, label, not all(map(holds_numbers, kinds.values()))):
         inference = Inference(table, declared.spelling)
     refuse_totals(table, label or 0)
-    relations = relation_columns(table, [at for at in inference.suspects if at not in given or given[at] == "carry"])
-    numeric = [at for at in range(len(names)) if kinds.get(at, "number") in NUMERIC] if relations else []
-    targets = {at: target for at in relations if (target := qualified(at, names, numeric)) is not None}
-    kinds |= dict.fromkeys(targets, "carry")
-    table.notes += [f"Column {table.title(at)} says where {table.title(to)} is censored." for at, to in targets.items()]
 
-    free = [at for at in inference.suspects if given.get(at, "carry") == "carry" and at not in fitted]
-    order, roles = order_in_columns(table, declared, free)
-    roles |= {place: "carried" for place, kind in kinds.items() if kind == "carry" and place not in roles}
-    roles |= {} if label is None else {label: "label"}
+    # A column that is declared to hold values can play no other part.
+    free = [place for place in inference.suspects if given.get(place, CARRY) == CARRY]
+    relations = _relations(table, names, free, kinds)
+    kinds |= dict.fromkeys(relations, CARRY)
+    order, roles = order_in_columns(table, declared, [place for place in free if place not in fitted])
+    roles |= {place: "carried" for place, kind in kinds.items() if kind == CARRY and place not in roles}
+    if label is not None:
+        roles[label] = "label"
     places = [place for place in range(len(names)) if place not in roles]
     if not places:
         raise InputError("There is no column to complete. Say what a column holds with --kind (kinds= in Python).")
-    dense, columns, signs = _values(inference, places, kinds, given, fitted)
-    for place, target in targets.items():
-        if target in places:
-            signs, slot = np.zeros(dense.shape, np.int8) if signs is None else signs, places.index(target)
-            signs[:, slot] |= relations[place] * ~np.isnan(dense[:, slot])
-    censored = _take_censored(table, names, places, dense, signs)
 
-    row_labels, column_labels = _row_labels(table, label), column_labels_of(table, names, places)
+    starting = {
+        place: _starting_kind(kind, place in given, fitted.get(place))
+        for place, kind in kinds.items()
+        if place not in roles
+    }
+    values = read_values(inference, places, starting, declared.levels_at(names))
+    censored = _take_censored(table, names, places, values.dense, _with_relations(values, places, relations))
+    row_labels = _row_labels(table, label)
+    column_labels = column_labels_of(table, names, places)
     order = order or order_in_labels(declared, row_labels, column_labels, table.notes)
-    described = dict(zip(places, columns, strict=True))
-    described |= {place: Column(role, dtype=str(table.columns[place].dtype)) for place, role in roles.items()}
-    keys = names if table.header else range(len(names))
-    layout = "array" if isinstance(table.native, np.ndarray) else "wide"
-    schema = Schema(layout, {key: described[place] for place, key in enumerate(keys)}, order)
 
+    described = dict(zip(places, values.columns, strict=True))
+    described |= {place: Column(role, str(table.columns[place].dtype)) for place, role in roles.items()}
+    columns = {name: described[place] for place, name in enumerate(names if table.header else range(len(names)))}
+    layout = "array" if isinstance(table.native, np.ndarray) else "wide"
+    schema = Schema(layout, columns, order, variables=Variables.along("columns", values.kinds, Number()))
+    _add_notes(table, label, schema)
+    return values.dense, row_labels, column_labels, schema, censored
+
+
+def _starting_kind(name: str, is_declared: bool, fitted: Kind | None) -> Kind:
+    """What is known of a column before its cells are read. A fitted table's levels keep their positions."""
+    if fitted is not None and fitted.name == name:
+        return replace(fitted, declared=is_declared or fitted.declared)
+    return KINDS[name](declared=is_declared)
+
+
+def _relations(
+    table: Table, names: list[str], free: list[int], kinds: dict[int, str]
+) -> dict[int, tuple[int, Integers]]:
+    """For each column of relations such as >: the column whose values it censors, and its signs."""
+    found = {}
+    for place, signs in relation_columns(table, free).items():
+        numeric = [at for at in range(len(names)) if holds_numbers(kinds.get(at, Number.name))]
+        target = qualified(place, names, numeric)
+        if target is not None:
+            found[place] = target, signs
+            table.notes.append(f"Column {table.title(place)} says where {table.title(target)} is censored.")
+    return found
+
+
+def _with_relations(values: Values, places: list[int], relations: dict[int, tuple[int, Integers]]) -> Integers | None:
+    """The signs of the censored cells: their own, and those that a column of relations gives them."""
+    signs = values.signs
+    for target, stated in relations.values():
+        if target in places:
+            column = places.index(target)
+            signs = np.zeros(values.dense.shape, np.int8) if signs is None else signs
+            signs[:, column] |= stated * ~np.isnan(values.dense[:, column])
+    return signs
+
+
+def _add_notes(table: Table, label: int | None, schema: Schema) -> None:
     if table.native is None or label is not None:
         how = "rows go by position" if label is None else f"column {table.title(label)} labels the rows"
         table.notes.append(f"Wide layout: {how}.")
-    if carried := schema.named("carried"):
+    carried = schema.named("carried")
+    if carried:
         table.notes.append(f"Carried through untouched: {listed(carried)}.")
-    return dense, row_labels, column_labels, schema, censored
 
 
 def column_names(table: Table) -> list[str]:
@@ -83,27 +132,28 @@ def _given_kinds(table: Table, names: list[str], declared: Declared) -> dict[int
     if not any(name.endswith(MARK) for name in names[len(names) // 2 :]):
         return given
     marks = {name + MARK for name in names}
-    return {place: "carry" for place, name in enumerate(names) if name in marks} | given
+    return {place: CARRY for place, name in enumerate(names) if name in marks} | given
 
 
-def _fitted_columns(names: list[str], like: Schema | None) -> dict[int, Column]:
-    """The columns that a fitted table held values in, by their place in this one."""
+def _fitted_kinds(names: list[str], like: Schema | None) -> dict[int, Kind]:
+    """The kinds of the columns that a fitted table held values in, by their place in this one."""
     if like is None or like.layout == "long":
         return {}
-    known = {identity(name): column for name, column in like.columns.items() if column.role == "value"}
+    known = {identity(name): kind for name, kind in like.value_kinds.items()}
     return {place: known[name] for place, name in enumerate(names) if name in known}
 
 
 def _kinds(
-    inference: Inference, names: list[str], given: dict[int, str], fitted: dict[int, Column], like: Schema | None
+    inference: Inference, names: list[str], given: dict[int, str], fitted: dict[int, Kind], like: Schema | None
 ) -> dict[int, str]:
     """The kind of every column that may not be a plain number."""
     kinds = {place: inference.kind(place) for place in inference.suspects if place not in given}
     if like is None:
         return kinds | given
     carried = {identity(name) for name, column in like.columns.items() if column.role != "value"}
-    kinds |= {at: "carry" for at, name in enumerate(names) if name in carried or kinds.get(at) == "category"}
-    return kinds | {place: column.kind for place, column in fitted.items()} | given
+    kinds |= {at: CARRY for at, name in enumerate(names) if name in carried}
+    kinds |= {at: CARRY for at, kind in kinds.items() if not holds_numbers(kind)}
+    return kinds | {place: kind.name for place, kind in fitted.items()} | given
 
 
 def _drop_blank_rows(table: Table, label: int | None, has_text: bool) -> bool:
@@ -117,7 +167,7 @@ def _drop_blank_rows(table: Table, label: int | None, has_text: bool) -> bool:
 
 
 def _label_place(
-    inference: Inference, declared: Declared, given: dict[int, str], fitted: dict[int, Column], kinds: dict[int, str]
+    inference: Inference, declared: Declared, given: dict[int, str], fitted: dict[int, Kind], kinds: dict[int, str]
 ) -> int | None:
     """The column that labels the rows: the first if it can, or else one that is named as ids are."""
     table = inference.table
@@ -130,14 +180,14 @@ def _label_place(
     kept = pl.Series(~table.blank_rows() | (table.native is not None))
     for place in [0, *(at for at in kinds if at and header and header[at] and names_rows(header[at]))]:
         ids = table.columns[place].filter(kept)
-        if place in fitted or given.get(place, "carry") != "carry" or len(table.columns) == 1 or not len(ids):
+        if place in fitted or given.get(place, CARRY) != CARRY or len(table.columns) == 1 or not len(ids):
             continue
         if ids.has_nulls() or ids.dtype.is_nested() or ids.dtype in (pl.Binary, pl.Object) or ids.n_unique() < len(ids):
             continue
         words = inference.words[place] > inference.numbers[place] or not (
             ids.dtype.is_numeric() or ids.dtype == pl.String
         )
-        if kinds.get(place) == "carry" and (place not in given or words or (header and names_rows(header[place]))):
+        if kinds.get(place) == CARRY and (place not in given or words or (header and names_rows(header[place]))):
             return place
         if place in table.levels and ids.dtype != pl.Boolean and len(ids) > 2:
             return place
@@ -167,57 +217,11 @@ def labels_in(table: Table, place: int) -> Labels:
         at = repeated.arg_true()[0]
         raise InputError(
             f"{table.where(at, place)} repeats the label {ids[at]!r}. Make the labels distinct; "
-            f"or, if the table has a line for each cell, use {option('layout', 'long')}."
+            f"or, if the table has a row for each cell, use {option('layout', 'long')}."
         )
     codes, ordered = factorize(nw.from_native(ids, series_only=True))
     labels = Labels.of(ordered.take(codes), name)
     return replace(labels, ranked=tuple(ids.to_physical())) if ids.dtype == pl.Enum else labels
-
-
-def _values(
-    inference: Inference, places: list[int], kinds: dict[int, str], given: dict[int, str], fitted: dict[int, Column]
-) -> tuple[Floats, list[Column], Integers | None]:
-    table, dtypes = inference.table, inference.table.dtypes
-    slots = [slot for slot, place in enumerate(places) if kinds.get(place) != "category"]
-    numeric = [places[slot] for slot in slots]
-    dense, signs = parse_limits(table, numeric, inference.spelling)
-    numbers = dense if signs is None else np.where(signs, np.nan, dense)
-    settled = {place for place in numeric if place in given or (place in fitted and fitted[place].declared)}
-    if not isinstance(table.native, np.ndarray):
-        unsure = [at for at, place in enumerate(numeric) if place not in settled]
-        refuse_codes(table, [numeric[at] for at in unsure], numbers[:, unsure] if settled else numbers)
-
-    shared: dict[Any, Column] = {}
-    columns: dict[int, Column] = {}
-    for at, (place, kind) in enumerate(zip(numeric, numeric_kinds(numbers), strict=True)):
-        if (key := (kind, type(dtypes[place]))) not in shared:
-            shared[key] = Column("value", kind, dtype=str(dtypes[place]))
-        columns[place] = shared[key]
-        if place in settled:
-            asked = kinds[place]
-            if NUMERIC.index(asked) > NUMERIC.index(kind) and np.isfinite(numbers[:, at]).any():
-                raise InputError(f"Column {table.title(place)} is declared {asked!r}, but its values make it {kind!r}.")
-            columns[place] = replace(columns[place], kind=asked, declared=True)
-    for at in np.flatnonzero(inference.trimmed[numeric] & np.isfinite(numbers).any(axis=0)).tolist():
-        affixes = inference.affixes(numeric[at], np.isfinite(numbers[:, at]))
-        columns[numeric[at]] = replace(columns[numeric[at]], affixes=affixes)
-
-    if len(slots) < len(places):
-        dense, signs = (
-            _spread(dense, slots, len(places)),
-            signs if signs is None else _spread(signs, slots, len(places)),
-        )
-        for slot, place in enumerate(places):
-            if place not in columns:
-                dense[:, slot], levels = inference.coded(place, fitted[place].levels if place in fitted else ())
-                columns[place] = Column("value", "category", levels, str(dtypes[place]), place in given)
-    return np.require(dense, requirements="W"), [columns[place] for place in places], signs
-
-
-def _spread(matrix: Any, slots: list[int], width: int) -> Any:
-    wider = np.zeros((len(matrix), width), matrix.dtype)
-    wider[:, slots] = matrix
-    return wider
 
 
 def is_true(cells: pl.Series) -> Any:

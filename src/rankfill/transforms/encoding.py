@@ -1,80 +1,104 @@
-"""A category owns a score for each of its levels but the last: the chance of that level."""
+"""The matrix that methods fit, in which a category or an angle takes several columns of numbers."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
-from rankfill.common.arrays import Floats, Integers
+from rankfill.common.arrays import Booleans, Integers
 from rankfill.data.labels import Labels, identity
-from rankfill.data.schema import Schema
-from rankfill.tables.observations import Observations
+from rankfill.data.matrix import Matrix
+from rankfill.data.variables import Variables
+from rankfill.kinds.kind import Kind
 from rankfill.tables.roles import unused_name
 
 
 @dataclass(frozen=True, eq=False)
-class Categories:
-    """`sizes` counts each column's levels, and is 0 for a number.
+class Encoding:
+    """Of a table with `width` columns.
 
-    A category's first score stands in its own column. The others stand after all the table's columns, in order.
+    The first number of a variable's encoding stands in its own column. The others stand after all the table's columns,
+    in order.
     """
 
-    sizes: Integers
+    variables: Variables
+    width: int
 
-    @classmethod
-    def of(cls, schema: Schema, width: int) -> Self:
-        sizes = [len(column.levels) for column in schema.values]
-        return cls(np.array(sizes, int) if any(sizes) else np.zeros(width, np.int8))
+    @cached_property
+    def is_encoded(self) -> Booleans:
+        """For each of the table's columns."""
+        return self.variables.columns_where(lambda kind: kind.is_encoded, self.width)
 
-    def __bool__(self) -> bool:
-        return bool(self.places)
+    @cached_property
+    def has_levels(self) -> Booleans:
+        return self.variables.columns_where(lambda kind: bool(kind.levels), self.width)
+
+    @property
+    def is_identity(self) -> bool:
+        return not self.places
+
+    def kind(self, column: int) -> Kind:
+        return self.variables.of_column(column)
 
     @cached_property
     def places(self) -> dict[int, Integers]:
-        """The positions of each category's scores, by its column."""
-        columns = np.flatnonzero(self.sizes)
-        ends = len(self.sizes) + np.r_[0, np.cumsum(np.maximum(self.sizes[columns] - 2, 0))]
-        return {int(column): np.r_[column, ends[at] : ends[at + 1]] for at, column in enumerate(columns)}
+        """The positions of each encoded variable's numbers, by its column."""
+        places = {}
+        end = self.width
+        for column in np.flatnonzero(self.is_encoded).tolist():
+            start, end = end, end + self.kind(column).width - 1
+            places[column] = np.r_[column, start:end]
+        return places
 
     @cached_property
     def owners(self) -> Integers:
-        """The column that each score belongs to."""
-        columns = np.arange(len(self.sizes))
-        return np.concatenate([columns, np.repeat(columns, np.maximum(self.sizes - 2, 0))])
+        """For each column of numbers, the table's column that it belongs to."""
+        further = [np.full(len(places) - 1, column) for column, places in self.places.items()]
+        return np.concatenate([np.arange(self.width), *further])
 
-    def labels(self, own: Labels, schema: Schema) -> Labels:
+    def slots_where(self, holds: Callable[[Kind], bool], slots: Integers) -> list[Integers]:
+        """The slots of each encoded variable of whose kind this holds."""
+        return [slots[places] for column, places in self.places.items() if holds(self.kind(column))]
+
+    def labels(self, own: Labels) -> Labels:
+        """The table's column labels, then one for each further number."""
+        if len(self.owners) == self.width:
+            return own
         if own.positional:
             return replace(own, values=np.arange(len(self.owners)))
-        taken, more = set(map(identity, own.values)), []
+        taken = set(map(identity, own.values))
+        further = []
         for column, places in self.places.items():
-            for level in schema.values[column].levels[1 : len(places)]:
-                more.append(unused_name(f"{identity(own.values[column])}={identity(level)}", taken))
-                taken.add(more[-1])
-        return own.extended(Labels.of(more))
+            parts = self.kind(column).levels or range(len(places))
+            for part in parts[1 : len(places)]:
+                further.append(unused_name(f"{identity(own.values[column])}={identity(part)}", taken))
+                taken.add(further[-1])
+        return own.extended(Labels.of(further))
 
-    def expanded(self, data: Observations, labels: Labels) -> Observations:
-        """The cells with an indicator for each score. A level that the fit never saw says nothing, and is left out."""
-        if not self:
+    def encode(self, data: Matrix, labels: Labels) -> Matrix:
+        """The cells as numbers, under the `labels` of all the columns of numbers."""
+        if self.is_identity:
             return data
-        numeric = self.sizes[data.columns] == 0
-        parts = [(data.rows[numeric], data.columns[numeric], data.values[numeric])]
-        for column, places in self.places.items():
-            cells = np.flatnonzero((data.columns == column) & (data.values < self.sizes[column]))
-            marks = data.values[cells, None] == np.arange(len(places))
-            parts.append((np.repeat(data.rows[cells], len(places)), np.tile(places, len(cells)), marks.ravel()))
+        plain = ~self.is_encoded[data.columns]
+        parts = [(data.rows[plain], data.columns[plain], data.values[plain])]
+        for column, cells in self.cells_by_column(data.columns):
+            places = self.places[column]
+            numbers = self.kind(column).encode(data.values[cells])
+            parts.append((np.repeat(data.rows[cells], len(places)), np.tile(places, len(cells)), numbers.ravel()))
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
-        scores = Observations.from_cells(rows, columns, values, data.row_labels, labels)
-        return replace(scores, schema=data.schema, censored=data.censored)
+        encoded = Matrix.from_cells(rows, columns, values, data.row_labels, labels)
+        return replace(encoded, schema=data.schema, censored=data.censored)
 
+    def cells_by_column(self, columns: Integers) -> Iterator[tuple[int, Integers]]:
+        """Each encoded column among these, with the indices at which it stands."""
+        if self.is_identity:
+            return
+        indices = np.flatnonzero(self.among(self.is_encoded, columns))
+        indices = indices[np.argsort(columns[indices], kind="stable")]
+        distinct, starts = np.unique(columns[indices], return_index=True)
+        yield from zip(distinct.tolist(), np.split(indices, starts[1:]), strict=False)
 
-def probabilities(scores: Floats, size: int) -> Floats:
-    """Every level's probability, from a category's scores along the last axis."""
-    whole = np.concatenate([scores, 1 - scores.sum(axis=-1, keepdims=True)], axis=-1)[..., :size]
-    whole = np.maximum(whole, 1e-12)
-    return np.asarray(whole / whole.sum(axis=-1, keepdims=True))
-
-
-def drawn(probabilities: Floats, random: np.random.Generator) -> Integers:
-    passed = np.cumsum(probabilities, axis=-1)[..., :-1] < random.random(probabilities.shape[:-1])[..., None]
-    return np.asarray(passed.sum(axis=-1))
+    def among(self, marks: Booleans, columns: Integers) -> Booleans:
+        """Whether each of these columns is marked. An unseen id, at −1 or past the table's columns, is not."""
+        return np.asarray(np.append(marks, False)[np.minimum(columns, self.width)])

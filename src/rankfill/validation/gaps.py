@@ -4,47 +4,30 @@ Missing cells are rarely scattered, so scattered cells say little about them. Th
 which cells are `seen`, and one of which are `gaps`: the rest do not apply.
 """
 
-import math
-
 import numpy as np
 
 from rankfill.common.arrays import Booleans, Integers
+from rankfill.data.matrix import Matrix
+from rankfill.data.regime import Regime
 from rankfill.data.schema import Order
 from rankfill.engine.layout import empties_are_thin
-from rankfill.tables.observations import Observations
 
-SPARSE_SHARE = 0.25
-_SMALL_TABLE, _MOST_EMPTY = 1_000_000, 20  # past this many cells, a dense table must have one in so many observed
 _CHOICES = 8  # of a line to give each pattern to
 _KEPT_SHARE = 0.8  # a line keeps this share of as many cells as its donor has
 _MOST_HELD = 40_000
-_SERIES_PERIODS = 60
 _SERIES_SHARE = 0.05  # of a series' cells, to hold out where its gaps are few
 _EDGE_OF_COLUMN = 1 / 3  # no column loses more than this share
 _CELLS_A_COLUMN, _SCATTERED_SHARE, _FEWEST_ALIKE = 150, 0.08, 10
 
 
-def is_sparse(data: Observations) -> bool:
-    """Whether so few cells are observed that scattered ones, weighted by propensity, do stand for the gaps."""
-    if data.shape[0] * data.shape[1] > max(_SMALL_TABLE, _MOST_EMPTY * len(data)):
-        return True
-    lines = (np.count_nonzero(np.bincount(side)) for side in (data.rows, data.columns))
-    return data.schema.order is None and len(data) < SPARSE_SHARE * math.prod(map(int, lines))
-
-
-def is_series(order: Order, shape: tuple[int, int]) -> bool:
-    """Many periods and few lines, as against a panel's many lines and few periods."""
-    periods, lines = shape if order.axis == "rows" else shape[::-1]
-    return (
-        order.groups is None and periods >= _SERIES_PERIODS and (periods > 2 * lines or periods > 5 * _SERIES_PERIODS)
-    )
-
-
 class LookAlikes:
     """`owners` gives the column that each of the data's stands for, and `originals` the row that each is a copy of."""
 
-    def __init__(self, data: Observations, skipped: Observations | None, owners: Integers, originals: Integers) -> None:
-        self.cells, self.originals, self.order = (data.rows, owners[data.columns]), originals, data.schema.order
+    def __init__(self, data: Matrix, skipped: Matrix | None, owners: Integers, originals: Integers) -> None:
+        self.cells = data.rows, owners[data.columns]
+        self.originals = originals
+        self.order = data.schema.order
+        self.is_series = data.schema.regime is Regime.SERIES
         self.seen = np.zeros((data.shape[0], int(owners.max()) + 1), bool)
         self.seen[self.cells] = True
         self.gaps = ~self.seen
@@ -54,7 +37,7 @@ class LookAlikes:
 
     def draw(self, share: float, random: np.random.Generator, exchangeable: bool) -> tuple[Booleans, Booleans]:
         """For each observed cell: whether it is held out, and whether as a look-alike. The others are scattered, so
-        that columns without gaps are checked too. `exchangeable` says that the columns are in one unit."""
+        that columns without gaps are validated too. `exchangeable` says that the columns are in one unit."""
         seen, order = self.seen, self.order
         if order is not None:
             alike = self._in_time(order, share, random)
@@ -93,7 +76,7 @@ class LookAlikes:
         turned, times = order.axis == "columns", np.argsort(order.times, kind="stable")
         seen, gaps = ((each.T if turned else each)[times] for each in (self.seen, self.gaps))
         hidden = np.empty_like(seen)
-        if is_series(order, self.seen.shape):
+        if self.is_series:
             hidden[times] = _copied_runs(gaps & seen.any(axis=0), share, random) & seen
         else:
             empty = np.asarray(gaps.any(axis=1, keepdims=True) & ~seen.any(axis=1, keepdims=True))

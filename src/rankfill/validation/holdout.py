@@ -1,14 +1,15 @@
 """Fits without some of the cells, and what they then predict for those cells."""
 
+import math
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.arrays import Array, Booleans, Floats, Integers
 from rankfill.common.stopping import quietly
 from rankfill.engine.cells import Rows, gathered
-from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.repeats import originals
 from rankfill.engine.shard import Shard, starts_of
 from rankfill.methods.base import Method, Problem
@@ -27,7 +28,7 @@ _SCATTERED_WEIGHT = 0.02  # of a scattered cell, beside a look-alike's 1
 
 @dataclass(frozen=True, eq=False)
 class ValidationSplit:
-    """A problem without the cells that are `held`. Those that look like the gaps are marked `alike`."""
+    """A problem without some cells, and those cells: by slot, and by position. `alike` marks the look-alike gaps."""
 
     problem: Problem
     rows: Integers
@@ -39,28 +40,28 @@ class ValidationSplit:
     @classmethod
     def of(cls, problem: Problem, held: Booleans, alike: Booleans) -> Self:
         data, layout = problem.data, problem.layout
-        without, held = problem.without(held), held & data.exact()
-        positions = data.rows[held], data.columns[held]
-        lines = layout.rows.slots[positions[0]], layout.columns.slots[positions[1]]
-        # A line that has borrowed a pattern is not the kind of line that it tells of, so it keeps its own mask.
-        without = without if gaps.is_sparse(data) else replace(without, shared={"mechanism": problem.mechanism})
-        return cls(without, *lines, data.values[held], alike[held], positions)
+        rest = problem.without(held)
+        # A row that has borrowed another's gaps is not the kind of row that they tell of, so it keeps its own mask.
+        rest = rest.with_mechanism() if _is_scattered(problem) else replace(rest, mechanism=problem.mechanism)
+        scored = held & data.exact()
+        rows, columns = data.rows[scored], data.columns[scored]
+        slots = layout.rows.slots[rows], layout.columns.slots[columns]
+        return cls(rest, *slots, data.values[scored], alike[scored], (rows, columns))
 
     @classmethod
     def among_shards(cls, problem: Problem, held: Integers) -> Self:
         """For cells that a cluster holds. `held` numbers them in order."""
         layout = problem.layout
-        starts, held = starts_of(layout.cells.counts[0]), np.sort(held)
-        rest, own = (layout.cells.derive(_numbered, Rows(starts[:-1]), held, which) for which in (False, True))
-        rows, columns, values = gathered(own)
-        positions = [np.unique(axis.slots, return_index=True)[1] for axis in (layout.rows, layout.columns)]
-        without = replace(problem, layout=replace(layout, cells=rest, mask=rest), checkpoint=Checkpoint(), shared={})
-        return cls(
-            without, rows, columns, values, np.ones(len(rows), bool), (positions[0][rows], positions[1][columns])
-        )
+        starts = Rows(starts_of(layout.cells.counts[0])[:-1])
+        held = np.sort(held)
+        rest = layout.cells.derive(_numbered, starts, held, False)
+        rows, columns, values = gathered(layout.cells.derive(_numbered, starts, held, True))
+        positions = layout.rows.first_positions[rows], layout.columns.first_positions[columns]
+        without = problem.on_layout(replace(layout, cells=rest, mask=rest)).with_mechanism()
+        return cls(without, rows, columns, values, np.ones(len(rows), bool), positions)
 
     def forecast(self, scorer: Scorer, transform: Transform) -> Floats:
-        return restated(scorer.as_observed(), transform, self.rows, self.columns, True)
+        return restated(scorer.as_observed(), transform, self.rows, self.columns)
 
 
 def _numbered(shard: Shard, starts: Integers, held: Integers, which: bool) -> Shard:
@@ -69,65 +70,83 @@ def _numbered(shard: Shard, starts: Integers, held: Integers, which: bool) -> Sh
 
 
 def _is_scattered(problem: Problem) -> bool:
-    return problem.layout.data is None or gaps.is_sparse(problem.data)
+    """Look-alike gaps need a dense mask, on one machine."""
+    return problem.layout.data is None or problem.schema.regime.is_sparse
 
 
-def restated(scorer: Scorer, transform: Transform, rows: Integers, columns: Integers, variances: bool) -> Floats:
+def restated(scorer: Scorer, transform: Transform, rows: Integers, columns: Integers) -> Floats:
     """A scorer's predictions as scores of another transform, then their uncertainty and noise, or NaN for those."""
     values = scorer.predict(rows, columns)
-    out = np.full((3 if variances else 1, *values.shape), np.nan)
-    out[0] = transform.scores(values, columns)
-    if variances and isinstance(scorer, Posterior):
+    forecasts = np.full((3, *values.shape), np.nan)
+    forecasts[0] = transform.scores(values, columns)
+    if isinstance(scorer, Posterior):
         ours, theirs = np.broadcast_arrays(transform.slopes(values, columns), scorer.transform.slopes(values, columns))
         ratios = np.divide(theirs, ours, out=np.ones(ours.shape), where=(ours > 0) & (theirs > 0))
-        out[1:] = np.array(scorer.variances(rows, columns)) * ratios**2
-    return out
+        forecasts[1:] = np.array(scorer.variances(rows, columns)) * ratios**2
+    return forecasts
 
 
 def validation_splits(problem: Problem, transform: Transform, enough: int = _ENOUGH_CELLS) -> list[ValidationSplit]:
-    """Sparse data loses a fifth of its cells, and other data cells like its gaps. Small data has several trials."""
-    count, random = problem.layout.cells.size, np.random.default_rng([problem.seed, _FOLDS])
-    if count < 2:
+    """Sparse data loses a fifth of its cells, and other data cells like its gaps. Small data has several splits."""
+    random = np.random.default_rng([problem.seed, _FOLDS])
+    if problem.layout.cells.size < 2:
         return []
     if _is_scattered(problem):
-        size = min(-(-count // _FOLDS), _MOST_SCATTERED)
-        order = random.choice(count, min(count, size * -(-_ENOUGH_SCATTERED // size)), replace=False)
-        parts = np.split(order, range(size, len(order), size))
-        if problem.layout.data is None:
-            return [ValidationSplit.among_shards(problem, part) for part in parts]
-        folds = (marking(count, part) for part in parts)
-        return [ValidationSplit.of(problem, held, held) for held in folds if np.any(held & problem.data.exact())]
+        return _scattered_splits(problem, random)
+    return _look_alike_splits(problem.with_mechanism(), transform, enough, random)
 
-    data, found = problem.data, list[ValidationSplit]()
-    look_alikes, cells, rows = look_alikes_of(problem, transform), 0, 0
+
+def _scattered_splits(problem: Problem, random: np.random.Generator) -> list[ValidationSplit]:
+    count = problem.layout.cells.size
+    size = min(math.ceil(count / _FOLDS), _MOST_SCATTERED)
+    chosen = random.choice(count, min(count, size * math.ceil(_ENOUGH_SCATTERED / size)), replace=False)
+    folds = np.split(chosen, range(size, len(chosen), size))
+    if problem.layout.data is None:
+        return [ValidationSplit.among_shards(problem, fold) for fold in folds]
+    masks = (marking(count, fold) for fold in folds)
+    return [ValidationSplit.of(problem, held, held) for held in masks if np.any(held & problem.data.exact())]
+
+
+def _look_alike_splits(
+    problem: Problem, transform: Transform, enough: int, random: np.random.Generator
+) -> list[ValidationSplit]:
+    data = problem.data
+    look_alikes = look_alikes_of(problem, transform)
+    splits = []
+    cells = rows = 0
     for draw in range(_MOST_TINY_DRAWS):
         if (cells >= enough and rows >= _ENOUGH_ROWS) or (draw >= _MOST_DRAWS and cells >= _TINY):
             break
         held, alike = look_alikes.draw(_BORROWING_SHARE, random, not transform.differ_in_unit)
         if np.any(held & data.exact()) and not held.all():
-            found.append(ValidationSplit.of(problem, held, alike))
-            counted = held & (data.columns < len(problem.categories.sizes))
+            splits.append(ValidationSplit.of(problem, held, alike))
+            counted = held & (data.columns < problem.encoding.width)
             cells += int(counted.sum())
             rows += max(len(np.unique(side[counted])) for side in (data.rows, data.columns))
-    return found
+    return splits
 
 
 def look_alikes_of(problem: Problem, transform: Transform) -> gaps.LookAlikes:
     layout = problem.layout
-    positions = np.unique(layout.rows.slots, return_index=True)[1]
-    copies = positions[originals(layout.cells, transform.levels())][layout.rows.slots]
-    own = layout.cells.counts[0][layout.rows.slots] == 0  # empty rows share a line, but each is a gap to be filled
-    return gaps.LookAlikes(
-        problem.data, layout.skipped, problem.categories.owners, np.where(own, np.arange(len(own)), copies)
-    )
+    copied_from = layout.rows.first_positions[originals(layout.cells, transform.levels())][layout.rows.slots]
+    # Empty rows share a slot, but each is a gap to be filled.
+    is_empty = layout.cells.counts[0][layout.rows.slots] == 0
+    copied_from = np.where(is_empty, np.arange(len(is_empty)), copied_from)
+    return gaps.LookAlikes(problem.data, layout.skipped, problem.encoding.owners, copied_from)
+
+
+def joined(splits: list[ValidationSplit], name: str) -> Array:
+    """One of the splits' arrays, end to end."""
+    return np.concatenate([getattr(split, name) for split in splits])
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Observed cells by line, as seen by fits that had neither their values nor their places in the mask.
+    """Observed cells by slot, as seen by fits that had neither their values nor their places in the mask.
 
     All are scores of one transform. `forecasts` has the predictions, their uncertainty and their noise, and `simple`
-    the column means'. `weights` lean towards the gaps. The counts are those of lines in the fits, on the data's scale.
+    the column means'. `weights` lean towards the gaps. `counts` has the cells that the fits had in each one's row and
+    column, on the whole data's scale.
     """
 
     rows: Integers
@@ -140,44 +159,49 @@ class HeldOut:
     counts: tuple[Floats, Floats]
 
     @classmethod
-    def of(cls, problem: Problem, transform: Transform, made: list[ValidationSplit], forecasts: Floats) -> Self:
-        rows, columns, values, alike = (
-            np.concatenate([getattr(trial, name) for trial in made]) for name in ("rows", "columns", "values", "alike")
+    def of(cls, problem: Problem, transform: Transform, splits: list[ValidationSplit], forecasts: Floats) -> Self:
+        columns = joined(splits, "columns")
+        scores = transform.scores(joined(splits, "values"), columns)
+        simple = np.concatenate([split.forecast(ColumnMeans().fit(split.problem), transform)[0] for split in splits])
+        mechanisms = [split.problem.fitted_mechanism() for split in splits]
+        propensities = np.concatenate(
+            [mechanism.at(*split.positions) for mechanism, split in zip(mechanisms, splits, strict=True)]
         )
-        simple = np.concatenate([trial.forecast(ColumnMeans().fit(trial.problem), transform)[0] for trial in made])
-        propensities = np.concatenate([trial.problem.mechanism.at(*trial.positions) for trial in made])
-        counts = [
-            np.concatenate(
-                [trial.problem.layout.cells.counts[side][(trial.rows, trial.columns)[side]] for trial in made]
-            )
-            for side in (0, 1)
-        ]
-        weights, kept = weights_of(alike), 1.0
+        in_rows = np.concatenate([split.problem.layout.cells.counts[0][split.rows] for split in splits])
+        in_columns = np.concatenate([split.problem.layout.cells.counts[1][split.columns] for split in splits])
+
+        weights = weights_of(joined(splits, "alike"))
+        kept_share = 1.0
         if _is_scattered(problem):
-            random = np.random.default_rng([problem.seed, _FOLDS, 1])
-            unobserved = Unobserved.of(problem.layout, random)
-            sampled = np.concatenate(
-                [trial.problem.mechanism.at(unobserved.rows, unobserved.columns) for trial in made]
-            )
-            weights = importance_weights(propensities, sampled, unobserved.total) if unobserved.total else weights
+            unobserved = Unobserved.of(problem.layout, np.random.default_rng([problem.seed, _FOLDS, 1]))
+            if unobserved.total:
+                sampled = np.concatenate([each.at(unobserved.rows, unobserved.columns) for each in mechanisms])
+                weights = importance_weights(propensities, sampled, unobserved.total)
             # That more cells shrink the errors is not taken on trust.
-            kept = made[0].problem.layout.cells.size / problem.layout.cells.size
-        scores = transform.scores(values, columns)
-        return cls(
-            rows, columns, scores, forecasts, simple, weights, propensities, (counts[0] / kept, counts[1] / kept)
-        )
+            kept_share = splits[0].problem.layout.cells.size / problem.layout.cells.size
+        counts = in_rows / kept_share, in_columns / kept_share
+        return cls(joined(splits, "rows"), columns, scores, forecasts, simple, weights, propensities, counts)
 
 
 def weights_of(alike: Booleans) -> Floats:
     return np.where(alike, 1, _SCATTERED_WEIGHT)
 
 
+class ValidatingMethod(Method):
+    """A method that holds cells out as it fits, so that its intervals need no second fit."""
+
+    @abstractmethod
+    def fit_and_validate(self, problem: Problem) -> tuple[Scorer, HeldOut | None]: ...
+
+    def fit(self, problem: Problem) -> Scorer:
+        return self.fit_and_validate(problem)[0]
+
+
 def hold_out(problem: Problem, method: Method, transform: Transform) -> HeldOut | None:
     """Refit the method, with its settings as tuned. None where no cell can be held out."""
-    if not (
-        made := validation_splits(problem, transform, _ENOUGH_SCATTERED)
-    ):  # with one method to refit, more draws are cheap
+    splits = validation_splits(problem, transform, _ENOUGH_SCATTERED)  # with one method to refit, more draws are cheap
+    if not splits:
         return None
     with quietly():
-        forecasts = [trial.forecast(method.fit(replace(trial.problem, reference=None)), transform) for trial in made]
-    return HeldOut.of(problem, transform, made, np.hstack(forecasts))
+        forecasts = [split.forecast(method.fit(replace(split.problem, reference=None)), transform) for split in splits]
+    return HeldOut.of(problem, transform, splits, np.hstack(forecasts))

@@ -12,8 +12,10 @@ from scipy.special import stdtrit
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
 from rankfill.engine.cells import Cells, value_range
+from rankfill.kinds.kind import Forecast
 from rankfill.methods.scorer import Scorer
-from rankfill.transforms.encoding import Categories, probabilities
+from rankfill.transforms.encoding import Encoding
+from rankfill.transforms.transform import Transform
 from rankfill.validation.holdout import HeldOut
 from rankfill.validation.sampling import effective_size
 from rankfill.validation.spread import Spread, first_spread, fit_spread
@@ -61,7 +63,7 @@ class Quantiles:
 class Calibration:
     """`least_unit` stands in where the data shows no spread at all.
 
-    `errors` has a line for each line of the columns: its held-out cells, their root mean squared error on the fitted
+    `errors` has a row for each column slot: its held-out cells, their root mean squared error on the fitted
     scale, and that of the column's mean. For a category, the errors are the share of wrong levels.
     """
 
@@ -73,9 +75,9 @@ class Calibration:
     def ends(
         self, scorer: Scorer, rows: Integers, columns: Integers, counts: tuple[Integers, Integers], level: float
     ) -> tuple[Floats, Floats]:
-        """(low, high) in the data's units, for cells given by line."""
+        """(low, high) in the data's units, for cells given by slot."""
         transform, spreads = scorer.transform, self.spread.at(scorer, rows, columns, counts)
-        # Held-out cells may all lie in lines that were easy to fit. They cannot talk down the doubt about an empty one.
+        # Held-out cells may all lie in rows that were easy to fit. They cannot talk down the uncertainty of an empty one.
         reach = np.maximum(self.quantiles.at(level) * spreads[0], _student(np.inf, level) * spreads[1])
         transform = replace(transform, scales=np.maximum(transform.scales, self.least_unit))
         centres = transform.scores(scorer.predict(rows, columns), columns)
@@ -92,43 +94,69 @@ class Calibration:
         self.spread.verify(width)
 
 
-def error_ratios(scorer: Scorer, held: HeldOut, levels: list[Integers]) -> tuple[Booleans, Floats, Spread]:
-    """Which held-out cells count, their errors over their spreads, and the spread. A constant column's do not count,
-    nor a category's, whose lines are among `levels`."""
-    counted = (scorer.transform.scales[held.columns] > 0) & ~np.isin(held.columns, np.concatenate([[], *levels]))
+def error_ratios(scorer: Scorer, held: HeldOut, levelled: list[Integers]) -> tuple[Booleans, Floats, Spread]:
+    """Which held-out cells count, their errors over their spreads, and the spread.
+
+    A constant column's do not count, nor do those in the `levelled` slots, which belong to categories and ordinals.
+    """
+    transform = scorer.transform
+    varies = (transform.scales > 0) & (transform.bounds.low < transform.bounds.high)
+    counted = varies[held.columns] & ~np.isin(held.columns, np.concatenate([[], *levelled]))
     spread, spreads = fit_spread(scorer, held, counted)
     return counted, (held.values - held.forecasts[0])[counted] / spreads, spread
 
 
-def calibrate(
-    scorer: Scorer, held: HeldOut | None, cells: Cells, categories: Categories, slots: Integers
-) -> Calibration:
-    """`slots` gives the line of each of the columns."""
-    width, nothing = len(scorer.transform.scales), np.zeros(0)
+def calibrate(scorer: Scorer, held: HeldOut | None, cells: Cells, encoding: Encoding, slots: Integers) -> Calibration:
+    """`slots` gives the slot of each column of numbers."""
+    width = len(scorer.transform.scales)
     low, high = value_range(cells)
     if held is None or low == high:
         # Equal values earn an interval of no width only once there are too many of them for chance.
         least_unit = 0.0 if cells.size >= _FEW_CELLS else 1.0 if scorer.transform.log else abs(low) or 1.0
-        return Calibration(
-            Quantiles.of(nothing, nothing), first_spread(scorer, False), least_unit, np.zeros((width, 3))
-        )
-    levels = {column: slots[places] for column, places in categories.places.items()}
-    counted, ratios, spread = error_ratios(scorer, held, list(levels.values()))
+        nothing = Quantiles.of(np.zeros(0), np.zeros(0))
+        return Calibration(nothing, first_spread(scorer, False), least_unit, np.zeros((width, 3)))
 
-    errors, total = np.zeros((width, 3)), np.bincount(held.columns, held.weights, width) + 1e-300
-    errors[:, 0] = np.bincount(held.columns, minlength=width)
-    for place, predictions in enumerate((held.forecasts[0], held.simple), 1):
-        misses = held.values - predictions
-        if scorer.transform.curved and not scorer.transform.log:
-            ends = [scorer.transform.unclipped(each, held.columns) for each in (held.values, predictions)]
-            misses = (ends[0] - ends[1]) / np.maximum(scorer.transform.scales[held.columns], 1e-300)
-        errors[:, place] = np.sqrt(np.bincount(held.columns, held.weights * misses**2, width) / total)
-        errors[:, place] *= scorer.transform.scales
-        for column, lines in levels.items():
-            if (own := np.array([np.flatnonzero(held.columns == line) for line in lines]).T).size:
-                truth, found = (
-                    probabilities(scorer.transform.values(each[own], lines), categories.sizes[column]).argmax(axis=1)
-                    for each in (held.values, predictions)
-                )
-                errors[lines, place] = np.average(truth != found, weights=held.weights[own[:, 0]])
-    return Calibration(Quantiles.of(np.abs(ratios), held.weights[counted]), spread, 0.0, errors)
+    counted, ratios, spread = error_ratios(scorer, held, encoding.slots_where(lambda kind: kind.has_levels, slots))
+    nothing_known = np.full(len(held.values), np.inf)
+    errors = [
+        np.bincount(held.columns, minlength=width),
+        _errors_by_slot(scorer.transform, held, held.forecasts[0], held.forecasts[1:].sum(axis=0), encoding, slots),
+        _errors_by_slot(scorer.transform, held, held.simple, nothing_known, encoding, slots),
+    ]
+    return Calibration(Quantiles.of(np.abs(ratios), held.weights[counted]), spread, 0.0, np.column_stack(errors))
+
+
+def _errors_by_slot(
+    transform: Transform, held: HeldOut, scores: Floats, variances: Floats, encoding: Encoding, slots: Integers
+) -> Floats:
+    """The root mean squared error of these predicted scores, in the data's units; for levels, the share that is wrong."""
+    width = len(transform.scales)
+    if transform.has_powers and not transform.log:
+        misses = transform.unclipped(held.values, held.columns) - transform.unclipped(scores, held.columns)
+        misses /= np.maximum(transform.scales[held.columns], 1e-300)  # keeps the squares in range
+    else:
+        misses = held.values - scores
+    total = np.bincount(held.columns, held.weights, width) + 1e-300
+    errors = np.sqrt(np.bincount(held.columns, held.weights * misses**2, width) / total) * transform.scales
+
+    for column, places in encoding.places.items():
+        kind, own = encoding.kind(column), slots[places]
+        cells = _whole_values(held, own)
+        if len(cells):
+            truth = Forecast.of(transform.values(held.values[cells], own), np.zeros(cells.shape))
+            found = Forecast.of(
+                transform.values(scores[cells], own), variances[cells] * np.maximum(transform.scales[own], 1e-9) ** 2
+            )
+            loss = np.average(kind.errors(kind.mean(found), kind.mean(truth)) ** 2, weights=held.weights[cells[:, 0]])
+            errors[own] = loss if kind.has_levels else np.sqrt(loss)
+    return errors
+
+
+def _whole_values(held: HeldOut, slots: Integers) -> Integers:
+    """The held-out cells of one encoded variable, a row for each value. Scattered cells may hold only part of one."""
+    cells = np.flatnonzero(np.isin(held.columns, slots))
+    first = np.flatnonzero(held.columns[cells] == slots[0])
+    first = first[first + len(slots) <= len(cells)]
+    runs = cells[first[:, None] + np.arange(len(slots))]
+    is_whole = np.all((held.columns[runs] == slots) & (held.rows[runs] == held.rows[runs[:, :1]]), axis=1)
+    return np.asarray(runs[is_whole])

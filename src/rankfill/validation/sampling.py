@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.data.matrix import Matrix
 from rankfill.engine.cells import Total
 from rankfill.engine.layout import Layout, lay_out
 from rankfill.engine.shard import Shard
 from rankfill.propensity import Propensity, QuickPropensity
-from rankfill.tables.observations import Observations
 
 SAMPLED_CELLS = 100_000
 # Strata of propensity, as shares of the held-out cells. They are finer where a cell has to stand for many.
@@ -28,7 +28,7 @@ class Unobserved:
 
     @classmethod
     def sample(
-        cls, data: Observations, skipped: Observations | None, random: np.random.Generator, most: int = SAMPLED_CELLS
+        cls, data: Matrix, skipped: Matrix | None, random: np.random.Generator, most: int = SAMPLED_CELLS
     ) -> Self:
         height, width = data.shape
         taken = data.rows.astype(np.int64) * width + data.columns
@@ -86,5 +86,5 @@ def effective_size(weights: Floats) -> float:
     return float(weights.sum() ** 2 / (weights @ weights)) if len(weights) else 0.0
 
 
-def fit_mechanism(data: Observations, skipped: Observations | None, seed: int) -> Propensity:
+def fit_mechanism(data: Matrix, skipped: Matrix | None, seed: int) -> Propensity:
     return QuickPropensity().fit(lay_out(data, skipped), seed)

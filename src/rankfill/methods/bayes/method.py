@@ -85,9 +85,10 @@ class Bayes(Method):
         if problem.layout.data is None:
             raise InputError("Detection limits need the data on one machine. Leave out the client.")
         sites.require_size(problem.layout.cells.shape)
+        problem = problem.with_mechanism()
         # A long right tail would pass for a steep limit. How long it is shows only once the gaps are roughly filled.
         method, cells, dense = self, problem.layout.cells, problem.layout.dense
-        skewed = self.limits is None and not problem.transform.curved and skew.has_long_tail(dense)
+        skewed = self.limits is None and not problem.transform.has_powers and skew.has_long_tail(dense)
         for _ in range(_SKEW_ROUNDS * skewed):
             quick = replace(method, max_iterations=min(self.max_iterations, _ROUGH_SWEEPS))
             with quietly():
@@ -127,7 +128,7 @@ class Bayes(Method):
         distinct = layout.cells if first.all() else layout.cells.derive(_only_rows, Rows(first))
 
         # The detection curve already explains the mask, which must not count twice.
-        propensity = problem.mechanism
+        propensity = problem.fitted_mechanism()
         used = propensity.left.shape[1] if self.mechanism and not self.censored else 0
         masks, counts = (propensity.left[:-1, :used], propensity.right[:-1, :used]), layout.cells.counts
         rows, columns = map(_design, masks, problem.covariates, counts, (layout.rows, layout.columns))

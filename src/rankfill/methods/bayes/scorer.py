@@ -74,8 +74,8 @@ class BayesScorer(LowRankScorer):
         noise = degrees_of_freedom, own.prior.degrees_of_freedom, own.prior.variance
         return State(columns, priors[0], priors[1], tables.gram(self.left, self.left) / len(self.left), *noise)
 
-    def on_lines(self, rows: Integers, columns: Integers) -> Self:
-        return replace(super().on_lines(rows, columns), rows=self.rows.take(rows), columns=self.columns.take(columns))
+    def on_slots(self, rows: Integers, columns: Integers) -> Self:
+        return replace(super().on_slots(rows, columns), rows=self.rows.take(rows), columns=self.columns.take(columns))
 
     def means(self, side: int) -> Floats:
         return np.column_stack([self.right, self.column_offsets] if side else [self.left, self.row_offsets])

@@ -14,6 +14,7 @@ from rankfill.methods.convex.solver import Iterate
 from rankfill.methods.convex.weights import require_weights
 from rankfill.methods.scorer import LowRankScorer, Scorer, Tuning
 from rankfill.propensity import PropensityModel
+from rankfill.propensity.given import GivenPropensity
 
 # Single precision serves down to this tolerance.
 _SINGLE_TOLERANCE = 1e-4
@@ -37,6 +38,8 @@ class ConvexMethod(Method):
     tol: float = 1e-3
     max_iterations: int = 10_000
 
+    keeps_tuning = True
+
     def __post_init__(self) -> None:
         require_weights(self.weights)
         require_choice("center", self.center, (True, False))
@@ -47,6 +50,10 @@ class ConvexMethod(Method):
     @property
     def takes_reference(self) -> bool:
         return isinstance(self.weights, PropensityModel)
+
+    @property
+    def holds_cells(self) -> bool:
+        return isinstance(self.weights, GivenPropensity) or not isinstance(self.weights, PropensityModel | None)
 
     def prepare(self, problem: Problem) -> Prepared:
         dtype = np.float32 if self.tol >= _SINGLE_TOLERANCE else np.float64

@@ -28,7 +28,7 @@ def weigh(problem: Problem, weights: Any) -> tuple[Cells, Propensity]:
     if isinstance(weights, GivenPropensity):
         propensity: Propensity = weights.fit(layout, problem.seed)
     elif isinstance(weights, PropensityModel):
-        propensity = problem.shared.get("weights") or problem.checkpoint.once(
+        propensity = problem.weighting or problem.checkpoint.once(
             "mechanism", lambda: weights.fit(layout, problem.seed)
         )
     else:

@@ -6,9 +6,9 @@ from rankfill.common.arrays import Floats, Integers
 from rankfill.engine import tables
 from rankfill.engine.kernels import gaussian
 from rankfill.engine.kernels.vectors import LANES
+from rankfill.kinds.category import draw_levels
 from rankfill.methods.mixture.em import lanes_of
 from rankfill.methods.mixture.ensemble import Ensemble
-from rankfill.transforms.encoding import drawn
 
 _BLOCK_ROWS = 8_192
 _JITTER = 1e-9
@@ -23,7 +23,7 @@ def draw(ensemble: Ensemble, dense: Floats, member: int, random: np.random.Gener
     unused = np.zeros((len(dense), 3, width + ensemble.sizes.sum()), np.float32)
     ensemble.add_moments(rows, batch, np.ones((len(dense), shape.members), np.float32), False, unused, shares)
     chosen, lanes = (
-        first + drawn(shares[:, first : first + shape.size], random),
+        first + draw_levels(shares[:, first : first + shape.size], random),
         lanes_of(batch).T.astype(np.float64),
     )
     precisions = lanes[:, 1 + width :].take(gaussian.places(width), axis=1)
@@ -71,7 +71,7 @@ def draw(ensemble: Ensemble, dense: Floats, member: int, random: np.random.Gener
     for size, end in zip(
         ensemble.sizes, lanes.shape[1] - ensemble.sizes.sum() + np.cumsum(ensemble.sizes), strict=True
     ):
-        parts.append(drawn(np.exp(lanes[chosen, end - size : end]), random)[:, None] == np.arange(size - 1))
+        parts.append(draw_levels(np.exp(lanes[chosen, end - size : end]), random)[:, None] == np.arange(size - 1))
     return np.hstack(parts)
 
 

@@ -15,12 +15,10 @@ from rankfill.methods.mixture.ensemble import Ensemble
 from rankfill.methods.mixture.scorer import MixtureScorer, as_scores, tabulate
 from rankfill.methods.scorer import Scorer
 from rankfill.methods.stacking import column_grams, owners_and_units, shrunk_weights
-from rankfill.transforms.skew import straightened
 from rankfill.transforms.transform import Transform
 
 MOST_COLUMNS = 160  # of one Gaussian
 _MOST_MIXED_COLUMNS = 48  # of a Gaussian with others beside it
-_LEAST_SHARE = 0.25  # of the cells, observed
 _FOLDS, _FEWEST_ROWS = 5, 15
 _ROWS_A_COMPONENT = ((150, 16), (40, 48), (12, 128))  # and the most components
 _FITTED_ROWS, _JUDGED_ROWS = 12_000, 2_000
@@ -55,29 +53,31 @@ class Mixture(Method):
     members: int = 10
     rows: int = 0
     """How many will be filled, if that is more than are fitted."""
+    power_transform: Transform | None = None
+    """The variables' Box-Cox choices, if any is not the identity. Some of the mixtures are fitted on that scale."""
 
     def for_validation(self) -> Self:
         return replace(self, members=2 if self.rows > _FEW_ROWS else _FOLDS)
 
     @staticmethod
     def suits(problem: Problem) -> bool:
+        """Whether there are few enough columns for a full covariance, and enough rows to learn it from."""
         rows, columns = (np.count_nonzero(counts) for counts in problem.layout.cells.counts)
-        numbers = columns - sum(map(len, problem.categories.places.values()))
-        dense = problem.layout.cells.size >= _LEAST_SHARE * rows * columns
-        return bool(
-            dense and numbers <= MOST_COLUMNS and columns <= 4 * MOST_COLUMNS and rows >= max(_FEWEST_ROWS, numbers / 2)
-        )
+        numbers = columns - sum(map(len, problem.indicator_slots))
+        return bool(numbers <= MOST_COLUMNS and columns <= 4 * MOST_COLUMNS and rows >= max(_FEWEST_ROWS, numbers / 2))
 
     def fit(self, problem: Problem) -> Scorer:
         layout, random = problem.layout, np.random.default_rng([problem.seed, _FOLDS])
         transform = problem.transform.standardised(layout.cells, True)
         distinct = originals(layout.cells, transform.levels()) == np.arange(layout.cells.shape[0])
         dense = layout.dense[random.permutation(np.flatnonzero(distinct & (layout.cells.counts[0] > 0)))[:_FITTED_ROWS]]
-        categories = [lines for lines in problem.category_lines if layout.cells.counts[1][lines[0]]]
+        categories = [lines for lines in problem.indicator_slots if layout.cells.counts[1][lines[0]]]
         numbers = np.setdiff1d(np.flatnonzero(layout.cells.counts[1]), np.concatenate([[], *categories]))
         judged = int(np.clip(_JUDGING_WORK / dense.shape[1] ** 2, _JUDGED_ROWS / 2, _JUDGED_ROWS))
-        variables = [*numbers[:, None], *categories]
-        planned = _planned(problem, transform, numbers, categories, len(dense))
+        # The numbers that encode one variable are hidden together, as they go missing together.
+        joint = [slots for slots in problem.encoded_slots if len(slots) > 1 and slots[0] in numbers]
+        variables = [*np.setdiff1d(numbers, np.concatenate([[], *joint]))[:, None], *joint, *categories]
+        planned = _planned(problem, transform, self.power_transform, numbers, categories, len(dense))
 
         def tried(planned: list[Ensemble], members: int) -> tuple[list[Ensemble], Floats, int, float]:
             ensembles, bags = _fitted(planned, dense, members, problem.seed)
@@ -126,12 +126,17 @@ def _fitted(planned: list[Ensemble], dense: Floats, count: int, seed: int) -> tu
 
 
 def _planned(
-    problem: Problem, transform: Transform, numbers: Integers, categories: list[Integers], rows: int
+    problem: Problem,
+    transform: Transform,
+    power_transform: Transform | None,
+    numbers: Integers,
+    categories: list[Integers],
+    rows: int,
 ) -> list[Ensemble]:
     """Ensembles with no member yet. Categories are indicators within the Gaussian, or independent beside it."""
     transforms = [transform]
-    if (curved := straightened(problem.transform, problem.layout.dense, False)) is not None:
-        transforms.append(curved.standardised(problem.layout.cells, True))
+    if power_transform is not None:
+        transforms.append(power_transform.standardised(problem.layout.cells, True))
     everything, planned = np.concatenate([numbers, *categories]), []
 
     def add(shape: Shape, own: Transform, joined: bool) -> None:
@@ -140,7 +145,7 @@ def _planned(
 
     few, joined = rows < 50 * len(everything), len(everything) <= MOST_COLUMNS
     add(Shape(1, ridge=0.1), transforms[-1], joined)
-    if few or curved is not None:
+    if few or power_transform is not None:
         add(Shape(1, ridge=_STRONG_RIDGE if few else 0.1), transform, joined)
     sizes = (
         sorted({_size(rows, *each) for each in _ROWS_A_COMPONENT} - {1}) if len(numbers) <= _MOST_MIXED_COLUMNS else []

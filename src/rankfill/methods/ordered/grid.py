@@ -21,7 +21,9 @@ def _places(order: Order, shape: tuple[int, ...]) -> tuple[Integers, Integers, I
     """For the grid of a table's cells: each one's panel, line and period."""
     rows, columns, first = np.arange(shape[0])[:, None], np.arange(shape[1]), np.zeros(1, int)
     if order.axis == "columns":
-        return first, rows, order.periods
+        # An encoding's further numbers repeat the periods, and each makes a panel of its own.
+        panels, periods = np.divmod(columns, len(order.periods))
+        return panels, rows, order.periods[periods]
     if order.groups is None:
         return first, columns, order.periods[:, None]
     return columns, order.groups[:, None], order.periods[:, None]
@@ -29,7 +31,7 @@ def _places(order: Order, shape: tuple[int, ...]) -> tuple[Integers, Integers, I
 
 def cropped(order: Order, dense: Floats, width: int) -> Floats:
     """Without the lines that have no time, nor the columns past the `width` that was fitted."""
-    return dense[:, : len(order.times)] if order.axis == "columns" else dense[: len(order.times), :width]
+    return dense[:, :width] if order.axis == "columns" else dense[: len(order.times), :width]
 
 
 def stacked(order: Order, dense: Floats) -> Floats:

@@ -15,8 +15,6 @@ from rankfill.methods.ordered.scorer import OrderedScorer
 from rankfill.methods.ordered.seasons import calendar_seasons
 from rankfill.methods.scorer import Scorer
 
-MOST_PERIODS = 300
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PanelScorer(OrderedScorer):
@@ -47,14 +45,13 @@ class PanelScorer(OrderedScorer):
 
     def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
         super().verify(height, width, features)
-        require(self.kernels.shape == (1 if self.order.groups is None else self.width, 7))
-        require(self.step > 0 and self.season >= 0 and self.strength > 0 and len(self.processes) <= 1)
+        periods = len(self.order.times)
+        panels = self.width // periods if not self.couples_rows else 1 if self.order.groups is None else self.width
+        require(self.kernels.shape == (panels, 7))
+        require(self.step > 0 and self.season >= 0 and self.strength > 0 and len(self.processes) in (0, panels))
         for process in self.processes:
             require(
-                process.covariance.shape
-                == process.mean_covariance.shape
-                == process.means.shape * 2
-                == (self.width,) * 2
+                process.covariance.shape == process.mean_covariance.shape == process.means.shape * 2 == (periods,) * 2
             )
 
 
@@ -84,14 +81,13 @@ class Panel(Method):
             strength=self.strength,
             method=self,
         )
-        key = "kernels", scorer.transform.powers.tobytes()
-        if key not in problem.shared:
-            stack = scorer.stack_of(layout.dense)[0]
-            found = threads.each(
-                lambda lines: fit_kernel(Trajectories(lines), times / step, scorer.season), list(stack)
-            )
-            problem.shared[key] = np.array(found)
-        return self.again(problem, replace(scorer, kernels=problem.shared[key]))
+        start = problem.start
+        if isinstance(start, PanelScorer) and np.array_equal(start.transform.powers, scorer.transform.powers):
+            kernels = start.kernels  # they do not depend on the strength
+        else:
+            panels = [Trajectories(panel) for panel in scorer.stack_of(layout.dense)[0]]
+            kernels = np.array(threads.each(lambda panel: fit_kernel(panel, times / step, scorer.season), panels))
+        return self.again(problem, replace(scorer, kernels=kernels))
 
     def again(self, problem: Problem, earlier: Scorer) -> Scorer:
         assert isinstance(earlier, PanelScorer)

@@ -91,4 +91,4 @@ class OrderedScorer(TabulatedScorer):
     def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
         super().verify(height, width, features)
         require(0 < self.width <= width and self.order.times.ndim == 1)
-        require(0 < len(self.order.times) <= height if self.couples_rows else len(self.order.times) == self.width)
+        require(0 < len(self.order.times) <= height if self.couples_rows else self.width % len(self.order.times) == 0)

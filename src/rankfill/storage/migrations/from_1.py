@@ -1,25 +1,17 @@
-"""From the records of each format version to those of the next. They know nothing of today's classes."""
-
-from collections.abc import Callable
-from typing import Any
+"""From format version 1 to 2."""
 
 import numpy as np
 
-from rankfill.storage.records import Record
-
-
-def _record(name: str, old: Record | None = None, /, *kept: str, **fields: Any) -> Record:
-    """With the fields that are `kept` from an old record, and some new ones."""
-    return Record(name, {key: old[key] for key in kept if old is not None} | fields)
+from rankfill.storage.records import Record, record_of
 
 
 def _stop(converged: bool) -> Record:
-    return _record("stop", reason="converged" if converged else "iteration limit")
+    return record_of("stop", reason="converged" if converged else "iteration limit")
 
 
 def _certificate(old: Record | None) -> Record | None:
     kept = "objective", "gap", "absolute_gap", "iterations", "estimated", "infeasibility"
-    return old and _record("certificate", old, *kept, reason=_stop(old["converged"]))
+    return old and record_of("certificate", old, *kept, reason=_stop(old["converged"]))
 
 
 def _axis(old: Record) -> Record:
@@ -32,7 +24,7 @@ def _axis(old: Record) -> Record:
         "integers": None,
         "values": values,
     }
-    return _record("axis", old, "slots", labels=Record("labels", fields))
+    return record_of("axis", old, "slots", labels=Record("labels", fields))
 
 
 def _coding(old: Record | None) -> Record | None:
@@ -45,7 +37,7 @@ def _coding(old: Record | None) -> Record | None:
         )
         for part in old["json"]["parts"]
     ]
-    return _record("feature-coding", parts=tuple(parts), notes=tuple(old["json"]["notes"]))
+    return record_of("feature-coding", parts=tuple(parts), notes=tuple(old["json"]["notes"]))
 
 
 def _detection(old: Record | None) -> Record | None:
@@ -60,7 +52,7 @@ def _detection(old: Record | None) -> Record | None:
 
 
 def _transform(model: Record) -> Record:
-    """Bounds went by position, and now go by line."""
+    """Bounds went by position, and now go by slot."""
     estimate, old, slots = model["estimate"], model["bounds"], model["columns"]["slots"]
     width, ends = len(estimate["scaling"]["scales"]), {}
     for name in ("low", "high"):
@@ -68,10 +60,12 @@ def _transform(model: Record) -> Record:
         ends[name][slots[: len(old[name]) - 1]] = old[name][:-1]
     zeros, far = np.zeros(width), np.full(width, np.inf)
     shared = old["description"].startswith("the rating scale,")
-    bounds = _record("bounds", old, "description", **ends, steps=zeros, low_fences=-far, high_fences=far, shared=shared)
+    bounds = record_of(
+        "bounds", old, "description", **ends, steps=zeros, low_fences=-far, high_fences=far, shared=shared
+    )
     selection = {"detection": _detection(estimate.fields.get("detection")), "tilt": estimate.fields.get("tilt", 0.0)}
     curve = {"powers": zeros + (not model["log"]), "shifts": zeros, "log": model["log"]}
-    return _record(
+    return record_of(
         "transform", estimate["scaling"], "centres", "scales", "by_column", bounds=bounds, **curve, **selection
     )
 
@@ -91,7 +85,7 @@ def _scorer(model: Record) -> Record:
         "certificate": _certificate(model["certificate"]),
     }
     if old.name == "convex-estimate":
-        return _record(
+        return record_of(
             "convex",
             **fields,
             rule=Record("row-rule", old["rule"].fields | {"column_stiffness": old["rule"]["stiffness"]}),
@@ -101,11 +95,11 @@ def _scorer(model: Record) -> Record:
     nothing = {key: np.zeros(0) for key in ("low", "high", "centres", "scales")}
     empty = np.zeros(np.sum(old["design"]["order"] < 2 * len(old["design"]["low"])))
     designs = [Record("bayes-design", old["design"].fields | {"empty": empty})]
-    designs.append(_record("bayes-design", **nothing, order=np.zeros(0, int), edges=(1,), empty=np.zeros(0)))
+    designs.append(record_of("bayes-design", **nothing, order=np.zeros(0, int), edges=(1,), empty=np.zeros(0)))
     coefficients = old["prior"]["coefficients"], old["columns"]["prior_means"].mean(axis=0, keepdims=True)
     for side, design, own in zip(("rows", "columns"), designs, coefficients, strict=True):
         lines = old[side]
-        prior = _record(
+        prior = record_of(
             "bayes-prior",
             lines,
             "freedom",
@@ -116,15 +110,15 @@ def _scorer(model: Record) -> Record:
             scatter=0 * lines["prior_covariance"],
             tails=np.zeros(0),
         )
-        fields[side] = _record("bayes-lines", lines, "covariances", "precisions", "prior_means", prior=prior)
-    return _record("bayes", **fields, folded=any("folded into" in note for note in model["notes"]))
+        fields[side] = record_of("bayes-lines", lines, "covariances", "precisions", "prior_means", prior=prior)
+    return record_of("bayes", **fields, folded=any("folded into" in note for note in model["notes"]))
 
 
 def _calibration(old: Record | None, width: int) -> Record | None:
     """The spread came from counts or else from the posterior. Now both are terms of one sum."""
     if old is None:
         return None
-    spread = old["spread"] or _record(
+    spread = old["spread"] or record_of(
         "spread",
         coefficients=np.zeros(10),
         factors=np.ones(width),
@@ -134,12 +128,12 @@ def _calibration(old: Record | None, width: int) -> Record | None:
     )
     coefficients = np.r_[spread["coefficients"], [float(old["spread"] is None)] * 2]
     spread = Record("spread", spread.fields | {"coefficients": coefficients, "trust": 1.0})
-    return _record("calibration", old, "quantiles", "least_unit", spread=spread, errors=np.zeros((width, 3)))
+    return record_of("calibration", old, "quantiles", "least_unit", spread=spread, errors=np.zeros((width, 3)))
 
 
-def _from_1(file: Record) -> Record:
+def from_1(file: Record) -> Record:
     old = file["model"]
-    model = _record(
+    model = record_of(
         "model",
         old,
         *("shape", "row_counts", "column_counts", "notes"),
@@ -156,18 +150,15 @@ def _from_1(file: Record) -> Record:
         blank=np.zeros(0, int),
         calibration=_calibration(file["calibration"], len(old["column_counts"])),
     )
-    return _record("file", model=model)
+    return record_of("file", model=model)
 
 
 def _values_schema(model: Record) -> Record:
     """Version 1 kept no schema, and every column that it fitted held numbers."""
     stored = model["columns"]["labels"]["json"]
     names = tuple(stored.get("values", ())[: model["shape"][1]])
-    column = _record("column", role="value", kind="number", levels=(), dtype="", declared=True, affixes=None)
+    column = record_of("column", role="value", kind="number", levels=(), dtype="", declared=False, affixes=None)
     layout = "wide" if names else "sparse"
-    return _record(
+    return record_of(
         "schema", layout=layout, names=names, places=np.zeros(len(names), int), columns=(column,), order=None
     )
-
-
-MIGRATIONS: dict[int, Callable[[Record], Record]] = {1: _from_1}

@@ -1,0 +1,21 @@
+"""The models that the default method weighs. Each says for itself which problems it supports."""
+
+from rankfill.auto.candidates.base import Candidate
+from rankfill.auto.candidates.clicks import ClicksCandidate
+from rankfill.auto.candidates.low_rank import LowRankCandidate, PowerLowRankCandidate
+from rankfill.auto.candidates.mixture import MixtureCandidate
+from rankfill.auto.candidates.ordered import PanelCandidate, SeriesCandidate
+from rankfill.auto.candidates.shrunk import ShrunkCandidate
+from rankfill.auto.candidates.simple import SimpleCandidate
+
+# In the order in which they are tried. Where nothing can be validated, the first that supports a problem serves alone.
+CANDIDATES: list[Candidate] = [
+    ClicksCandidate(),
+    LowRankCandidate(),
+    MixtureCandidate(),
+    PowerLowRankCandidate(),
+    PanelCandidate(),
+    SeriesCandidate(),
+    ShrunkCandidate(),
+    SimpleCandidate(),
+]

@@ -1,0 +1,70 @@
+"""Levels in no order, such as a region or a diagnosis."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from rankfill.common.arrays import Floats, Integers
+from rankfill.kinds.kind import Forecast, Kind, Summary
+
+
+@dataclass(frozen=True)
+class Category(Kind):
+    """Encoded as an indicator for each level but the last, so that the indicators' means are probabilities."""
+
+    name = "category"
+    has_levels = True
+    is_nominal = True
+
+    def fitted(self, summary: Summary) -> Self:
+        return self
+
+    @property
+    def is_encoded(self) -> bool:
+        return bool(self.levels)
+
+    @property
+    def width(self) -> int:
+        return max(len(self.levels) - 1, 1)
+
+    @property
+    def encoded_support(self) -> tuple[float, float, float]:
+        return 0.0, 1.0, 1.0
+
+    def encode(self, values: Floats) -> Floats:
+        """A level that the fit never saw says nothing."""
+        indicators = values[:, None] == np.arange(self.width)
+        return np.where(values[:, None] < len(self.levels), indicators, np.nan)
+
+    def probabilities(self, forecast: Forecast) -> Floats:
+        """A row for each cell, and a column for each level."""
+        return self._with_last_level(forecast.means)
+
+    def _with_last_level(self, indicators: Floats) -> Floats:
+        remainder = 1 - indicators.sum(axis=-1, keepdims=True)
+        shares = np.maximum(np.concatenate([indicators, remainder], axis=-1)[..., : len(self.levels)], 1e-12)
+        return np.asarray(shares / shares.sum(axis=-1, keepdims=True))
+
+    def mean(self, forecast: Forecast) -> Floats:
+        """The most probable level."""
+        return np.asarray(self.probabilities(forecast).argmax(axis=1), float)
+
+    def quantiles(self, forecast: Forecast, level: float) -> tuple[Floats, Floats]:
+        """Levels in no order have none."""
+        nothing = np.full(len(forecast.means), np.nan)
+        return nothing, nothing
+
+    def draw(self, encoded: Floats, random: np.random.Generator) -> Floats:
+        return draw_levels(self._with_last_level(np.clip(encoded, 0, 1)), random).astype(float)
+
+    def errors(self, fills: Floats, values: Floats) -> Floats:
+        """1 for a wrong level, and 0 for the right one."""
+        return np.asarray(fills != values, float)
+
+
+def draw_levels(probabilities: Floats, random: np.random.Generator) -> Integers:
+    """One level for each distribution along the last axis."""
+    uniforms = random.random(probabilities.shape[:-1])
+    passed = np.cumsum(probabilities, axis=-1)[..., :-1] < uniforms[..., None]
+    return np.asarray(passed.sum(axis=-1))

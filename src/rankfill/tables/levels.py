@@ -1,0 +1,92 @@
+"""A column's cells as positions among its levels, and the order of those levels."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from rankfill import limits
+from rankfill.common.arrays import Floats
+from rankfill.data.labels import identity
+from rankfill.data.schema import listed
+from rankfill.errors import InputError
+from rankfill.kinds.kind import Kind
+from rankfill.tables.columns import TRUTHS, Inference
+from rankfill.tables.table import Table
+
+_NUMBER = r"[+-]?[0-9]+(?:\.[0-9]+)?"
+
+
+def code_levels(inference: Inference, place: int, kind: Kind, declared: tuple[Any, ...] = ()) -> tuple[Floats, Kind]:
+    """Each cell's position among the levels, and the kind with those levels.
+
+    Any levels that the kind has already come first, so that a fitted model reads the positions as it learned them.
+    `declared` are an ordinal's levels as the user listed them.
+    """
+    table = inference.table
+    cells = inference.answers(place)
+    if not (cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.String)):
+        cells = cells.cast(pl.String)
+    distinct = cells.drop_nulls().unique().sort()
+    found = distinct.to_list()
+    if kind.levels or kind.is_nominal:
+        ranks = {identity(level): rank for rank, level in enumerate(table.levels.get(place, ()))}
+        ordered = [*kind.levels, *sorted(found, key=lambda level: ranks.get(identity(level), len(ranks)))]
+    else:
+        ordered = _from_lowest(table, place, found, declared)
+
+    levels: dict[str, Any] = {}
+    for level in ordered:
+        levels.setdefault(_spelled(level), level)
+    if not kind.levels and len(levels) > limits.LEVELS:
+        raise InputError(
+            f"Column {table.title(place)} has {len(levels):,} levels, past the limit of {limits.LEVELS}. "
+            "Pool its rare levels, or declare it as 'carry'."
+        )
+    positions = {text: position for position, text in enumerate(levels)}
+    codes = pl.Series([positions[_spelled(level)] for level in found], dtype=pl.Float64)
+    coded = cells.replace_strict(distinct, codes, default=None).to_numpy() if found else np.nan
+    return np.broadcast_to(coded, len(cells)), replace(kind, levels=tuple(levels.values()))
+
+
+def _from_lowest(table: Table, place: int, found: list[Any], declared: tuple[Any, ...]) -> list[Any]:
+    """An ordinal's levels in their order. The alphabet is never taken for one: it puts "high" before "low"."""
+    if declared:
+        own = {_spelled(level): level for level in found}
+        unlisted = own.keys() - set(map(_spelled, declared))
+        if unlisted:
+            raise InputError(
+                f"Column {table.title(place)} holds {listed(sorted(unlisted))}, which its declared levels lack. "
+                "Add each at its place in the order."
+            )
+        is_text = table.columns[place].dtype == pl.String
+        return [own.get(_spelled(level), identity(level) if is_text else level) for level in declared]
+
+    source = list(table.levels.get(place, ()))
+    if place in table.ordered or table.columns[place].dtype == pl.Enum or source != sorted(source, key=identity):
+        used = set(map(identity, found))
+        return source if len(source) <= limits.LEVELS else [level for level in source if identity(level) in used]
+    if not any(isinstance(level, str) for level in found):
+        return found
+    # Numbers, or one wording around a number, as in "stage 1" to "stage 12".
+    parts = [re.fullmatch(f"([^0-9]*?)({_NUMBER})([^0-9]*)", level) for level in found]
+    matches = [match for match in parts if match]
+    if len(matches) == len(found) and len({(match[1], match[3]) for match in matches}) == 1:
+        signed = not matches[0][1]  # after a word, a dash is a hyphen
+        return [
+            match[0] for match in sorted(matches, key=lambda match: float(match[2] if signed else match[2].lstrip("-")))
+        ]
+    name = table.header[place] if table.header else place
+    raise InputError(
+        f"Column {table.title(place)} is declared ordinal, but nothing says how its levels are ordered: {listed(found)}. "
+        f"List them from lowest to highest, as in --kind '{name}=ordinal:low,middle,high' "
+        f"(kinds={{{name!r}: ['low', 'middle', 'high']}} in Python)."
+    )
+
+
+def _spelled(level: Any) -> str:
+    """A file spells a boolean as text, in any letter case."""
+    text = identity(level)
+    return text.lower() if text.lower() in TRUTHS else text
