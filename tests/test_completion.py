@@ -37,7 +37,7 @@ def test_scales_and_bounds_by_column():
     data = pd.DataFrame(np.clip(np.round(3 + 1.5 * scores), 1, 5), columns=list("abcdefgh"))
     data["h"] = 30 + 9 * scores[:, 7]
     fit = rf.complete(data)
-    assert fit.summary["bounds"] == "the observed scale of each of 7 columns; no negative value in 1 column"
+    assert fit.summary["bounds"] == "7 columns keep to their own range; 1 column is non-negative"
     assert fit.filled().iloc[:, :7].stack().between(1, 5).all()
     assert fit.filled()["h"].max() > 30
     filled = rf.complete(data, bounds={"a": (1, None)}).filled()

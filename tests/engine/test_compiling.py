@@ -46,6 +46,11 @@ def test_an_edit_to_another_kernel_file_replaces_the_compiled_code(folder):
 
 
 def test_kernels_compile_and_are_cached_without_numbas_private_names(folder):
-    hidden = "import numba; del numba.core.caching.FunctionCache, numba.core.cpu.CPUTargetOptions; "
+    # numba itself needs them back, once the kernels are declared.
+    hidden = (
+        "from numba.core import caching, cpu; kept = caching.FunctionCache, cpu.CPUTargetOptions; "
+        "del caching.FunctionCache, cpu.CPUTargetOptions; import caller; "
+        "caching.FunctionCache, cpu.CPUTargetOptions = kept; "
+    )
     assert answer_and_hits(folder, hidden) == ["1", "0"]
     assert answer_and_hits(folder, hidden) == ["1", "1"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rankfill.errors import ModelFileError
-from rankfill.io.archive import read_archive, write_archive
+from rankfill.io.archive import VERSION, read_archive, write_archive
 
 ARRAYS = {"b": np.arange(6, dtype=np.float32).reshape(2, 3).T, "a": np.array(True), "empty": np.zeros((3, 0))}
 HEADER = {"format": "rankfill-model", "version": 1, "arrays": ["a"], "model": {}}
@@ -30,7 +30,7 @@ def test_contents_come_back_and_bytes_are_reproducible(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "member", "compression", "message"),
     [
-        ({"version": 3}, b"", 0, "newer release"),
+        ({"version": VERSION + 1}, b"", 0, "newer release"),
         ({"format": "other"}, b"", 0, "not a rankfill model"),
         ({"arrays": ["absent"]}, b"", 0, "damaged"),
         ({}, npy(np.array([{}])), 0, "Python objects"),

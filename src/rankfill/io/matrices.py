@@ -41,7 +41,7 @@ def read_npz(archive: zipfile.ZipFile, raw: bytes) -> Any:
         del arrays
         matrix = sparse.load_npz(BytesIO(raw))
         if hasattr(matrix, "check_format"):
-            matrix.require_format(full_check=True)
+            matrix.check_format(full_check=True)
         return matrix.tocoo()
 
 
