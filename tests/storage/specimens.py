@@ -47,10 +47,10 @@ def shapes():
         "column mean": (9 + noise + np.arange(len(COLUMNS)), {}),
         "offsets": (9 + effects + noise, {}),
         "shrunk low rank": (9 + weak + noise, {}),
-        "low rank, curved": (9 * np.exp(2 * weak + effects + 0.1 * noise) / 4, {}),
+        "low rank, Box-Cox": (9 * np.exp(2 * weak + effects + 0.1 * noise) / 4, {}),
         "panel, stationary": (9 + effects + walks, {"order": "columns"}),
-        "panel, curved": (9 * np.exp(0.6 * effects + 0.15 * walks), {"order": "columns"}),
-        "series, curved": (9 * np.exp(0.15 * noise.cumsum(axis=0)), {"order": "rows"}),
+        "panel, Box-Cox": (9 * np.exp(0.6 * effects + 0.15 * walks), {"order": "columns"}),
+        "series, Box-Cox": (9 * np.exp(0.15 * noise.cumsum(axis=0)), {"order": "rows"}),
     }
     return {name: (pd.DataFrame(whole, rows, COLUMNS).where(seen), said) for name, (whole, said) in tables.items()}
 
@@ -112,7 +112,8 @@ def fits():
     yield "folded", rf.complete(data, "bayes").calibrate().fold_in(table(2))
     for name, (shaped, said) in shapes().items():
         tries = (rf.complete(shaped, seed=seed, **said) for seed in range(30))
-        yield f"auto-{name.replace(',', '').replace(' ', '-')}", next(f for f in tries if f"weight: {name}" in f.check)
+        fit = next(each for each in tries if f"weight: {name}" in each.check)
+        yield "auto-" + "-".join(name.lower().replace(",", "").split()), fit
     yield "auto-categories", rf.complete(with_levels(table(rows=series().index)))
     yield "auto-clicks", rf.complete(clicks(data))
     yield "bayes-censored", rf.complete(data.astype(object).mask(data < 7.5, "<7.5"), "bayes").calibrate()
