@@ -111,3 +111,14 @@ def test_unusable_input_is_refused(imputer):
         clone(imputer).fit(np.full((3, 3), np.nan))
     with pytest.raises(ValueError, match="Unknown method"):
         rf.Imputer("magic").fit(np.eye(3))
+
+
+def test_add_indicator_marks_the_columns_that_had_gaps_in_the_fit():
+    table = np.random.default_rng(0).normal(size=(40, 4))
+    table[::5, 1] = table[1::7, 3] = np.nan
+    imputer = rf.Imputer("bayes", add_indicator=True).fit(table)
+    new = np.array([[np.nan, 1, 1, np.nan], [1, np.nan, 1, 1]])
+    found = imputer.transform(new)
+    assert found[:, 4:].tolist() == [[0, 1], [1, 0]]
+    np.testing.assert_array_equal(found[:, :4], rf.Imputer("bayes").fit(table).transform(new))
+    assert imputer.get_feature_names_out()[4:].tolist() == ["missingindicator_x1", "missingindicator_x3"]

@@ -187,3 +187,8 @@ def test_a_long_frame_is_not_taken_for_a_matrix_and_can_name_cells_to_hide(libra
         rf.complete(frame)
     data = rf.Observations.from_long(frame, row="userId", column="movieId", value="rating")
     assert data.without(frame[:2]).values.tolist() == [4.0]
+
+
+def test_a_long_frame_may_have_other_columns_under_any_name():
+    frame = pd.DataFrame({"user": [1, 2], "item": [3, 4], "value": [1.0, 2.0], 0: ["a", "b"]})
+    assert len(Observations.from_long(frame, row="user", column="item", value="value")) == 2

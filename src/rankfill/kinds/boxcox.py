@@ -10,41 +10,53 @@ from rankfill.common.arrays import Floats
 POWERS = (1.0, 0.5, 0.0)
 
 _FEWEST_VALUES = 8
-_MOST_VALUES = 5_000  # of a variable, which settle a choice among three
-_LEAST_GAIN = 0.05  # in log-likelihood a value. A smaller gain does not pay for the further fits; set on the corpus
+_MOST_ROWS = 5_000  # enough to settle a choice among three
+_TWO_WAY_SWEEPS = (0, 1) * 3  # means taken out by column and by row in turn, since gaps make the two interfere
+_SIGNIFICANT = 1.92  # a gain in log-likelihood over the identity: half the 95th percentile of χ² with one degree
 _LARGEST_EXPONENT = 709
 _TINY = 1e-300
 
 
-def choose_power_transform(values: Floats) -> tuple[Floats, Floats]:
+def choose_power_transform(values: Floats, shared: bool = False) -> tuple[Floats, Floats]:
     """For each column of non-negative values, with NaN at its gaps: the power of highest likelihood, and its shift.
 
-    A column with zeros is shifted by its lowest decile above zero, since no power's likelihood is finite at zero.
+    A column is taken to be normal about its mean, after the transform. If the columns are `shared` by one variable,
+    there is one choice for all, and the values are normal about a row effect plus a column effect (Box and Cox 1964).
+
+    A variable with zeros is shifted by its lowest decile above zero, since no power's likelihood is finite at zero.
     """
-    lowest = np.fmin.reduce(values, axis=0)
-    sample = values[:: 1 + len(values) // _MOST_VALUES]
-    positives = np.sort(np.where(sample > 0, sample, np.nan), axis=0)
+    sample = values[:: 1 + len(values) // _MOST_ROWS]
+    lowest = np.fmin.reduce(values.reshape(-1, 1) if shared else values, axis=0)
+    by_variable = sample.reshape(-1, len(lowest))
+    positives = np.sort(np.where(by_variable > 0, by_variable, np.nan), axis=0)
     counts = np.sum(~np.isnan(positives), axis=0)
     deciles = np.nan_to_num(positives[counts // 10, np.arange(len(counts))], nan=1)
     shifts = np.where(lowest > 0, 0, deciles)
 
-    gains = np.array([_log_likelihood(sample + shifts, power) for power in POWERS])
+    gains = np.array([_log_likelihood(sample + shifts, power, shared) for power in POWERS])
     gains -= gains[0]
-    worthwhile = (gains.max(axis=0) > _LEAST_GAIN) & (counts >= _FEWEST_VALUES)
+    worthwhile = (gains.max(axis=0) * np.sum(~np.isnan(by_variable), axis=0) > _SIGNIFICANT) & (
+        counts >= _FEWEST_VALUES
+    )
     powers = np.where(worthwhile, np.take(POWERS, gains.argmax(axis=0)), 1.0)
     return powers, np.where(powers == 0, shifts, 0.0)
 
 
-def _log_likelihood(positives: Floats, power: float) -> Floats:
-    """The profile log-likelihood a value, up to a constant, of each column being normal after the transform."""
+def _log_likelihood(positives: Floats, power: float, shared: bool) -> Floats:
+    """The profile log-likelihood a value, up to a constant, for each variable."""
     seen = ~np.isnan(positives)
-    counts = np.maximum(seen.sum(axis=0), 1)
-    logs = np.log(np.where(seen, np.maximum(positives, _TINY), 1))
+    over = None if shared else 0
+
+    def mean(terms: Floats, axis: int | None) -> Floats:
+        return np.asarray(np.sum(terms * seen, axis, keepdims=True) / np.maximum(seen.sum(axis, keepdims=True), 1))
+
     # Over their geometric mean, the values have the same Jacobian at every power.
-    logs = np.clip(logs - logs.sum(axis=0) / counts, -300, 300) * seen
-    transformed = np.expm1(power * logs) / power if power else logs
-    deviations = (transformed - transformed.sum(axis=0) / counts) * seen
-    return np.asarray(-np.log(np.sum(deviations**2, axis=0) / counts + 1e-20) / 2)
+    logs = np.log(np.where(seen, np.maximum(positives, _TINY), 1))
+    logs = np.clip(logs - mean(logs, over), -300, 300)
+    residuals = np.expm1(power * logs) / power if power else logs
+    for axis in _TWO_WAY_SWEEPS if shared and min(seen.shape) > 1 else (over,):
+        residuals = residuals - mean(residuals, axis)
+    return np.asarray(-np.log(mean(residuals**2, over).ravel() + 1e-20) / 2)
 
 
 def forward(values: Floats, powers: Floats, shifts: Floats) -> Floats:

@@ -114,9 +114,12 @@ class Kind:
         """Whether `choose_power` may choose anything but the identity."""
         return False
 
-    def choose_power(self, values: Floats) -> tuple[Floats, Floats]:
-        """The power and shift of a Box-Cox transform for each column of `values`, in which NaN marks a gap."""
-        return np.ones(values.shape[1]), np.zeros(values.shape[1])
+    def choose_power(self, values: Floats, shared: bool = False) -> tuple[Floats, Floats]:
+        """The power and shift of a Box-Cox transform for each column of `values`, or one for all if they are `shared`.
+
+        NaN marks a gap. The results broadcast against the columns.
+        """
+        return np.ones(1), np.zeros(1)
 
     # From a model's numbers back to values.
 

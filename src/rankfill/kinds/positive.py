@@ -33,8 +33,8 @@ class Positive(Kind):
     def takes_power(self) -> bool:
         return 0 <= self.low < self.high
 
-    def choose_power(self, values: Floats) -> tuple[Floats, Floats]:
-        return boxcox.choose_power_transform(values) if self.takes_power else super().choose_power(values)
+    def choose_power(self, values: Floats, shared: bool = False) -> tuple[Floats, Floats]:
+        return boxcox.choose_power_transform(values, shared) if self.takes_power else super().choose_power(values)
 
 
 def _ceiling(summary: Summary) -> float:

@@ -9,7 +9,7 @@ import polars as pl
 
 from rankfill import limits
 from rankfill.common.arrays import Floats
-from rankfill.data.labels import identity
+from rankfill.data.labels import as_integer, identity
 from rankfill.data.schema import listed
 from rankfill.errors import InputError
 from rankfill.kinds.kind import Kind
@@ -29,6 +29,8 @@ def code_levels(inference: Inference, place: int, kind: Kind, declared: tuple[An
     cells = inference.answers(place)
     if not (cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.String)):
         cells = cells.cast(pl.String)
+    if not kind.is_nominal:
+        cells = as_integer_codes(table, cells)
     distinct = cells.drop_nulls().unique().sort()
     found = distinct.to_list()
     if kind.levels or kind.is_nominal:
@@ -51,6 +53,20 @@ def code_levels(inference: Inference, place: int, kind: Kind, declared: tuple[An
     return np.broadcast_to(coded, len(cells)), replace(kind, levels=tuple(levels.values()))
 
 
+def as_integer_codes(table: Table, cells: pl.Series) -> pl.Series:
+    """A text file has no types, so its whole-number codes are taken for numbers, as they would be in a frame."""
+    if cells.dtype != pl.String or table.native is not None or table.given is not None:
+        return cells
+    codes = cells.cast(pl.Int64, strict=False)
+    return codes if codes.cast(pl.String).eq_missing(cells).all() else cells
+
+
+def _as_number(level: Any) -> Any:
+    """The command line gives a number as text."""
+    whole = as_integer(level) if isinstance(level, str) else None
+    return level if whole is None else whole
+
+
 def _from_lowest(table: Table, place: int, found: list[Any], declared: tuple[Any, ...]) -> list[Any]:
     """An ordinal's levels in their order. The alphabet is never taken for one: it puts "high" before "low"."""
     if declared:
@@ -61,8 +77,8 @@ def _from_lowest(table: Table, place: int, found: list[Any], declared: tuple[Any
                 f"Column {table.title(place)} holds {listed(sorted(unlisted))}, which its declared levels lack. "
                 "Add each at its place in the order."
             )
-        is_text = table.columns[place].dtype == pl.String
-        return [own.get(_spelled(level), identity(level) if is_text else level) for level in declared]
+        is_text = any(isinstance(level, str) for level in found)
+        return [own.get(_spelled(level), identity(level) if is_text else _as_number(level)) for level in declared]
 
     source = list(table.levels.get(place, ()))
     if place in table.ordered or table.columns[place].dtype == pl.Enum or source != sorted(source, key=identity):

@@ -67,24 +67,23 @@ def wide_frame(data: "Observations", dense: Floats, gaps: Booleans, start: int) 
     frame = pl.from_numpy(np.asfortranarray(dense), [names[place] for place in places], orient="row").fill_nan(None)
     if table is None:
         return frame
-    positions = dict(zip(places, range(len(places)), strict=True))
-    kinds = data.schema.variables.by_column(len(places))
+
+    def as_given(place: int) -> pl.Series:
+        cells = table.columns[place] if table.given is None else table.given.to_series(place)
+        return cells.slice(start, len(dense)).alias(names[place])
+
+    others = [as_given(place) for place, column in enumerate(columns) if column.role != "value"]
     dtypes = table.dtypes
-    whole = np.bincount(data.columns, minlength=len(places)) == len(table)
-    others = []
-    for place, column in enumerate(columns):
-        position = positions.get(place)
-        if (
-            position is not None
-            and not (kinds[position].levels or column.affixes)
-            and dtypes[place] in (pl.String, pl.Float64)
-        ):
-            continue
-        given = table.columns[place] if table.given is None else table.given.to_series(place)
-        given = given.slice(start, len(dense))
-        if position is not None and not whole[position]:
-            given = _with_fills(table, column, kinds[position], given, dense[:, position], pl.Series(gaps[:, position]))
-        others.append(given.alias(names[place]))
+    has_gaps = np.bincount(data.columns, minlength=len(places)) < len(table)
+    for position, (place, kind) in enumerate(zip(places, data.schema.variables.by_column(len(places)), strict=True)):
+        if not (kind.levels or columns[place].affixes) and dtypes[place] in (pl.String, pl.Float64):
+            continue  # plain numbers, which the frame has already
+        cells = as_given(place)
+        if cells.dtype == pl.String and kind.levels and all(type(level) is int for level in kind.levels):
+            cells = cells.cast(pl.Int64, strict=False)
+        if has_gaps[position]:
+            cells = _with_fills(table, columns[place], kind, cells, dense[:, position], pl.Series(gaps[:, position]))
+        others.append(cells.alias(names[place]))
     return frame.with_columns(others).select(names) if others else frame
 
 
@@ -96,9 +95,11 @@ def _with_fills(
         levels = pl.Series(kind.levels, strict=False)
         if given.dtype == pl.Null or (given.dtype.is_numeric() and levels.dtype == pl.String and not given.count()):
             given = given.cast(levels.dtype)
-        if (cast := levels.cast(given.dtype, strict=False)).has_nulls():  # the fitted table had levels that this lacks
-            given, cast = given.cast(pl.String), levels.cast(pl.String)
-        return cast.gather(numbers.cast(pl.UInt32)).zip_with(gaps, given)
+        typed = levels.cast(given.dtype, strict=False)
+        if typed.has_nulls():  # the fitted table had levels that this one's type lacks
+            given = given.cast(pl.String)
+            typed = levels.cast(pl.String)
+        return typed.gather(numbers.cast(pl.UInt32)).zip_with(gaps, given)
     if column.affixes:
         fills = column.affixes[0] + numbers.cast(pl.String).str.strip_suffix(".0") + column.affixes[1]
         return fills.zip_with(gaps, with_points(given, ",") if COMMAS in table.notes else given)
@@ -112,30 +113,38 @@ def _pandas_frame(data: "Observations", dense: Floats, gaps: Booleans) -> Any:
     assert table is not None
     columns = list(data.schema.columns.values())
     places = [place for place, column in enumerate(columns) if column.role == "value"]
-    parts, plain, dtypes = {}, [], native.dtypes.tolist()
-    for position, (place, whole) in enumerate(zip(places, np.count_nonzero(gaps, axis=0) == 0, strict=True)):
-        column, dtype, kind = columns[place], dtypes[place], data.schema.variables.of_column(position)
+    dtypes = native.dtypes.tolist()
+    has_gaps = gaps.any(axis=0)
+
+    # Columns of plain floats go back as one block, which keeps a very wide frame quick.
+    floats: list[int] = []
+    typed = {}
+    for position, (place, kind) in enumerate(zip(places, data.schema.variables.by_column(len(places)), strict=True)):
+        column, dtype, values = columns[place], dtypes[place], dense[:, position]
         if dtype == np.float64 and not kind.levels:
-            plain.append(position)
-        elif whole:
+            floats.append(position)
+        elif not has_gaps[position]:
             continue
         elif kind.levels:
-            parts[place] = _pandas_levels(native.iloc[:, place], kind, dense[:, position], gaps[:, position])
+            typed[place] = _pandas_levels(native.iloc[:, place], kind, values, gaps[:, position])
         elif column.affixes:
-            text = _with_fills(
-                table, column, kind, table.columns[place], dense[:, position], pl.Series(gaps[:, position])
-            )
-            parts[place] = pandas.Series(text.to_list(), dtype=dtype)
+            text = _with_fills(table, column, kind, table.columns[place], values, pl.Series(gaps[:, position]))
+            typed[place] = pandas.Series(text.to_list(), dtype=dtype)
         else:
-            extension = not isinstance(dtype, np.dtype) and dtype.kind in "iu"
-            parts[place] = pandas.Series(
-                dense[:, position], dtype=dtype if dtype.kind == "f" else "Float64" if extension else None
-            )
-    numbers = pandas.DataFrame(dense[:, plain], columns=np.take(places, plain).astype(int))
-    rest = np.setdiff1d(np.arange(len(columns)), [*numbers.columns, *parts])
-    kept = native.iloc[:, rest].set_axis(rest, axis=1).reset_index(drop=True)
-    frame = pandas.concat([numbers, kept, *(part.rename(place) for place, part in parts.items())], axis=1)
+            typed[place] = pandas.Series(values, dtype=_float_type(dtype))
+
+    block = pandas.DataFrame(dense[:, floats], columns=np.take(places, floats).astype(int))
+    rest = np.setdiff1d(np.arange(len(columns)), [*block.columns, *typed])
+    untouched = native.iloc[:, rest].set_axis(rest, axis=1).reset_index(drop=True)
+    frame = pandas.concat([block, untouched, *(part.rename(place) for place, part in typed.items())], axis=1)
     return frame.sort_index(axis=1).set_axis(native.columns, axis=1).set_axis(native.index)
+
+
+def _float_type(dtype: Any) -> Any:
+    """The pandas type that holds a column's fills: its own, or the nullable float for a nullable integer."""
+    if dtype.kind == "f":
+        return dtype
+    return "Float64" if not isinstance(dtype, np.dtype) and dtype.kind in "iu" else None
 
 
 def _pandas_levels(given: Any, kind: Kind, codes: Floats, gaps: Booleans) -> Any:

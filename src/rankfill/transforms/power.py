@@ -29,9 +29,8 @@ def power_transform_of(
     if variables.axis != "columns" or (
         pooled and variables.columns_where(lambda kind: kind.takes_power, encoding.width).all()
     ):
-        values = dense.reshape(-1, 1)
-        powers[:], shifts[:] = variables.common.choose_power(values[~np.isnan(values)][:, None])
-        highest[:] = np.nanmax(values)
+        powers[:], shifts[:] = variables.common.choose_power(dense, shared=True)
+        highest[:] = np.nanmax(dense)
     else:
         for kind, members in variables.grouped("columns", columns):
             if kind.takes_power:

@@ -95,4 +95,4 @@ def on_power_scale(variant: Variant, context: Context) -> list[Variant]:
     if context.power_transform is None:
         return []
     method = PowerTransformed(variant.method, context.power_transform)
-    return [Variant(f"{variant.name}, Box-Cox", method, refines=variant.name)]
+    return [Variant(f"{variant.name}, Box-Cox", method)]

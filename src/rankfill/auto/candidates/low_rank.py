@@ -33,4 +33,5 @@ class PowerLowRankCandidate(Candidate):
             return []
         # Columns at different powers are in different units. At one power, their spreads decide that afresh.
         powers_differ = np.ptp(context.power_transform.powers[:-1]) > 0
-        return on_power_scale(_low_rank(context, True if powers_differ else None), context)
+        variants = on_power_scale(_low_rank(context, True if powers_differ else None), context)
+        return [replace(variant, refines=LOW_RANK) for variant in variants]
