@@ -66,7 +66,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         super().set_params(**parameters)
         if settings:
             method: Any = resolve(self.method)
-            if unknown := [name for name in settings if not hasattr(method, name)]:
+            unknown = [name for name in settings if not hasattr(method, name)]
+            if unknown:
                 raise InputError(f"{type(method).__name__} has no setting {unknown[0]!r}. Choose a method that has.")
             self.method = replace(method, **settings)
         return self
@@ -90,7 +91,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         table, items = self._validate(X, reset=False)
         gaps = np.isnan(table)
         gaps[:, self._carried] = False
-        if (incomplete := gaps.any(axis=1)).any():
+        incomplete = gaps.any(axis=1)
+        if incomplete.any():
             filled = self._columns.fold_in(self._cells(table[incomplete])).filled()
             table[incomplete] = np.nan_to_num(filled)  # a column that never had a value gets 0
         if items is not None:

@@ -25,7 +25,8 @@ PRESETS: dict[str, Method] = {
 def resolve(method: Any) -> Method:
     if isinstance(method, Method):
         return method
-    if isinstance(method, str) and (name := method.strip().lower().replace("_", "-")) in PRESETS:
+    name = method.strip().lower().replace("_", "-") if isinstance(method, str) else None
+    if name in PRESETS:
         return PRESETS[name]
     raise InputError(
         f"Unknown method {method!r}. Choose one of {', '.join(PRESETS)}, or give settings such as rankfill.Bayes()."

@@ -60,7 +60,7 @@ class Completion:
 
     @property
     def check(self) -> Any:
-        """A frame, by column: kind, share missing, validation error, a simple fill's error, and the stacking weights."""
+        """A frame, by column: kind, share missing, validation error, a simple fill's, and the stacking weights."""
         if self._model.censored:
             raise InputError(
                 "Observed cells cannot validate the fills of undetected ones. `interval` gives the model's uncertainty."

@@ -30,7 +30,8 @@ def on_columns(model: Model, given: Any, skip: Any) -> tuple[Observations, Obser
     columns = (fitted if theirs.positional or known.positional else known).match(theirs, "column")
     if np.any(columns < 0):
         raise InputError(f"The model has no column {theirs.show(np.argmin(columns))}. Remove it, or fit again with it.")
-    if (absent := np.setdiff1d(np.arange(len(fitted)), columns)).size:
+    absent = np.setdiff1d(np.arange(len(fitted)), columns)
+    if absent.size:
         raise InputError(
             f"The table lacks {len(absent):,} of the model's columns, such as {fitted.show(absent[0])}. "
             "Add them, empty if need be, or give the cells as a long table."
@@ -65,7 +66,8 @@ def locate(model: Model, rows: Any, columns: Any) -> tuple[tuple[int, ...], Inte
 
 
 def _warn_of_unseen(keys: Any, positions: Integers, labels: Labels, side: str) -> None:
-    if np.any(unseen := positions < 0):
+    unseen = positions < 0
+    if unseen.any():
         example = np.broadcast_to(as_ids(keys), positions.shape)[unseen].tolist()[0]
         warnings.warn(
             f"The {side} {example!r} was never seen (the model has ids such as {labels.show(0)}). "

@@ -127,7 +127,8 @@ class Matrix:
 
     def estimated(self, values: Floats | None = None) -> Self:
         """With the censored cells among the observed ones too: at these values, or else at their limits."""
-        if (cells := self.censored) is None:
+        cells = self.censored
+        if cells is None:
             return self
         parts = np.r_[self.rows, cells.rows], np.r_[self.columns, cells.columns]
         values = np.r_[self.values, cells.limits if values is None else values]

@@ -14,7 +14,8 @@ from rankfill.common.arrays import Floats
 class Summary(NamedTuple):
     """All that a kind may know of a variable's observed values.
 
-    There are `size` of them. `tally` counts each distinct value, where there are few. `suffix` is what the file wrote after each number.
+    There are `size` of them. `tally` counts each distinct value, where there are few.
+    `suffix` is what the file wrote after each number.
     """
 
     size: int

@@ -49,13 +49,13 @@ def schema_of(version: int) -> dict[str, dict[str, str]]:
     return earlier | records
 
 
-def validate(value: Any, kind: str, version: int) -> None:
+def verify_record(value: Any, kind: str, version: int) -> None:
     if kind.endswith("?"):
-        return None if value is None else validate(value, kind[:-1], version)
+        return None if value is None else verify_record(value, kind[:-1], version)
     if kind.startswith("["):
         require(isinstance(value, tuple))
         for item in value:
-            validate(item, kind[1:-1], version)
+            verify_record(item, kind[1:-1], version)
     elif kind in _PLAIN:
         require(type(value) in _PLAIN[kind])
         require(type(value) is not float or math.isfinite(value) or (kind in _MAY_BE_INFINITE and math.isinf(value)))
@@ -64,9 +64,10 @@ def validate(value: Any, kind: str, version: int) -> None:
         require(not np.isnan(value).any() if kind in _MAY_BE_INFINITE else np.isfinite(value).all())
     else:
         require(isinstance(value, Record) and value.name in kind.split("|"))
-        require(value.fields.keys() == (fields := schema_of(version)[value.name]).keys())
+        fields = schema_of(version)[value.name]
+        require(value.fields.keys() == fields.keys())
         for name, own in fields.items():
-            validate(value[name], own, version)
+            verify_record(value[name], own, version)
     return None
 
 

@@ -7,12 +7,12 @@ from rankfill.io.source import Source
 from rankfill.model.model import Model
 from rankfill.storage.bindings import from_record, to_record
 from rankfill.storage.migrations import MIGRATIONS
-from rankfill.storage.records import Record, decode, encode, validate
+from rankfill.storage.records import Record, decode, encode, verify_record
 
 
 def save_model(path: Source, model: Model) -> None:
     record, arrays = to_record(model), dict[str, Array]()
-    validate(record, "model", VERSION)  # a file that would not open is never written
+    verify_record(record, "model", VERSION)  # a file that would not open is never written
     write_archive(path, {"model": encode(record, arrays, "model")}, arrays)
 
 
@@ -22,9 +22,10 @@ def load_model(path: Source) -> Model:
         raise ModelFileError(f"{path} is the checkpoint of an unfinished fit. Run that fit again to resume it.")
     try:
         file = Record("file", {key: decode(node, arrays) for key, node in header.items()})
-        validate(file, "file", written)
+        verify_record(file, "file", written)
         for version in range(written, VERSION):
-            validate(file := MIGRATIONS[version](file), "file", version + 1)
+            file = MIGRATIONS[version](file)
+            verify_record(file, "file", version + 1)
         model: Model = from_record(file["model"])
         model.verify()
     except (

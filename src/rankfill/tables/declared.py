@@ -114,7 +114,8 @@ def _matching(key: Any, names: list[str], keyword: str) -> list[int]:
         return [names.index(text)]
     for flags in (re.NOFLAG, re.IGNORECASE):
         pattern = re.compile(translate(text), flags)
-        if places := [place for place, name in enumerate(names) if pattern.match(name)]:
+        places = [place for place, name in enumerate(names) if pattern.match(name)]
+        if places:
             return places
     raise InputError(
         f"--{keyword.removesuffix('s')} ({keyword}= in Python) has {key!r}, which matches no column. "

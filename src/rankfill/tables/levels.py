@@ -96,8 +96,8 @@ def _from_lowest(table: Table, place: int, found: list[Any], declared: tuple[Any
         ]
     name = table.header[place] if table.header else place
     raise InputError(
-        f"Column {table.title(place)} is declared ordinal, but nothing says how its levels are ordered: {listed(found)}. "
-        f"List them from lowest to highest, as in --kind '{name}=ordinal:low,middle,high' "
+        f"Column {table.title(place)} is declared ordinal, but nothing says how its levels are ordered: "
+        f"{listed(found)}. List them from lowest to highest, as in --kind '{name}=ordinal:low,middle,high' "
         f"(kinds={{{name!r}: ['low', 'middle', 'high']}} in Python)."
     )
 

@@ -1,4 +1,4 @@
-"""The one interpreter of long tables, with a line for each cell."""
+"""The one interpreter of long tables, with a record for each cell."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -24,14 +24,14 @@ from rankfill.tables.spelling import parse_limits
 from rankfill.tables.table import Table
 from rankfill.tables.wide import is_true
 
-FILLED = "filled"  # the column that says which lines of a completed table were filled
+FILLED = "filled"  # the column that says which records of a completed table were filled
 _MOST_COMPARED_IDS = 300_000
 _MOST_STAMPS = 30_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Stamps:
-    """When each line was recorded, as the table spells it, with the line's row and column."""
+    """When each record was made, as the table spells it, with the record's row and column."""
 
     rows: Integers
     columns: Integers
@@ -107,7 +107,8 @@ def _look_alikes(labels: Labels) -> list[str]:
         return []
     ids = label_series(labels).cast(pl.String)
     plain = ids.str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
-    if not (alike := plain.is_duplicated()).any():
+    alike = plain.is_duplicated()
+    if not alike.any():
         return []
     first, second = ids.filter(plain == plain.filter(alike)[0])[:2]
     return [

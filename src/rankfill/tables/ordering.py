@@ -33,7 +33,8 @@ def panel_keys(table: Table, candidates: list[int]) -> tuple[int, int] | None:
     header, repeating = table.header or [], {}
     for place in candidates if header else ():
         cells = table.columns[place]
-        if not (cells.has_nulls() or cells.dtype.is_nested()) and 1 < (count := cells.n_unique()) <= len(cells) / 2:
+        count = 0 if cells.has_nulls() or cells.dtype.is_nested() else cells.n_unique()
+        if 1 < count <= len(cells) / 2:
             repeating[place] = count
     times = [place for place in repeating if names_time(header[place]) or looks_like_dates(table.columns[place])]
     for time in times:

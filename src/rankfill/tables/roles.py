@@ -26,7 +26,7 @@ def names_time(name: str | None) -> bool:
 
 
 def names_stamps(name: str) -> bool:
-    """Whether a long table's column of this name says when each line was recorded."""
+    """Whether a long table's column of this name says when each record was made."""
     return bool(DATE_NAME.fullmatch(name)) or name.lower() in ("time", "ts", "created_at")
 
 

@@ -213,7 +213,8 @@ def _row_labels(table: Table, label: int | None) -> Labels:
 def labels_in(table: Table, place: int) -> Labels:
     name = (table.header and table.header[place]) or None
     ids = id_column(table, place)
-    if (repeated := ~ids.is_first_distinct()).any():
+    repeated = ~ids.is_first_distinct()
+    if repeated.any():
         at = repeated.arg_true()[0]
         raise InputError(
             f"{table.where(at, place)} repeats the label {ids[at]!r}. Make the labels distinct; "
@@ -233,11 +234,12 @@ def _take_censored(
 ) -> Censored | None:
     """Out of the matrix. So too the fills of a completed table that is read again, lest they pass for observations."""
     marks = {name.removesuffix(MARK): place for place, name in enumerate(names) if name.endswith(MARK)}
-    for slot, place in enumerate(places if marks else ()):
+    for column, place in enumerate(places if marks else ()):
         if names[place] in marks:
-            dense[filled := is_true(table.columns[marks[names[place]]]), slot] = np.nan
+            filled = is_true(table.columns[marks[names[place]]])
+            dense[filled, column] = np.nan
             if signs is not None:
-                signs[filled, slot] = 0
+                signs[filled, column] = 0
     if signs is None:
         return None
     cells = np.nonzero((signs != 0) | (~np.isnan(dense) & signs.any(axis=0)))

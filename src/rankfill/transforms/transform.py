@@ -70,7 +70,7 @@ class Transform:
         return replace(self, detection=None, tilt=0.0)
 
     def standardised(self, cells: Cells, by_column: bool | None, *, truncated: bool = False) -> Self:
-        """With the centres and scales of these cells. Where `by_column` is None, the schema or else the cells decide it."""
+        """With these cells' centres and scales. Where `by_column` is None, the schema or else the cells decide it."""
         if by_column is None and self.one_scale is not None:
             by_column = not self.one_scale
         return self._scaled(*scaling.standard_units(self._powered_cells(cells), by_column, truncated))

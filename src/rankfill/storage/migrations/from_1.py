@@ -98,19 +98,19 @@ def _scorer(model: Record) -> Record:
     designs.append(record_of("bayes-design", **nothing, order=np.zeros(0, int), edges=(1,), empty=np.zeros(0)))
     coefficients = old["prior"]["coefficients"], old["columns"]["prior_means"].mean(axis=0, keepdims=True)
     for side, design, own in zip(("rows", "columns"), designs, coefficients, strict=True):
-        lines = old[side]
+        posterior = old[side]
         prior = record_of(
             "bayes-prior",
-            lines,
+            posterior,
             "freedom",
             "variance",
             design=design,
             coefficients=own,
-            covariance=lines["prior_covariance"],
-            scatter=0 * lines["prior_covariance"],
+            covariance=posterior["prior_covariance"],
+            scatter=0 * posterior["prior_covariance"],
             tails=np.zeros(0),
         )
-        fields[side] = record_of("bayes-lines", lines, "covariances", "precisions", "prior_means", prior=prior)
+        fields[side] = record_of("bayes-lines", posterior, "covariances", "precisions", "prior_means", prior=prior)
     return record_of("bayes", **fields, folded=any("folded into" in note for note in model["notes"]))
 
 
