@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+from rankfill.common.arrays import Floats
 from rankfill.common.settings import require_level
 from rankfill.errors import InputError
 
@@ -32,12 +33,13 @@ class Pooled:
         numbers = np.column_stack(fields)
         names = list(map(str, getattr(self.estimate, "index", range(len(numbers)))))
         width = max(map(len, names))
-        lines = [
-            name.ljust(width) + "".join(f"{each:>13.4g}" for each in row)
-            for name, row in zip(names[:_SHOWN], numbers, strict=False)
-        ]
-        more = [f"and {len(names) - _SHOWN:,} more"] * (len(names) > _SHOWN)
-        return "\n".join([" " * width + "".join(f"{each:>13}" for each in headings), *lines, *more])
+
+        lines = [" " * width + "".join(f"{heading:>13}" for heading in headings)]
+        for name, row in zip(names[:_SHOWN], numbers, strict=False):
+            lines.append(name.ljust(width) + "".join(f"{number:>13.4g}" for number in row))
+        if len(names) > _SHOWN:
+            lines.append(f"and {len(names) - _SHOWN:,} more")
+        return "\n".join(lines)
 
 
 def pool(estimates: Any, variances: Any, *, degrees_of_freedom: float | None = None, level: float = 0.95) -> Pooled:
@@ -48,46 +50,75 @@ def pool(estimates: Any, variances: Any, *, degrees_of_freedom: float | None = N
     Rubin's small-sample correction.
     """
     require_level(level)
-    try:
-        found, within = np.asarray(estimates, float), np.asarray(variances, float)
-    except (TypeError, ValueError):
-        raise InputError("Give a number, or a vector of one length, for each imputation.") from None
-    if found.ndim == 2 and within.shape == (*found.shape, found.shape[1]):
-        within = np.diagonal(within, axis1=1, axis2=2)
-    if found.ndim not in (1, 2) or len(found) < 2:
-        raise InputError("Pooling needs the estimates of at least two imputations: use `fit.sample(20)`.")
-    if within.shape != found.shape:
-        raise InputError(f"Give a variance for each estimate: their shapes are {within.shape} and {found.shape}.")
-    if not (np.isfinite(found).all() and np.isfinite(within).all() and within.min() >= 0):
-        raise InputError("Estimates must be finite, and variances finite and not negative. Check each analysis.")
+    estimate_array, variance_array = _as_arrays(estimates, variances)
     if degrees_of_freedom is not None and not degrees_of_freedom > 0:
         raise InputError(f"degrees_of_freedom must be above zero; got {degrees_of_freedom!r}.")
-    labelled = [
-        each for each in (*_each(estimates), *_each(variances)) if hasattr(each, "index") and hasattr(each, "iloc")
-    ]
-    if any(not each.index.equals(labelled[0].index) for each in labelled):
+    template = _labelled_template(estimates, variances)
+
+    imputations = len(estimate_array)
+    estimate = estimate_array.mean(axis=0)
+    within = variance_array.mean(axis=0)
+    between = (1 + 1 / imputations) * estimate_array.var(axis=0, ddof=1)
+    total = np.maximum(within + between, np.finfo(float).tiny)
+    between_share = np.clip(between / total, 1e-6, 1 - 1e-6)
+
+    pooled_degrees = _pooled_degrees_of_freedom(imputations, between_share, degrees_of_freedom)
+    standard_error = np.sqrt(total)
+    half_width = stdtrit(pooled_degrees, (1 + level) / 2) * standard_error
+
+    def labelled(numbers: Any) -> Any:
+        return numbers[()] if template is None else template.__class__(numbers, index=template.index)
+
+    return Pooled(
+        estimate=labelled(estimate),
+        standard_error=labelled(standard_error),
+        interval=(labelled(estimate - half_width), labelled(estimate + half_width)),
+        missing_information=labelled(between_share + (1 - between_share) * 2 / (pooled_degrees + 3)),
+        degrees_of_freedom=labelled(pooled_degrees),
+        p_value=labelled(2 * stdtr(pooled_degrees, -np.abs(estimate) / standard_error)),
+    )
+
+
+def _pooled_degrees_of_freedom(imputations: int, between_share: Floats, complete_degrees: float | None) -> Floats:
+    """Rubin's or, given those of the complete data, Barnard and Rubin's."""
+    large_sample = (imputations - 1) / between_share**2
+    if complete_degrees is None or not np.isfinite(complete_degrees):
+        return large_sample
+    observed = (complete_degrees + 1) / (complete_degrees + 3) * complete_degrees * (1 - between_share)
+    return 1 / (1 / large_sample + 1 / observed)
+
+
+def _as_arrays(given_estimates: Any, given_variances: Any) -> tuple[Floats, Floats]:
+    """Both of one shape, with an imputation in each row. Covariance matrices give their diagonals."""
+    try:
+        estimates = np.asarray(given_estimates, float)
+        variances = np.asarray(given_variances, float)
+    except (TypeError, ValueError):
+        raise InputError("Give a number, or a vector of one length, for each imputation.") from None
+    if estimates.ndim == 2 and variances.shape == (*estimates.shape, estimates.shape[1]):
+        variances = np.diagonal(variances, axis1=1, axis2=2)
+
+    if estimates.ndim not in (1, 2) or len(estimates) < 2:
+        raise InputError("Pooling needs the estimates of at least two imputations: use `fit.sample(20)`.")
+    if variances.shape != estimates.shape:
+        raise InputError(
+            f"Give a variance for each estimate: their shapes are {variances.shape} and {estimates.shape}."
+        )
+    if not (np.isfinite(estimates).all() and np.isfinite(variances).all() and variances.min() >= 0):
+        raise InputError("Estimates must be finite, and variances finite and not negative. Review each analysis.")
+    return estimates, variances
+
+
+def _labelled_template(estimates: Any, variances: Any) -> Any:
+    """The first pandas object among the imputations' results, whose labels all must share; None without any."""
+    results = [*_by_imputation(estimates), *_by_imputation(variances)]
+    labelled = [result for result in results if hasattr(result, "index") and hasattr(result, "iloc")]
+    if any(not result.index.equals(labelled[0].index) for result in labelled):
         raise InputError("The imputations' estimates have different labels, or another order. Reindex them alike.")
-
-    count, estimate = len(found), found.mean(axis=0)
-    between = (1 + 1 / count) * found.var(axis=0, ddof=1)
-    total = np.maximum(within.mean(axis=0) + between, np.finfo(float).tiny)
-    lost = np.clip(between / total, 1e-6, 1 - 1e-6)
-    pooled_degrees = (count - 1) / lost**2
-    if degrees_of_freedom is not None and np.isfinite(degrees_of_freedom):
-        observed = (degrees_of_freedom + 1) / (degrees_of_freedom + 3) * degrees_of_freedom * (1 - lost)
-        pooled_degrees = 1 / (1 / pooled_degrees + 1 / observed)
-    error = np.sqrt(total)
-    reach, missing = stdtrit(pooled_degrees, (1 + level) / 2) * error, lost + (1 - lost) * 2 / (pooled_degrees + 3)
-
-    def like(numbers: Any) -> Any:
-        return labelled[0].__class__(numbers, index=labelled[0].index) if labelled else numbers[()]
-
-    p_value = 2 * stdtr(pooled_degrees, -np.abs(estimate) / error)
-    ends = like(estimate - reach), like(estimate + reach)
-    return Pooled(like(estimate), like(error), ends, like(missing), like(pooled_degrees), like(p_value))
+    return labelled[0] if labelled else None
 
 
-def _each(given: Any) -> list[Any]:
+def _by_imputation(given: Any) -> list[Any]:
     if hasattr(given, "iterrows"):
         return [row for _, row in given.iterrows()]
     return list(given) if isinstance(given, list | tuple) else []

@@ -48,7 +48,7 @@ def pile_at_minimum(values: Floats) -> tuple[float, float] | None:
 def probability_of_lower(
     train: Observations, rows: Integers, columns: Integers, unobserved: Unobserved, seed: int
 ) -> tuple[float, float] | None:
-    """How often a missing cell is predicted lower than a held-out one, and that figure's standard error by chance.
+    """How often a missing cell is predicted lower than a held-out one, and its standard error under no difference.
 
     The predictions ignore the mask. A limit may be one for all, or differ by column or by row, so the comparison is
     made in each of those ways that the units allow, and the strongest is kept.
@@ -58,15 +58,20 @@ def probability_of_lower(
     with quietly():  # a rough fit serves
         rough = Options(Bayes(mechanism=False, max_rank=8, max_iterations=40), bounds=False, seed=seed)
         model = fit(rough, replace(train, schema=Schema("array")).decided(), None)[0]
-    scorer, held = model.scorer, len(rows)
+    scorer = model.scorer
     assert isinstance(scorer, LowRankScorer)
-    lines = model.slots(np.r_[rows, unobserved.rows], np.r_[columns, unobserved.columns])
-    standard = scorer.scores(*lines)
-    views: list[Floats] = [standard - scorer.column_offsets[lines[1]]]
+
+    row_slots, column_slots = model.slots(np.r_[rows, unobserved.rows], np.r_[columns, unobserved.columns])
+    scores = scorer.scores(row_slots, column_slots)
+    views: list[Floats] = [scores - scorer.column_offsets[column_slots]]
     if not scorer.transform.by_column:
-        views += [standard, standard - scorer.row_offsets[lines[0]]]
+        views += [scores, scores - scorer.row_offsets[row_slots]]
     elif len(scorer.right) > _MANY_COLUMNS:
-        views.append(scorer.transform.unclipped(standard, lines[1]))
-    missing = len(standard) - held
-    chance = max((rankdata(view)[:held].mean() - (held + 1) / 2) / missing for view in views)
-    return float(chance), float(np.sqrt((1 / held + 1 / missing) / 12))
+        views.append(scorer.transform.unclipped(scores, column_slots))
+
+    # Mann and Whitney's U, over the number of pairs.
+    held_count = len(rows)
+    missing_count = len(scores) - held_count
+    probability = max((rankdata(view)[:held_count].mean() - (held_count + 1) / 2) / missing_count for view in views)
+    standard_error = np.sqrt((1 / held_count + 1 / missing_count) / 12)
+    return float(probability), float(standard_error)

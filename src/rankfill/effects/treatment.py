@@ -11,7 +11,7 @@ from rankfill.data.schema import Order, Schema, listed
 from rankfill.errors import InputError
 from rankfill.methods.ordered import grid
 from rankfill.tables.observations import Observations
-from rankfill.tables.table import find_column, option
+from rankfill.tables.table import Table, find_column, option
 
 _MARKS = {
     "1": 1,
@@ -38,11 +38,14 @@ class Treatment:
     periods: Labels
     order: Order
 
+    @property
+    def untreated(self) -> Booleans:
+        """The cells that have a value and were not treated."""
+        return ~np.isnan(self.values) & ~self.treated
+
     def without(self, hidden: Booleans) -> Observations:
-        schema = Schema("array", order=self.order)
-        return Observations.from_dense(
-            np.where(hidden, np.nan, self.values), self.units, self.periods, schema
-        ).decided()
+        values = np.where(hidden, np.nan, self.values)
+        return Observations.from_dense(values, self.units, self.periods, Schema("array", order=self.order)).decided()
 
 
 def of_cells(data: Observations, cells: Any) -> Treatment:
@@ -53,51 +56,68 @@ def of_cells(data: Observations, cells: Any) -> Treatment:
             "This table is not one outcome by unit and period. Give the name of the column that marks the treated "
             "rows, and the outcome's as value=."
         )
-    values, treated, sides = data.to_dense(), np.zeros(data.shape, bool), (data.row_labels, data.column_labels)
+
+    values = data.to_dense()
+    treated = np.zeros(data.shape, bool)
     treated[data.locate(cells)] = True
+    units, periods = data.row_labels, data.column_labels
     if order.axis == "rows":
-        values, treated, sides = values.T, treated.T, sides[::-1]
-    times = np.argsort(order.times, kind="stable")
-    periods = replace(Labels.of(sides[1].take(times)), name=sides[1].name)
-    return Treatment(
-        values[:, times], treated[:, times], sides[0], periods, Order("columns", order.times[times], order.unit)
-    )
+        values, treated = values.T, treated.T
+        units, periods = periods, units
+
+    by_time = np.argsort(order.times, kind="stable")
+    periods = replace(Labels.of(periods.take(by_time)), name=periods.name)
+    sorted_order = Order("columns", order.times[by_time], order.unit)
+    return Treatment(values[:, by_time], treated[:, by_time], units, periods, sorted_order)
 
 
 def of_column(data: Observations, marks: str, value: Any) -> Treatment:
     """From a table with a row for each unit and period, in which the column `marks` says which are treated."""
-    order, table = data.schema.order, data.table
+    order = data.schema.order
+    table = data.table
     if table is None or order is None or order.groups is None:
         raise InputError(
             f"A treated column needs a row for each unit and period. Name the column of periods with {option('order')} "
             f"and that of units with {option('group')}."
         )
-    width = len(table.columns)
-    place = find_column(marks, table.header, width, "treated")
-    words = [identity(each).casefold().removesuffix(".0") for each in table.columns[place].to_list()]
-    if odd := [at for at, word in enumerate(words) if word not in _MARKS]:
-        raise InputError(f"{table.where(odd[0], place)} must say whether the row is treated: 1 or 0, true or false.")
+
+    marks_place = find_column(marks, table.header, len(table.columns), "treated")
+    row_marks = _parse_marks(table, marks_place)
+    outcome = _find_outcome(data, table, marks_place, value)
+    values, treated = grid.stacked(order, np.column_stack([data.to_dense()[:, outcome], row_marks]))
+
+    units = _labels_by(data, order.keys, order.groups)
+    periods = _labels_by(data, () if order.by is None else (order.by,), order.periods)
+    return Treatment(values, treated == 1, units, periods, Order("columns", grid.times_of(order), order.unit))
+
+
+def _parse_marks(table: Table, place: int) -> list[int]:
+    """1 for each treated row, and 0 for the others."""
+    words = [identity(cell).casefold().removesuffix(".0") for cell in table.columns[place].to_list()]
+    for row, word in enumerate(words):
+        if word not in _MARKS:
+            raise InputError(f"{table.where(row, place)} must say whether the row is treated: 1 or 0, true or false.")
+    return [_MARKS[word] for word in words]
+
+
+def _find_outcome(data: Observations, table: Table, marks_place: int, value: Any) -> int:
+    """The column of `data` that `value` names, or else its only amount beside the marks."""
     names = [identity(name) for name in data.column_labels.values]
     kinds = data.schema.variables.by_column(len(names))
     if value is None:
-        marks_name = (table.header or names)[place]
+        marks_name = (table.header or names)[marks_place]
         others = [name for name, kind in zip(names, kinds, strict=True) if not kind.is_encoded and name != marks_name]
         if len(others) != 1:
             raise InputError(f"Name the outcome with {option('value')}: the numbers are {listed(others) or 'none'}.")
         value = others[0]
+
     outcome = find_column(value, names, len(names), "value")
     if kinds[outcome].is_encoded:
         raise InputError(
             f"The outcome {value!r} must be an amount, and its kind is {kinds[outcome].name!r}. Code any levels as "
             "numbers, and declare it as 'number'."
         )
-    values, treated = grid.stacked(
-        order, np.column_stack([data.to_dense()[:, outcome], [_MARKS[each] for each in words]])
-    )
-
-    units = _labels_by(data, order.keys, order.groups)
-    periods = _labels_by(data, () if order.by is None else (order.by,), order.periods)
-    return Treatment(values, treated == 1, units, periods, Order("columns", grid.times_of(order), order.unit))
+    return outcome
 
 
 def _labels_by(data: Observations, names: tuple[str, ...], codes: Integers) -> Labels:

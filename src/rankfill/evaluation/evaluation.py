@@ -32,7 +32,16 @@ from rankfill.transforms.encoding import Encoding
 from rankfill.validation.sampling import effective_size
 
 _HEADINGS = {"naive": "naive", "ips": "IPS", "self_normalised": "self-normalised", "doubly_robust": "doubly robust"}
+_CORRECTED_ESTIMATORS = ("ips", "self_normalised", "doubly_robust")
 _BASELINES = ("offsets", "constant", POPULARITY)
+_ESTIMATOR_BY_SPLIT = {"cells": "doubly_robust", "gaps": "naive", "blocks": "naive", "time": "naive", "test": "test"}
+_CELLS_BY_SPLIT = {
+    "cells": "held-out cells",
+    "gaps": "cells like the gaps",
+    "blocks": "cells in trailing blocks",
+    "time": "latest cells",
+    "test": "test cells",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,9 +67,7 @@ class Evaluation:
     @property
     def estimator(self) -> str:
         """The estimator to go by."""
-        return {"cells": "doubly_robust", "gaps": "naive", "blocks": "naive", "time": "naive", "test": "test"}[
-            self.split
-        ]
+        return _ESTIMATOR_BY_SPLIT[self.split]
 
     @property
     def best(self) -> str:
@@ -72,37 +79,47 @@ class Evaluation:
         return asdict(self) | {"notes": list(self.notes), "estimator": self.estimator, "best": self.best}
 
     def __repr__(self) -> str:
-        kind = {
-            "cells": "held-out cells",
-            "gaps": "cells like the gaps",
-            "blocks": "cells in trailing blocks",
-            "time": "latest cells",
-            "test": "test cells",
-        }[self.split]
-        lines = [
-            f"Errors{' of logarithms' * self.log} on {self.scored_cells:,} {kind}, from fits to "
+        errors = "Errors of logarithms" if self.log else "Errors"
+        title = (
+            f"{errors} on {self.scored_cells:,} {_CELLS_BY_SPLIT[self.split]}, from fits to "
             f"{self.training_cells:,} (± one standard error)"
-        ]
-        clicks = bool(self.lists) and not self.scores["constant"][self.estimator].mse
-        for measure in () if clicks else ("rmse", "mae"):
-            table = [[measure.upper(), *(_HEADINGS.get(name, name) for name in self.scores["constant"])]]
-            table += [[name, *(_shown(score, measure) for score in row.values())] for name, row in self.scores.items()]
-            lines += _aligned(table)
+        )
+        # Clicks all have one value, so only their lists can be scored.
+        are_clicks = bool(self.lists) and not self.scores["constant"][self.estimator].mse
+        if are_clicks:
+            return "\n".join([title, *self._list_table()])
+
+        lines = [title, *self._error_table("rmse"), *self._error_table("mae")]
         if self.lists:
-            shown = ["ndcg", "recall"] + ["auc"] * (self.lists[POPULARITY].auc is not None)
-            table = [[name, *(f"{getattr(score, each):.3f}" for each in shown)] for name, score in self.lists.items()]
-            lines += _aligned([["Lists of ten", "NDCG", "recall", "AUC"][: 1 + len(shown)], *table])
-        if clicks:
-            return "\n".join(lines)
+            lines += self._list_table()
         if self.wrong:
             lines += ["", "  Wrong levels: " + ", ".join(f"{name} {share:.1%}" for name, share in self.wrong.items())]
-        closing = f"Lowest {_HEADINGS.get(self.estimator, self.estimator)} RMSE: {self.best}."
+        paragraphs = [textwrap.fill(text, 88) for text in (self._conclusion(), *self.notes)]
+        return "\n".join([*lines, "", *paragraphs])
+
+    def _error_table(self, measure: str) -> list[str]:
+        table = [[measure.upper(), *(_HEADINGS.get(name, name) for name in self.scores["constant"])]]
+        for method, by_estimator in self.scores.items():
+            table.append([method, *(_format_score(score, measure) for score in by_estimator.values())])
+        return _aligned(table)
+
+    def _list_table(self) -> list[str]:
+        headings = {"ndcg": "NDCG", "recall": "recall"}
+        if self.lists[POPULARITY].auc is not None:
+            headings["auc"] = "AUC"
+        table = [["Lists of ten", *headings.values()]]
+        for method, score in self.lists.items():
+            table.append([method, *(f"{getattr(score, measure):.3f}" for measure in headings)])
+        return _aligned(table)
+
+    def _conclusion(self) -> str:
+        text = f"Lowest {_HEADINGS.get(self.estimator, self.estimator)} RMSE: {self.best}."
         if self.split == "cells":
-            closing += (
+            text += (
                 " Naive scores describe cells like the observed ones. The others describe all cells, and rest on an "
                 f"effective {self.effective_size:,.0f} held-out cells (propensities: {self.propensity})."
             )
-        return "\n".join([*lines, "", *(textwrap.fill(text, 88) for text in (closing, *self.notes))])
+        return text
 
 
 def _aligned(table: list[list[str]]) -> list[str]:
@@ -110,53 +127,18 @@ def _aligned(table: list[list[str]]) -> list[str]:
     return ["", *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
 
 
-def _shown(score: Score, measure: str) -> str:
-    value, error = getattr(score, measure), getattr(score, f"{measure}_error")
+def _format_score(score: Score, measure: str) -> str:
+    value = getattr(score, measure)
+    error = getattr(score, f"{measure}_error")
     if value and not 1e-4 < abs(value) < 1e7:
         return f"{value:.3g}" + ("" if error is None else f" ± {error:.1g}")
-    places = max(0, 3 - max(int(np.floor(np.log10(abs(value) or 1))), 0)) if abs(value) >= 0.1 else 5
-    return f"{value:.{places}f}" + ("" if error is None else f" ± {error:.{places}f}")
 
-
-def _named(methods: Any) -> dict[str, Method]:
-    if isinstance(methods, Mapping):
-        pairs = [(str(name), resolve(method)) for name, method in methods.items()]
+    if abs(value) >= 0.1:
+        exponent = max(int(np.floor(np.log10(abs(value)))), 0)
+        places = max(0, 3 - exponent)
     else:
-        listed = [methods] if isinstance(methods, str) or not hasattr(methods, "__iter__") else list(methods)
-        pairs = [(each if isinstance(each, str) else type(each).__name__, resolve(each)) for each in listed]
-    named: dict[str, Method] = {}
-    for name, method in pairs:
-        if name in _BASELINES:
-            raise InputError(f"{name!r} is the name of a baseline that is always scored. Choose another.")
-        candidates = (name if number == 1 else f"{name} {number}" for number in range(1, len(pairs) + 2))
-        named[next(each for each in candidates if each not in named)] = method
-    return named
-
-
-def _options_by_method(methods: dict[str, Method], options: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """Features and a reference go to the methods that take them."""
-    allowed = set(list(inspect.signature(complete).parameters)[2:]) - {"checkpoint", "seed"}
-    if unknown := sorted(set(options) - allowed):
-        raise InputError(f"evaluate has no option {unknown[0]!r}. It passes on {', '.join(sorted(allowed))}.")
-    each, notes = {name: dict(options) for name in methods}, []
-    for option in ("row_features", "column_features", "reference"):
-        able = "takes_reference" if option == "reference" else "takes_features"
-        unable = [name for name, method in methods.items() if not getattr(method, able)]
-        if options.get(option) is not None and 0 < len(unable) < len(methods):
-            notes.append(f"Fitted without the {option.replace('_', ' ')}: {', '.join(unable)}.")
-            for name in unable:
-                del each[name][option]
-    return each, tuple(notes)
-
-
-def _scores(errors: Floats, kind: str, rows: Integers, sampling: Sampling | None) -> dict[str, Score]:
-    unit = float(np.abs(errors).max()) or 1.0  # keeps fourth powers in range
-    losses = (errors / unit) ** 2, np.abs(errors / unit)
-    groups = rows if kind in ("blocks", "gaps", "time") else None
-    means = {"test" if kind == "test" else "naive": [plain_mean(each, groups) for each in losses]}
-    if sampling is not None:
-        means |= {name: [getattr(sampling, name)(each) for each in losses] for name in list(_HEADINGS)[1:]}
-    return {name: score_of(squared, absolute, unit) for name, (squared, absolute) in means.items()}
+        places = 5
+    return f"{value:.{places}f}" + ("" if error is None else f" ± {error:.{places}f}")
 
 
 def evaluate(
@@ -179,116 +161,236 @@ def evaluate(
     `propensity` is a matrix of known probabilities or a model of them, for the corrected scores.
     Other options go to `complete`; under `log`, errors are those of the logarithms.
     """
+    _require_arguments(split, holdout, seed, test)
+    declared = {name: complete_options.pop(name, None) for name in ("kinds", "only", "order", "group")}
+    named_methods = _methods_by_name(methods)
+    options, notes = _options_by_method(named_methods, complete_options)
+    log = complete_options.get("log", False)
+
+    observed, skipped = skipping(Observations.of(data, **declared), complete_options.get("skip"))
+    if not len(observed):
+        raise InputError("There is no observed cell, so there is nothing to score. Review what counts as missing.")
+    split_kind = _choose_split_kind(observed, split, test, propensity)
+    if log:
+        require_above_zero(observed)
+    baseline = Options(Additive(), bounds=complete_options.get("bounds"), log=log)
+    random = np.random.default_rng([seed, 7])
+
+    with threads.using(complete_options.get("threads")):
+        if test is not None:
+            held_out = splits.by_test(observed, test, complete_options.get("reference"), log)
+        else:
+            held_out = _hold_out(split_kind, observed, skipped, baseline, holdout, random)
+        # Nothing that the held-out cells showed may reach a fit, not even the range of a column.
+        held_out = replace(held_out, train=held_out.train.decided())
+        offsets = fit(baseline, held_out.train, skipped)[0]
+
+        ranking = None
+        if (split_kind == "time" or observed.schema.regime.is_sparse) and offsets.encoding.is_identity:
+            cells = held_out.rows, held_out.columns, held_out.values
+            ranking = RankingScorer(held_out.train, *cells, test is not None, np.random.default_rng([seed, 8]))
+        were_observed = test is None
+        predictions, list_scores = _fit_methods(named_methods, options, held_out, were_observed, ranking, seed)
+        predictions["offsets"] = _predict(offsets, held_out, were_observed)
+
+        numeric, errors, wrong = _errors(predictions, held_out, log)
+        scored = replace(held_out, rows=held_out.rows[numeric], columns=held_out.columns[numeric])
+        sampling = propensity_source = None
+        if split_kind == "cells":
+            sampling, propensity_source = splits.sampling_of(scored, observed, skipped, propensity, random, seed)
+        scores = {name: _scores_by_estimator(errors[name], split_kind, scored.rows, sampling) for name in errors}
+
+    if offsets.scorer.transform.by_column:
+        notes += ("Errors are in the data's units, so the columns that vary most count most.",)
+    return Evaluation(
+        scores=scores,
+        split=split_kind,
+        training_cells=len(held_out.train),
+        scored_cells=len(held_out.values),
+        effective_size=effective_size(sampling.weights) if sampling else float(numeric.sum()),
+        propensity=propensity_source,
+        log=log,
+        notes=held_out.notes + notes,
+        wrong=wrong,
+        lists=list_scores,
+    )
+
+
+def _require_arguments(split: str | None, holdout: float, seed: int, test: Any) -> None:
     require_choice("split", split, (None, "gaps", "cells", "blocks", "time"))
     require_count("seed", seed, 0)
     if not (isinstance(holdout, Real) and 0 < holdout < 1):
         raise InputError(f"holdout must lie between 0 and 1, such as 0.2; got {holdout!r}.")
     if test is not None and split not in (None, "cells"):
         raise InputError("Give test cells or a split, not both.")
-    declared = {name: complete_options.pop(name, None) for name in ("kinds", "only", "order", "group")}
-    named, log = _named(methods), complete_options.get("log", False)
-    options, notes = _options_by_method(named, complete_options)
-    observed, skipped = skipping(Observations.of(data, **declared), complete_options.get("skip"))
-    if not len(observed):
-        raise InputError("There is no observed cell, so there is nothing to score. Check what counts as missing.")
-    kind = (
-        "test"
-        if test is not None
-        else split or ("cells" if propensity is not None or observed.schema.regime.is_sparse else "gaps")
-    )
-    if propensity is not None and kind != "cells":
+
+
+def _methods_by_name(methods: Any) -> dict[str, Method]:
+    """A name that repeats gets a number: "bayes", "bayes 2"."""
+    if isinstance(methods, Mapping):
+        pairs = [(str(name), resolve(method)) for name, method in methods.items()]
+    else:
+        is_single = isinstance(methods, str) or not hasattr(methods, "__iter__")
+        listed = [methods] if is_single else list(methods)
+        pairs = [(given if isinstance(given, str) else type(given).__name__, resolve(given)) for given in listed]
+
+    named: dict[str, Method] = {}
+    for name, method in pairs:
+        if name in _BASELINES:
+            raise InputError(f"{name!r} is the name of a baseline that is always scored. Choose another.")
+        candidates = (name if number == 1 else f"{name} {number}" for number in range(1, len(pairs) + 2))
+        free_name = next(candidate for candidate in candidates if candidate not in named)
+        named[free_name] = method
+    return named
+
+
+def _options_by_method(methods: dict[str, Method], options: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """Features and a reference go to the methods that take them, and notes name those that do not."""
+    allowed = set(list(inspect.signature(complete).parameters)[2:]) - {"checkpoint", "seed"}
+    unknown = sorted(set(options) - allowed)
+    if unknown:
+        raise InputError(f"evaluate has no option {unknown[0]!r}. It passes on {', '.join(sorted(allowed))}.")
+
+    by_method = {name: dict(options) for name in methods}
+    notes = []
+    for option in ("row_features", "column_features", "reference"):
+        capability = "takes_reference" if option == "reference" else "takes_features"
+        unable = [name for name, method in methods.items() if not getattr(method, capability)]
+        if options.get(option) is not None and 0 < len(unable) < len(methods):
+            notes.append(f"Fitted without the {option.replace('_', ' ')}: {', '.join(unable)}.")
+            for name in unable:
+                del by_method[name][option]
+    return by_method, tuple(notes)
+
+
+def _choose_split_kind(observed: Observations, split: str | None, test: Any, propensity: Any) -> str:
+    if test is not None:
+        split_kind = "test"
+    elif split is not None:
+        split_kind = split
+    elif propensity is not None or observed.schema.regime.is_sparse:
+        split_kind = "cells"
+    else:
+        split_kind = "gaps"
+
+    if propensity is not None and split_kind != "cells":
         raise InputError("Propensities correct a split by cells only. Leave them out for gaps, blocks or test cells.")
-    if log:
-        require_above_zero(observed)
-    baseline, random = (
-        Options(Additive(), bounds=complete_options.get("bounds"), log=log),
-        np.random.default_rng([seed, 7]),
-    )
-
-    with threads.using(complete_options.get("threads")):
-        if test is not None:
-            parts = splits.by_test(observed, test, complete_options.get("reference"), log)
-        elif kind == "gaps":
-            observed.require_dense()
-            parts = splits.by_gaps(pose(baseline, observed, skipped), observed, holdout, random)
-        elif kind == "time":
-            parts = splits.by_time(observed, holdout)
-        else:
-            parts = (splits.by_cells if kind == "cells" else splits.by_blocks)(observed, holdout, random)
-        # Nothing that the held-out cells showed may reach a fit, not even the range of a column.
-        parts = replace(parts, train=parts.train.decided())
-        offsets = fit(baseline, parts.train, skipped)[0]
-        predicted, listed, ranking = {}, {}, None
-        if (kind == "time" or observed.schema.regime.is_sparse) and offsets.encoding.is_identity:
-            held_out = parts.rows, parts.columns, parts.values
-            ranking = RankingScorer(parts.train, *held_out, test is not None, np.random.default_rng([seed, 8]))
-        for done, (name, method) in enumerate(named.items()):
-            announce("methods", done, len(named))
-            fitted = state_of(complete(parts.train, method, seed=seed, **options[name]))
-            predicted[name] = _predictions(fitted.model, parts, test is None)
-            if ranking is not None and len(ranking.scored_rows):
-                listed[name] = ranking.of_model(fitted.model, fitted.cells, predicted[name])
-        if ranking is not None and listed:
-            listed[POPULARITY] = ranking.of_popularity()
-        announce("methods", len(named), len(named))
-        predicted["offsets"] = _predictions(offsets, parts, test is None)
-        numeric, errors, wrong = _errors(predicted, parts, log)
-        sampling, source = None, None
-        if kind == "cells":
-            scored = replace(parts, rows=parts.rows[numeric], columns=parts.columns[numeric])
-            sampling, source = splits.sampling_of(scored, observed, skipped, propensity, random, seed)
-        scores = {name: _scores(each, kind, parts.rows[numeric], sampling) for name, each in errors.items()}
-    if offsets.scorer.transform.by_column:
-        notes += ("Errors are in the data's units, so the columns that vary most count most.",)
-    size = effective_size(sampling.weights) if sampling else float(numeric.sum())
-    return Evaluation(
-        scores, kind, len(parts.train), len(parts.values), size, source, log, parts.notes + notes, wrong, listed
-    )
+    return split_kind
 
 
-def _predictions(model: Model, parts: splits.Split, were_observed: bool) -> Floats:
+def _hold_out(
+    split_kind: str,
+    observed: Observations,
+    skipped: Observations | None,
+    baseline: Options,
+    share: float,
+    random: np.random.Generator,
+) -> splits.Split:
+    if split_kind == "gaps":
+        observed.require_dense()
+        return splits.by_gaps(pose(baseline, observed, skipped), observed, share, random)
+    if split_kind == "time":
+        return splits.by_time(observed, share)
+    if split_kind == "cells":
+        return splits.by_cells(observed, share, random)
+    return splits.by_blocks(observed, share, random)
+
+
+def _fit_methods(
+    methods: dict[str, Method],
+    options: dict[str, Any],
+    held_out: splits.Split,
+    were_observed: bool,
+    ranking: RankingScorer | None,
+    seed: int,
+) -> tuple[dict[str, Floats], dict[str, ListScore]]:
+    """Each method's predictions at the held-out cells and, with `ranking`, the scores of its recommendations."""
+    predictions = {}
+    list_scores = {}
+    for done, (name, method) in enumerate(methods.items()):
+        announce("methods", done, len(methods))
+        fitted = state_of(complete(held_out.train, method, seed=seed, **options[name]))
+        predictions[name] = _predict(fitted.model, held_out, were_observed)
+        if ranking is not None and len(ranking.scored_rows):
+            list_scores[name] = ranking.of_model(fitted.model, fitted.cells, predictions[name])
+
+    if ranking is not None and list_scores:
+        list_scores[POPULARITY] = ranking.of_popularity()
+    announce("methods", len(methods), len(methods))
+    return predictions, list_scores
+
+
+def _predict(model: Model, held_out: splits.Split, were_observed: bool) -> Floats:
     """NaN in the categories, for a method that carries them."""
-    own = np.append(model.columns.labels.head(model.shape[1]).search(parts.train.column_labels.values), -1)[
-        parts.columns
-    ]
-    model = replace(model, scorer=model.scorer.as_observed() if were_observed else model.scorer, blank=np.zeros(0, int))
-    return np.where((own < 0) & (parts.columns >= 0), np.nan, model.predict(parts.rows, own))
+    model_positions = model.columns.labels.head(model.shape[1]).search(held_out.train.column_labels.values)
+    columns = np.append(model_positions, -1)[held_out.columns]  # an unknown id, at −1, stays unknown
+    carried = (columns < 0) & (held_out.columns >= 0)
+
+    scorer = model.scorer.as_observed() if were_observed else model.scorer
+    model = replace(model, scorer=scorer, blank=np.zeros(0, int))
+    return np.where(carried, np.nan, model.predict(held_out.rows, columns))
 
 
 def _errors(
-    predicted: dict[str, Floats], parts: splits.Split, log: bool
+    predictions: dict[str, Floats], held_out: splits.Split, log: bool
 ) -> tuple[Booleans, dict[str, Floats], dict[str, float]]:
     """Which cells are scored as numbers, each method's errors there, and its share of wrong levels elsewhere.
 
     With no number to score, a wrong level is an error of 1.
     """
-    encoding = Encoding(parts.train.schema.variables, parts.train.shape[1])
-    numeric = ~encoding.among(encoding.has_levels, parts.columns)
-    amounts = ~encoding.among(encoding.is_encoded, parts.columns)
+    encoding = Encoding(held_out.train.schema.variables, held_out.train.shape[1])
+    numeric = ~encoding.among(encoding.has_levels, held_out.columns)
+    amounts = ~encoding.among(encoding.is_encoded, held_out.columns)
+    predictions = predictions | {"constant": _predict_constants(held_out, encoding, log)}
+
     errors: dict[str, Floats] = {}
-    for name, fills in (predicted | {"constant": _constants(parts, encoding, log)}).items():
-        errors[name] = fills - parts.values
+    for name, fills in predictions.items():
+        errors[name] = fills - held_out.values
         if log:
-            errors[name][amounts] = np.log(fills[amounts]) - np.log(parts.values[amounts])
-        for column, cells in encoding.cells_by_column(parts.columns):
-            own = encoding.kind(column).errors(fills[cells], parts.values[cells])
-            errors[name][cells] = np.where(np.isnan(fills[cells]), np.nan, own)
-    misses = {name: each[~numeric] for name, each in errors.items() if not np.isnan(each).any()}
-    wrong = {name: float(each.mean()) for name, each in misses.items() if len(each)}
+            errors[name][amounts] = np.log(fills[amounts]) - np.log(held_out.values[amounts])
+        for column, cells in encoding.cells_by_column(held_out.columns):
+            column_errors = encoding.kind(column).errors(fills[cells], held_out.values[cells])
+            errors[name][cells] = np.where(np.isnan(fills[cells]), np.nan, column_errors)
+
+    level_errors = {name: errors[name][~numeric] for name in errors if not np.isnan(errors[name]).any()}
+    wrong = {name: float(misses.mean()) for name, misses in level_errors.items() if len(misses)}
     if not numeric.any():
-        return ~numeric, misses, wrong
-    return numeric, {name: each[numeric] for name, each in errors.items()}, wrong
+        return ~numeric, level_errors, wrong
+    return numeric, {name: errors[name][numeric] for name in errors}, wrong
 
 
-def _constants(parts: splits.Split, encoding: Encoding, log: bool) -> Floats:
+def _predict_constants(held_out: splits.Split, encoding: Encoding, log: bool) -> Floats:
     """For each scored cell: the mean of all amounts, or else its column's commonest level or circular mean."""
-    train = parts.train
+    train = held_out.train
     amounts = train.values[~encoding.is_encoded[train.columns]]
-    mean = 0.0 if not len(amounts) else np.exp(np.log(amounts).mean()) if log else amounts.mean()
-    constants = np.full(len(parts.values), mean)
+    if not len(amounts):
+        mean = 0.0
+    elif log:
+        mean = np.exp(np.log(amounts).mean())
+    else:
+        mean = amounts.mean()
+
+    constants = np.full(len(held_out.values), mean)
     for column, cells in encoding.cells_by_column(train.columns):
         kind = encoding.kind(column)
-        numbers = kind.encode(train.values[cells])
-        marginal = Forecast.of(numbers.mean(axis=0, keepdims=True), numbers.var(axis=0, keepdims=True))
-        constants[parts.columns == column] = kind.mean(marginal)[0]
+        encoded = kind.encode(train.values[cells])
+        marginal = Forecast.of(encoded.mean(axis=0, keepdims=True), encoded.var(axis=0, keepdims=True))
+        constants[held_out.columns == column] = kind.mean(marginal)[0]
     return constants
+
+
+def _scores_by_estimator(
+    errors: Floats, split_kind: str, rows: Integers, sampling: Sampling | None
+) -> dict[str, Score]:
+    unit = float(np.abs(errors).max()) or 1.0  # keeps fourth powers in range
+    squared = (errors / unit) ** 2
+    absolute = np.abs(errors / unit)
+
+    groups = rows if split_kind in ("blocks", "gaps", "time") else None
+    plain_name = "test" if split_kind == "test" else "naive"
+    scores = {plain_name: score_of(plain_mean(squared, groups), plain_mean(absolute, groups), unit)}
+    if sampling is not None:
+        for name in _CORRECTED_ESTIMATORS:
+            estimator = getattr(sampling, name)
+            scores[name] = score_of(estimator(squared), estimator(absolute), unit)
+    return scores

@@ -19,18 +19,25 @@ class Score:
     mse_error: float | None
 
 
-Mean = tuple[float, float | None]
+Mean = tuple[float, float | None]  # an estimate and its standard error
 
 
 def score_of(squared: Mean, absolute: Mean, unit: float) -> Score:
     """From the mean losses of errors that were divided by `unit`."""
-    mse, error = squared
-    root = float(np.sqrt(max(mse, 0)))  # a doubly robust mean can fall below zero
-    if error is None or absolute[1] is None:
-        return Score(unit * root, None, unit * absolute[0], None, unit * unit * mse, None)
-    root_error = error / (2 * root) if root else float(np.sqrt(error))
+    mse, mse_error = squared
+    mae, mae_error = absolute
+    rmse = float(np.sqrt(max(mse, 0)))  # a doubly robust mean can fall below zero
+    if mse_error is None or mae_error is None:
+        return Score(unit * rmse, None, unit * mae, None, unit * unit * mse, None)
+
+    rmse_error = mse_error / (2 * rmse) if rmse else float(np.sqrt(mse_error))  # the delta method
     return Score(
-        unit * root, unit * root_error, unit * absolute[0], unit * absolute[1], unit * unit * mse, unit * unit * error
+        rmse=unit * rmse,
+        rmse_error=unit * rmse_error,
+        mae=unit * mae,
+        mae_error=unit * mae_error,
+        mse=unit * unit * mse,
+        mse_error=unit * unit * mse_error,
     )
 
 
@@ -68,10 +75,13 @@ class Sampling:
         return self.unobserved + len(self.weights) / self.share
 
     def ips(self, losses: Floats) -> Mean:
+        """Inverse propensity scoring: the Horvitz-Thompson mean."""
         terms = self.weights * losses / self.size
-        return float(terms.sum()), _error_of_sum(terms) if self.known else self.self_normalised(losses)[1]
+        standard_error = _error_of_sum(terms) if self.known else self.self_normalised(losses)[1]
+        return float(terms.sum()), standard_error
 
     def self_normalised(self, losses: Floats) -> Mean:
+        """Hájek's mean, which divides by the sum of the weights."""
         shares = self.weights / self.weights.sum()
         mean = float(shares @ losses)
         return mean, _error_of_sum(shares * (losses - mean))
@@ -81,16 +91,21 @@ class Sampling:
 
         The held-out cells stand for all observed ones in the mean of ê, so that no cell is judged in sample.
         """
-        expected, elsewhere = np.zeros(len(losses)), 0.0
+        expected = np.zeros(len(losses))
+        unobserved_loss = 0.0
         for half in (0, 1):
-            ours, theirs = self.halves == half, self.halves != half
-            if theirs.any():
-                line = _regress(self.features[theirs], losses[theirs], np.sqrt(self.weights[theirs]))
-                expected[ours] = np.maximum(self.features[ours] @ line, 0)
-                if self.unobserved:
-                    elsewhere += self.unobserved * ours.mean() * np.maximum(self.sampled_features @ line, 0).mean()
+            in_half = self.halves == half
+            others = ~in_half
+            if not others.any():
+                continue
+            coefficients = _regress(self.features[others], losses[others], np.sqrt(self.weights[others]))
+            expected[in_half] = np.maximum(self.features[in_half] @ coefficients, 0)
+            if self.unobserved:
+                mean_unobserved = np.maximum(self.sampled_features @ coefficients, 0).mean()
+                unobserved_loss += self.unobserved * in_half.mean() * mean_unobserved
+
         terms = (expected / self.share + self.weights * (losses - expected)) / self.size
-        return float(elsewhere / self.size + terms.sum()), _error_of_sum(terms)
+        return float(unobserved_loss / self.size + terms.sum()), _error_of_sum(terms)
 
 
 def _regress(features: Floats, losses: Floats, weights: Floats) -> Floats:
