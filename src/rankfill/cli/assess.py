@@ -33,14 +33,16 @@ def evaluate(
     inputs.require_files(
         (file, test, skip, propensity, fitting.row_features, fitting.column_features, fitting.reference)
     )
-    names = [name.strip() for each in method or ["auto"] for name in each.split(",")]
+    names = [name.strip() for listing in method or ["auto"] for name in listing.split(",")]
     for name in names:
         inputs.choose_method(name, {})
+
     data, skipped = _read(file, reading, skip)
-    keywords: dict[str, Any] = inputs.fit_options(fitting, data, reading) | {"skip": skipped, "threads": threads}
-    keywords |= {"test": inputs.read_beside(test, reading), "propensity": inputs.read_propensity(propensity, reading)}
+    keywords = inputs.fit_options(fitting, data, reading)
+    keywords["test"] = inputs.read_beside(test, reading)
+    keywords["propensity"] = inputs.read_propensity(propensity, reading)
     with working("Evaluating"):
-        result = rankfill.evaluate(data, names, split=split, holdout=holdout, **keywords)
+        result = rankfill.evaluate(data, names, split=split, holdout=holdout, skip=skipped, threads=threads, **keywords)
     show(result, as_json)
 
 
@@ -69,6 +71,7 @@ def _read(file: str, reading: Reading, skip: str | None) -> tuple["rankfill.Obse
     from rankfill.cli import inputs
 
     data = inputs.read_data(file, reading)
-    if advice := inputs.lack_of_gaps(data, reading):
+    advice = inputs.lack_of_gaps(data, reading)
+    if advice:
         say(f"Warning: {advice}")
     return data, inputs.read_pairs(skip, data.row_labels, data.column_labels)

@@ -10,7 +10,7 @@ from rankfill.cli.running import for_the_command, print_json, say, working
 from rankfill.errors import InputError
 
 if TYPE_CHECKING:
-    from rankfill import Completion
+    from rankfill import Completion, Observations
 
 
 def complete(
@@ -51,38 +51,19 @@ def complete(
     from rankfill.cli import inputs
     from rankfill.io.destination import require_destination
 
-    sources = (
-        file,
-        model,
-        update,
-        skip,
-        hide,
-        propensity,
-        fitting.row_features,
-        fitting.column_features,
-        fitting.reference,
-    )
+    side_files = skip, hide, propensity, fitting.row_features, fitting.column_features, fitting.reference
+    sources = file, model, update, *side_files
     inputs.require_files(sources, as_json, output=output, save=save, report=report, checkpoint=checkpoint)
-    inputs.require_level(interval)
-    if draws is not None:
-        inputs.refuse(
-            "goes with fills, and --draws writes imputations in their place. Leave one out.", interval=interval
-        )
-    if output is None:
-        inputs.refuse("is about the completed table. Name one with -o.", draws=draws, mark=mark)
-    if save is None:
-        inputs.refuse("is about the saved model. Name one with --save.", no_rows=not rows)
+    _require_output_options(output, save, interval, draws, mark, rows)
     changes = inputs.method_changes(settings)
     chosen = inputs.choose_method(method, changes)
     if model is not None:
         inputs.refuse("refits, and --model does not. Leave one out.", update=update)
     if model is not None or update is not None:
-        unused = asdict(fitting) | asdict(settings) | asdict(cluster) | {"seed": fitting.seed or None}
-        unused |= dict.fromkeys(["row_features", "column_features"][: 1 + (update is not None)])
-        reason = "belongs to the fit that saved the model. Leave it out, or fit again without --model or --update."
-        inputs.refuse(reason, method=method, propensity=propensity, checkpoint=checkpoint, **unused)
+        given = {"method": method, "propensity": propensity, "checkpoint": checkpoint}
+        _refuse_fitting_options(given, fitting, settings, cluster, updating=update is not None)
 
-    said: tuple[str, ...] = ()
+    printed_notes: tuple[str, ...] = ()
     if cluster.wanted:
         from rankfill.cli import remote
 
@@ -92,32 +73,20 @@ def complete(
             raise InputError("A fit on a cluster needs --save MODEL. `predict` and `top` then write from that model.")
         fit = for_the_command(remote.fitted(file, chosen, reading, fitting, checkpoint, cluster))
     else:
-        earlier = model or update
-        saved = None if earlier is None else _load(earlier, None if update else interval, threads)
-        data = inputs.read_data(file, reading, saved.schema if saved else None)
-        labels = data.row_labels, data.column_labels
-        if hide is not None:
-            data = data.without(inputs.read_pairs(hide, *labels))
-            if not len(data):
-                raise InputError(f"--hide {hide} lists every observed cell. Keep only the lines of the cells to fill.")
-        elif data.is_long and len(data) == data.shape[0] * data.shape[1] and saved is None:
-            say("No cell is missing. To fill cells that have a value, list them with --hide.")
+        saved_path = model or update
+        saved = None if saved_path is None else _load(saved_path, None if update else interval, threads)
         # A complete table is worth keeping a model of, or passing through one, once the user has named the code.
-        if (advice := inputs.lack_of_gaps(data, reading)) and not (reading.missing and (save or model)):
-            raise InputError(f"{inputs.shown(file)}: {advice}")
+        may_be_complete = bool(reading.missing and (save or model))
+        data = _read(file, reading, saved, hide, may_be_complete)
+        printed_notes = data.notes
         if output is not None:
             require_destination(output, data=data)
-        skipped = inputs.read_pairs(skip, *labels)
+        skipped = inputs.read_pairs(skip, data.row_labels, data.column_labels)
+
         if saved is not None and update is not None:
-            sides = {
-                name: each for name, each in inputs.fit_options(fitting, data, reading).items() if "features" in name
-            }
-            with working("Updating"):
-                fit = saved.update(data, skip=skipped, **sides)
+            fit = _update(saved, data, skipped, fitting, reading)
         elif saved is not None:
-            features = inputs.read_features(fitting.row_features, data.row_labels, reading)
-            with working("Folding in"):
-                fit = saved.fold_in(data, row_features=features, skip=skipped)
+            fit = _fold_in(saved, data, skipped, fitting, reading)
         else:
             if propensity is not None:
                 changes["propensity"] = "weights", inputs.read_propensity(propensity, reading)
@@ -125,7 +94,7 @@ def complete(
             keywords = inputs.fit_options(fitting, data, reading)
             with working("Fitting"):
                 fit = rankfill.complete(data, chosen, skip=skipped, threads=threads, checkpoint=checkpoint, **keywords)
-        said = data.notes
+
     if interval is not None:
         with working("Calibrating intervals"):
             fit.calibrate()
@@ -134,8 +103,79 @@ def complete(
     if as_json:
         print_json(fit.summary | {"written": written})
     else:
-        _describe(fit, said, output)
+        _describe(fit, printed_notes, output)
     say(f"Wrote {', '.join(written.values())}." if written else "Nothing was written: add -o OUT or --save MODEL.")
+
+
+def _require_output_options(
+    output: str | None, save: str | None, interval: float | None, draws: int | None, mark: bool, rows: bool
+) -> None:
+    from rankfill.cli import inputs
+
+    inputs.require_level(interval)
+    if draws is not None:
+        reason = "goes with fills, and --draws writes imputations in their place. Leave one out."
+        inputs.refuse(reason, interval=interval)
+    if output is None:
+        inputs.refuse("is about the completed table. Name one with -o.", draws=draws, mark=mark)
+    if save is None:
+        inputs.refuse("is about the saved model. Name one with --save.", no_rows=not rows)
+
+
+def _refuse_fitting_options(
+    given: dict[str, Any], fitting: Fitting, settings: Settings, cluster: Cluster, updating: bool
+) -> None:
+    """A saved model keeps its settings. It takes only features: the rows', and in an update the columns' too."""
+    from rankfill.cli import inputs
+
+    refused = given | asdict(fitting) | asdict(settings) | asdict(cluster)
+    refused["seed"] = fitting.seed or None
+    del refused["row_features"]
+    if updating:
+        del refused["column_features"]
+    reason = "belongs to the fit that saved the model. Leave it out, or fit again without --model or --update."
+    inputs.refuse(reason, **refused)
+
+
+def _read(
+    file: str, reading: Reading, saved: "Completion | None", hide: str | None, may_be_complete: bool
+) -> "Observations":
+    """The table, without the cells that the file `hide` lists."""
+    from rankfill.cli import inputs
+
+    data = inputs.read_data(file, reading, saved.schema if saved else None)
+    if hide is not None:
+        data = data.without(inputs.read_pairs(hide, data.row_labels, data.column_labels))
+        if not len(data):
+            raise InputError(f"--hide {hide} lists every observed cell. Keep only the records of the cells to fill.")
+    elif data.is_long and len(data) == data.shape[0] * data.shape[1] and saved is None:
+        say("No cell is missing. To fill cells that have a value, list them with --hide.")
+
+    advice = inputs.lack_of_gaps(data, reading)
+    if advice and not may_be_complete:
+        raise InputError(f"{inputs.shown(file)}: {advice}")
+    return data
+
+
+def _update(
+    saved: "Completion", data: "Observations", skipped: Any, fitting: Fitting, reading: Reading
+) -> "Completion":
+    from rankfill.cli import inputs
+
+    row_features = inputs.read_features(fitting.row_features, data.row_labels, reading)
+    column_features = inputs.read_features(fitting.column_features, data.column_labels, reading)
+    with working("Updating"):
+        return saved.update(data, skip=skipped, row_features=row_features, column_features=column_features)
+
+
+def _fold_in(
+    saved: "Completion", data: "Observations", skipped: Any, fitting: Fitting, reading: Reading
+) -> "Completion":
+    from rankfill.cli import inputs
+
+    row_features = inputs.read_features(fitting.row_features, data.row_labels, reading)
+    with working("Folding in"):
+        return saved.fold_in(data, row_features=row_features, skip=skipped)
 
 
 def _load(path: str, interval: float | None, threads: int | None) -> "Completion":
@@ -160,6 +200,9 @@ def _write(
     return {kind: name for kind, name in written.items() if name is not None}
 
 
-def _describe(fit: "Completion", said: tuple[str, ...], output: str | None) -> None:
-    text = "\n".join(line for line in repr(fit).splitlines() if not line.endswith(said))
-    (say if output == "-" else print)(text)
+def _describe(fit: "Completion", printed_notes: tuple[str, ...], output: str | None) -> None:
+    text = "\n".join(line for line in repr(fit).splitlines() if not line.endswith(printed_notes))
+    if output == "-":
+        say(text)
+    else:
+        print(text)

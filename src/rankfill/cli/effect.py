@@ -1,7 +1,7 @@
 """rankfill effect."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import rankfill
 from rankfill.cli import options
@@ -31,15 +31,20 @@ def effect(
 
     inputs.require_files((file,), plot=plot)
     inputs.require_level(interval)
-    if (kind := Path(plot or "-.png").suffix[1:].lower()) not in ("png", "svg", "pdf"):
+    plot_format = Path(plot).suffix[1:].lower() if plot else "png"
+    if plot_format not in ("png", "svg", "pdf"):
         raise InputError(f"--plot takes a name that ends in .png, .svg or .pdf; got {plot}.")
-    keys = {"order": reading.order or reading.column, "group": reading.group or reading.row}
-    data = inputs.read_data(file, replace(reading, layout="wide", row=None, column=None, value=None, **keys))  # type: ignore[arg-type]
+
+    # The table is read as wide, where --row and --column may stand for --group and --order.
+    keys: dict[str, Any] = {"order": reading.order or reading.column, "group": reading.group or reading.row}
+    data = inputs.read_data(file, replace(reading, layout="wide", row=None, column=None, value=None, **keys))
     with working("Estimating"):
-        settings = {"level": interval, "placebos": placebos, "log": log, "seed": seed, "threads": threads}
-        result = rankfill.effect(data, treated, value=reading.value, **settings)  # type: ignore[arg-type]
+        result = rankfill.effect(
+            data, treated, value=reading.value, level=interval, placebos=placebos, log=log, seed=seed, threads=threads
+        )
+
     if plot is not None:
         with atomic(plot) as partial:
-            rankfill.report.effect(result).savefig(partial, format=kind, dpi=160)
+            rankfill.report.effect(result).savefig(partial, format=plot_format, dpi=160)
         say(f"Wrote {plot}.")
     show(result, as_json)

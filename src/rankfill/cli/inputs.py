@@ -1,4 +1,4 @@
-"""From the text of options to the library's arguments, and the checks that come before any work."""
+"""From the text of options to the library's arguments, and the guards that come before any work."""
 
 import csv
 import re
@@ -11,6 +11,7 @@ import rankfill
 from rankfill.cli.options import Fitting, Reading, Settings
 from rankfill.cli.running import for_the_command, say, working
 from rankfill.common.arrays import Array
+from rankfill.common.words import plural
 from rankfill.data.labels import Labels
 from rankfill.data.schema import Schema
 from rankfill.errors import InputError
@@ -41,14 +42,16 @@ def require_files(inputs: Iterable[str | None], as_json: bool = False, **outputs
         raise InputError("Only one file can come from standard input. Give the others by name.")
     if as_json and outputs.get("output") == "-":
         raise InputError("--json and the table cannot both go to standard output. Name a file with -o.")
-    taken: dict[Path, str] = {}
+
+    option_by_path: dict[Path, str] = {}
     for name, destination in outputs.items():
         if destination is None:
             continue
         if destination == "-" and name != "output":
             raise InputError(f"{flag(name)} cannot go to standard output. Give it a file name.")
         require_destination(destination, sources, table=name == "output")
-        if (other := taken.setdefault(Path(destination).resolve(), name)) != name:
+        other = option_by_path.setdefault(Path(destination).resolve(), name)
+        if other != name:
             raise InputError(f"{flag(other)} and {flag(name)} are both {destination}. Give each its own name.")
 
 
@@ -68,8 +71,9 @@ def read_data(source: str, reading: Reading, like: Schema | None = None) -> Obse
     with working("Reading"):
         data = rankfill.read(source, **keywords)
     say(f"Read {shown(source)}: {data.shape[0]:,} × {data.shape[1]:,}, {len(data):,} cells observed.")
-    already_said = "label:", "carried:", "row:", "column:"
-    for note in (*data.notes, *(each for each in data.schema.describe() if not each.startswith(already_said))):
+    covered_by_notes = "label:", "carried:", "row:", "column:"
+    schema_notes = [note for note in data.schema.describe() if not note.startswith(covered_by_notes)]
+    for note in (*data.notes, *schema_notes):
         say(f"  {note}")
     return data
 
@@ -101,7 +105,10 @@ def read_pairs(source: str | None, rows: Labels, columns: Labels, **options: Any
     if source is None:
         return None
     pairs = files.read_pairs(source, names=(rows.name, columns.name), **options)
-    first = "".join(f"; the first is {pair!r}" for pair in zip(*(ids[:1].tolist() for ids in pairs), strict=True))
+    first = ""
+    if len(pairs[0]):
+        first_pair = tuple(ids[:1].tolist()[0] for ids in pairs)
+        first = f"; the first is {first_pair!r}"
     say(f"Read {shown(source)}: {len(pairs[0]):,} pairs of a row id and a column id{first}.")
     return pairs
 
@@ -111,7 +118,7 @@ def read_features(source: str | None, labels: Labels, reading: Reading) -> Featu
         return None
     features = files.read_features(source, labels, decimal=reading.decimal, encoding=reading.encoding)
     count = len(features.columns or features.numeric)
-    say(f"Read {shown(source)}: {count:,} feature{'s' * (count != 1)} of {len(features.labels):,} ids.")
+    say(f"Read {shown(source)}: {plural(count, 'feature')} of {len(features.labels):,} ids.")
     return features
 
 
@@ -157,8 +164,8 @@ def choose_method(name: str | None, changes: dict[str, tuple[str, Any]]) -> Any:
         raise InputError(f"Unknown method {name!r}. Give --method one of {', '.join(PRESETS)}.") from None
     for given, (field, _) in changes.items():
         if not hasattr(method, field):
-            fitting = [other for other, preset in PRESETS.items() if hasattr(preset, field)]
-            raise InputError(f"{flag(given)} does not apply to {name}. It goes with --method {' or '.join(fitting)}.")
+            suited = [other for other, preset in PRESETS.items() if hasattr(preset, field)]
+            raise InputError(f"{flag(given)} does not apply to {name}. It goes with --method {' or '.join(suited)}.")
     return replace(method, **dict(changes.values()))
 
 

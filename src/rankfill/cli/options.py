@@ -18,7 +18,10 @@ def _in_panel(panel: str | None) -> Callable[..., Any]:
     return option
 
 
-option, _reading, fitting, _cluster = map(_in_panel, (None, "Reading the file", "Fitting", "On a Dask cluster"))
+option = _in_panel(None)
+_reading = _in_panel("Reading the file")
+fitting = _in_panel("Fitting")
+_cluster = _in_panel("On a Dask cluster")
 
 METHODS = "auto, bayes, ipw, soft-impute, max-norm, weighted-trace or spectral"
 FORMATS = ".csv, .tsv (either with .gz), .parquet or .xlsx; - is CSV on standard output"
@@ -38,7 +41,7 @@ Skip = Annotated[str | None, option("Pairs of ids: cells that do not apply, and 
 RowFeatures = Annotated[str | None, fitting("A table of what is known about the rows, matched by id.", "FILE")]
 Log = Annotated[bool, fitting("Work on the log scale, and answer on the original one.", "", "--log")]
 Seed = Annotated[int, fitting("The same seed gives the same answer.", "N", min=0)]
-Propensity = Annotated[str | None, fitting("Each cell's chance of being observed, where you know it.", "FILE")]
+Propensity = Annotated[str | None, fitting("Each cell's probability of being observed, where you know it.", "FILE")]
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Reading:
     """What goes to `rankfill.read`."""
 
     layout: Annotated[
-        Literal["long", "wide"] | None, _reading("A line for each cell, or the matrix itself.", "long|wide")
+        Literal["long", "wide"] | None, _reading("A record for each cell, or the matrix itself.", "long|wide")
     ] = None
     row: Annotated[str | None, _reading("The column of row ids: a name, or a number from 1.", "NAME")] = None
     column: Annotated[str | None, _reading("In a long table, the column of column ids.", "NAME")] = None
@@ -132,18 +135,19 @@ def with_groups(command: Command) -> Command:
     parameters: list[inspect.Parameter] = []
     groups = {}
     for name, parameter in inspect.signature(command).parameters.items():
-        if is_dataclass(group := parameter.annotation) and isinstance(group, type):
-            groups[name] = group, inspect.signature(group).parameters
-            parameters += groups[name][1].values()
+        group = parameter.annotation
+        if is_dataclass(group) and isinstance(group, type):
+            fields = inspect.signature(group).parameters
+            groups[name] = group, fields
+            parameters += fields.values()
         else:
             parameters.append(parameter)
 
     @functools.wraps(command)
     def flat(**given: Any) -> None:
-        built = {
-            name: group(**{field: given.pop(field) for field in fields}) for name, (group, fields) in groups.items()
-        }
-        command(**given, **built)
+        for name, (group, fields) in groups.items():
+            given[name] = group(**{field: given.pop(field) for field in fields})
+        command(**given)
 
     keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
     flat.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""rankfill predict and rankfill top: answers from a saved model."""
+"""rankfill predict, top and recommend: answers from a saved model."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -39,7 +39,9 @@ def predict(
     inputs.require_level(interval)
     if cluster.wanted:
         remote.refuse(reading, threads=threads)
-        return _finish(output, as_json, {"lines": remote.predict(model, pairs, output, interval, reading, cluster)})
+        record_count = remote.predict(model, pairs, output, interval, reading, cluster)
+        return _finish(output, as_json, {"lines": record_count})
+
     inputs.require_files((model, pairs), as_json, output=output)
     fit = rankfill.load(model, threads=threads)
     if interval is not None:
@@ -73,9 +75,9 @@ def top(
 
     if cluster.wanted:
         remote.refuse(reading, skip=skip, row_features=row_features, threads=threads)
-        return _finish(
-            output, as_json, {"lines": remote.lists("top", model, file, output, reading, cluster, count=count)}
-        )
+        record_count = remote.lists("top", model, file, output, reading, cluster, count=count)
+        return _finish(output, as_json, {"lines": record_count})
+
     inputs.require_files((model, file, skip, row_features), as_json, output=output)
     fit, facts = _given(rankfill.load(model, threads=threads), file, reading, skip, row_features)
     return _finish(output, as_json, _write(fit.top_batches(count), output) | facts)
@@ -104,20 +106,21 @@ def recommend(
     from rankfill.completion.completion import state_of
     from rankfill.io.reading import read_choices
 
-    named = {"candidates": candidates, "exclude": exclude}
-    inputs.require_files(
-        (model, file, skip, row_features, *named.values()), as_json, output=None if cluster.wanted else output
-    )
+    sources = model, file, skip, row_features, candidates, exclude
+    inputs.require_files(sources, as_json, output=None if cluster.wanted else output)
     fit = rankfill.load(model, threads=threads)
     labels = state_of(fit).model.rows.labels, state_of(fit).model.columns.labels
-    chosen: dict[str, Any] = {name: path and read_choices(path, *labels) for name, path in named.items()}
+    paths = {"candidates": candidates, "exclude": exclude}
+    choices: dict[str, Any] = {name: path and read_choices(path, *labels) for name, path in paths.items()}
+
     if cluster.wanted:
         remote.refuse(reading, skip=skip, row_features=row_features, threads=threads)
-        lines = remote.lists("recommend", model, file, output, reading, cluster, count=count, **chosen)
-        return _finish(output, as_json, {"lines": lines})
+        record_count = remote.lists("recommend", model, file, output, reading, cluster, count=count, **choices)
+        return _finish(output, as_json, {"lines": record_count})
+
     fit, facts = _given(fit, file, reading, skip, row_features)
     with working("Recommending"):
-        batches = fit.recommend_batches(count, **chosen)
+        batches = fit.recommend_batches(count, **choices)
     return _finish(output, as_json, _write(batches, output) | facts)
 
 
@@ -128,7 +131,8 @@ def _given(
     from rankfill.completion.completion import state_of
 
     data = inputs.read_data(file, reading, fit.schema)
-    if advice := inputs.lack_of_gaps(data, reading):
+    advice = inputs.lack_of_gaps(data, reading)
+    if advice:
         raise InputError(f"{inputs.shown(file)}: {advice}")
     skipped = inputs.read_pairs(skip, data.row_labels, data.column_labels)
     features = inputs.read_features(row_features, data.row_labels, reading)
@@ -146,9 +150,8 @@ def _read_cells(source: str, reading: Reading, model: "Model") -> "tuple[Array, 
     if reading.layout == "wide" or reading.missing or reading.value:
         data = inputs.read_data(source, reading)
         return data.row_labels.take(data.rows), data.column_labels.take(data.columns)
-    given = {"row": reading.row, "column": reading.column, "sheet": reading.sheet, "header": reading.header}
-    given["encoding"] = reading.encoding
-    pairs = inputs.read_pairs(source, model.rows.labels, model.columns.labels, **given)
+    keywords = {name: getattr(reading, name) for name in ("row", "column", "sheet", "header", "encoding")}
+    pairs = inputs.read_pairs(source, model.rows.labels, model.columns.labels, **keywords)
     assert pairs is not None
     return pairs
 

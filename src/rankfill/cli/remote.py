@@ -40,7 +40,8 @@ def fitted(
     """The cluster stays open for the block, for intervals and for what a saved model needs."""
     keywords = {"bounds": inputs.parse_bounds(fitting.bounds), "log": fitting.log, "seed": fitting.seed}
     require_dask()
-    table = open_table(folder, columns := (reading.row, reading.column, reading.value))
+    columns = reading.row, reading.column, reading.value
+    table = open_table(folder, columns)
     say(f"Reading {folder} on the cluster, in {len(table.partitions):,} parts.")
     for side, name in zip(("row_features", "column_features"), table.names, strict=False):
         keywords[side] = inputs.read_features(getattr(fitting, side), Labels.of([], name), reading)
@@ -52,7 +53,7 @@ def fitted(
 
 
 def predict(model: str, pairs: str, output: str, level: float | None, reading: Reading, cluster: Cluster) -> int:
-    _check_output(output)
+    _require_folder_output(output)
     fit = rankfill.load(model)
     if level is not None:
         fit.calibrate()
@@ -62,12 +63,13 @@ def predict(model: str, pairs: str, output: str, level: float | None, reading: R
 
 def lists(name: str, model: str, folder: str, output: str, reading: Reading, cluster: Cluster, **asked: Any) -> int:
     """`name` is "top" or "recommend"."""
-    _check_output(output)
-    fit, columns = rankfill.load(model), (reading.row, reading.column, reading.value)
+    _require_folder_output(output)
+    fit = rankfill.load(model)
+    columns = reading.row, reading.column, reading.value
     with remote.connect(cluster.scheduler, cluster.workers) as client, working("Ranking"):
         return int(getattr(remote, name)(fit, folder, output, client=client, columns=columns, **asked))
 
 
-def _check_output(output: str) -> None:
+def _require_folder_output(output: str) -> None:
     if output == "-":
         raise InputError("A cluster writes a folder of Parquet parts. Name a new one with -o.")

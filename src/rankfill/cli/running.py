@@ -97,8 +97,9 @@ def _stopping_on_signals() -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(_received.clear)
         for number in _STOPPING:
-            if (before := signal.getsignal(number)) not in (signal.SIG_IGN, None):  # as under nohup
-                stack.callback(signal.signal, number, before)
+            previous_handler = signal.getsignal(number)
+            if previous_handler not in (signal.SIG_IGN, None):  # as under nohup
+                stack.callback(signal.signal, number, previous_handler)
                 signal.signal(number, stop)
         yield
 
@@ -119,7 +120,8 @@ def working(title: str, *, quiet: bool = False) -> Iterator[None]:
     drawn = sys.stderr.isatty() and console.is_interactive and not quiet
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-    task, begun = bar.add_task(title, total=None), set()
+    task = bar.add_task(title, total=None)
+    begun: set[str] = set()
 
     def listen(stage: str, done: int, total: int | None) -> None:
         _stop_if_asked()

@@ -37,7 +37,7 @@ class Coat:
     test: Observations
     """Ratings of coats assigned at random."""
     propensities: Floats
-    """The authors' estimate of each cell's chance of being in `train`."""
+    """The authors' estimate of each cell's probability of being in `train`."""
     row_features: Features
     column_features: Features
 

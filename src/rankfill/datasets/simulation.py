@@ -14,7 +14,7 @@ from rankfill.tables.observations import Observations
 
 @dataclass(frozen=True)
 class Simulation:
-    """What was observed, beside the noiseless matrix, each cell's chance of being seen and the noise's deviation."""
+    """What was observed, beside the noiseless matrix, each cell's propensity and the noise's standard deviation."""
 
     data: Observations
     truth: Floats
@@ -40,13 +40,18 @@ def simulate(
         raise InputError("simulate needs a positive shape, rank and signal_to_noise, and observed between 0 and 1.")
     if height * width > limits.DENSE_OUTPUT_CELLS:
         raise LimitError(f"A simulation is dense: choose a shape of at most {limits.DENSE_OUTPUT_CELLS:,} cells.")
+
     random = np.random.default_rng(seed)
     logits = random.normal(-0.4, 1, (height, 10)) @ random.normal(-0.4, 1, (10, width))
-    propensity = expit(
-        logits - scipy.optimize.brentq(lambda shift: expit(logits - shift).mean() - observed, -100, 100, xtol=1e-8)
-    )
-    deviation = (2.5 / max(rank - 1, 1)) ** 0.25
-    truth = 2.5 + random.normal(0, deviation, (height, rank - 1)) @ random.normal(0, deviation, (rank - 1, width))
+    intercept = scipy.optimize.brentq(lambda shift: expit(logits - shift).mean() - observed, -100, 100, xtol=1e-8)
+    propensity = expit(logits - intercept)
+
+    factor_scale = (2.5 / max(rank - 1, 1)) ** 0.25
+    left = random.normal(0, factor_scale, (height, rank - 1))
+    right = random.normal(0, factor_scale, (rank - 1, width))
+    truth = 2.5 + left @ right
+
     noise = float(np.sqrt(np.mean(truth**2) / signal_to_noise))
-    values = np.where(random.random(truth.shape) < propensity, truth + noise * random.normal(size=truth.shape), np.nan)
+    seen = random.random(truth.shape) < propensity
+    values = np.where(seen, truth + noise * random.normal(size=truth.shape), np.nan)
     return Simulation(Observations.of(values), truth, propensity, noise)

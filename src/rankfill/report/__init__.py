@@ -50,7 +50,7 @@ def calibration(fit: Completion, data: Any = None) -> Figure:
 
 
 def detection(fit: Completion, data: Any = None) -> Figure:
-    """The chance of being detected against the value, for a fit with detection limits."""
+    """The probability of detection against the value, for a fit with detection limits."""
     return missingness.detection(Subject.of(fit, data))
 
 
@@ -80,8 +80,8 @@ def draws(fit: Completion, data: Any = None) -> Figure:
 
 
 def lines(fit: Completion, data: Any = None) -> Figure:
-    """For a table in order, the lines with most gaps: their values, their fills and any intervals."""
-    return filling.lines(Subject.of(fit, data))
+    """For a table in order, the series with most gaps: their values, their fills and any intervals."""
+    return filling.series(Subject.of(fit, data))
 
 
 def effect(result: Effect) -> Figure:

@@ -31,7 +31,9 @@ class _Plot:
     caption: str
 
 
-_MASK, _FIT, _TRUST = "Who gets observed", "The fit", "How far to trust it"
+_MASK = "Who gets observed"
+_FIT = "The fit"
+_TRUST = "How far to trust it"
 _PLOTS = (
     _Plot(
         _MASK,
@@ -51,15 +53,15 @@ _PLOTS = (
         _MASK,
         "Detection",
         missingness.detection,
-        "The chance that a cell is detected, given its value, in a sample of rows and columns. Fills are conditional "
-        "on the cell having gone undetected.",
+        "The probability that a cell is detected, given its value, in a sample of rows and columns. Fills are "
+        "conditional on the cell having gone undetected.",
     ),
     _Plot(
         _FIT,
-        "Lines",
-        filling.lines,
-        "The lines with most gaps, around their longest. A fill should continue its line, in a band that widens into "
-        "the gap.",
+        "Series",
+        filling.series,
+        "The series with most gaps, around their longest. A fill should continue its series, in a band that widens "
+        "into the gap.",
     ),
     _Plot(
         _FIT,
@@ -93,7 +95,7 @@ _PLOTS = (
         "Interval coverage",
         quality.coverage,
         "Each half of the held-out cells is judged by intervals calibrated on the other, weighted towards the cells "
-        "that are not observed. Cells missing because of their own value cannot be checked this way.",
+        "that are not observed. Cells missing because of their own value cannot be validated this way.",
     ),
 )
 
@@ -105,7 +107,8 @@ def _drawn(plot: _Plot, subject: Subject) -> dict[str, object]:
         return {"name": plot.name, "reason": str(reason)}
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
-    source, wide = base64.b64encode(image.getvalue()).decode(), figure.get_figwidth() > NARROW[0]
+    source = base64.b64encode(image.getvalue()).decode()
+    wide = figure.get_figwidth() > NARROW[0]
     return {"name": plot.name, "caption": plot.caption, "source": source, "wide": wide}
 
 
@@ -117,24 +120,37 @@ def _headline(model: Model) -> str:
     return "clicks" if model.clicks else f"rank {model.scorer.rank}"
 
 
+def _applies(plot: _Plot, model: Model) -> bool:
+    """A plot that does not apply is left off the page, with no reason given."""
+    if model.clicks and plot.section != _MASK:
+        return False
+    if plot.draw is missingness.detection:
+        return model.censored
+    if plot.draw is filling.series:
+        return model.schema.order is not None
+    return True
+
+
 def render(subject: Subject, title: str | None) -> str:
-    model, cells = subject.model, subject.aligned
-    diagnosis = (
-        diagnose(cells.data, skip=cells.skipped, log=model.scorer.transform.log) if cells and len(cells.data) else None
-    )
-    asked: dict[object, bool] = {missingness.detection: model.censored, filling.lines: model.schema.order is not None}
-    asked |= dict.fromkeys([plot.draw for plot in _PLOTS if plot.section != _MASK and model.clicks], False)
-    plots = [plot for plot in _PLOTS if asked.get(plot.draw, True)]
+    model = subject.model
+    cells = subject.aligned
+    diagnosis = None
+    if cells and len(cells.data):
+        diagnosis = diagnose(cells.data, skip=cells.skipped, log=model.scorer.transform.log)
+
+    plots = [plot for plot in _PLOTS if _applies(plot, model)]
     sections: dict[str, list[dict[str, object]]] = {}
     for done, plot in enumerate(plots):
         announce("report", done, len(plots))
         sections.setdefault(plot.section, []).append(_drawn(plot, subject))
     announce("report", len(plots), len(plots))
+
+    summary = summarise(subject.state.model)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(
         title=str(title or "Completion report"),
-        summary=(summary := summarise(subject.state.model)),
+        summary=summary,
         headline=_headline(model),
         findings=findings(subject.state.model, summary),
         certificate=model.scorer.certificate,

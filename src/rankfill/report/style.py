@@ -1,5 +1,6 @@
 """Figures that stand apart from pyplot and from the user's backend."""
 
+import math
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -13,21 +14,23 @@ _LONGEST_LABEL = 24
 
 
 def panels(count: int, size: tuple[float, float] | None = None, across: int | None = None) -> tuple[Figure, Any]:
+    """A figure, and its `count` axes in rows of `across`."""
     figure = Figure(figsize=size or (WIDE if count > 1 else NARROW), layout="constrained", facecolor="white")
     across = min(across or count, count)
-    every = [figure.add_subplot(-(-count // across), across, at + 1) for at in range(count)]
-    for axes in every:
+    down = math.ceil(count / across)
+    all_axes = [figure.add_subplot(down, across, number) for number in range(1, count + 1)]
+    for axes in all_axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(FAINT)
         axes.tick_params(which="both", color=FAINT, labelcolor=INK, labelsize=9)
-    return figure, every
+    return figure, all_axes
 
 
-def name(axes: Any, title: str, across: str, up: str) -> None:
+def label_axes(axes: Any, title: str, x_label: str, y_label: str) -> None:
     """Users' text is drawn as typed: a pair of dollar signs is not mathematics."""
     axes.set_title(title, loc="left", fontsize=11, color=INK, parse_math=False)
-    axes.set_xlabel(across, fontsize=9.5, color=INK, parse_math=False)
-    axes.set_ylabel(up, fontsize=9.5, color=INK, parse_math=False)
+    axes.set_xlabel(x_label, fontsize=9.5, color=INK, parse_math=False)
+    axes.set_ylabel(y_label, fontsize=9.5, color=INK, parse_math=False)
 
 
 def tick_texts(labels: Labels, positions: Any) -> list[str] | None:

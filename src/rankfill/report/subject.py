@@ -39,14 +39,18 @@ class Subject:
         state = state_of(fit)
         if data is None:
             return cls(state, state.model, state.aligned, np.arange(state.model.shape[0]))
-        aligned, own = AlignedData(*on_columns(state.model, data, None)), state.aligned
+
+        aligned = AlignedData(*on_columns(state.model, data, None))
+        fitted = state.aligned
         if (
-            own
-            and own.data.row_labels == aligned.data.row_labels
-            and own.data.column_labels == aligned.data.column_labels
+            fitted
+            and fitted.data.row_labels == aligned.data.row_labels
+            and fitted.data.column_labels == aligned.data.column_labels
         ):
-            aligned = AlignedData(*on_columns(state.model, data, own.skipped))
-        if np.any((rows := rows_in(state.model, aligned.data)) < 0):
+            aligned = AlignedData(*on_columns(state.model, data, fitted.skipped))
+
+        rows = rows_in(state.model, aligned.data)
+        if np.any(rows < 0):
             raise InputError("The model has never seen some of these rows. Report on `fit.fold_in(data)`.")
         return cls(state, state.model, aligned, rows)
 
@@ -64,7 +68,8 @@ class Subject:
     def held(self) -> HeldOut:
         if self.state.options is None or self.state.aligned is None:
             raise NothingToPlotError("This takes a refit, which a loaded or folded-in model cannot make.")
-        if not self.can_refit or (held := self.state.held_out()) is None:
+        held = self.state.held_out() if self.can_refit else None
+        if held is None:
             raise NothingToPlotError(f"Fewer than {FEWEST_HELD} cells are too few to hold some out and judge by them.")
         return held
 
@@ -76,9 +81,10 @@ class Subject:
     @cached_property
     def mechanism(self) -> tuple[Propensity, Any, Any]:
         """The fit's own propensities or, if it has none, some fitted here; and their positions for the data's."""
-        own, cells = self.model.scorer.propensity, self.cells
-        if isinstance(own, FactoredPropensity) and own.left.shape[1] and self.model.encoding.is_identity:
-            return own, self.rows, cells.columns
+        cells = self.cells
+        propensity = self.model.scorer.propensity
+        if isinstance(propensity, FactoredPropensity) and propensity.left.shape[1] and self.model.encoding.is_identity:
+            return propensity, self.rows, cells.columns
         with self.state.working():
             fitted = fit_mechanism(cells.data, cells.skipped, 0)
         return fitted, np.arange(cells.data.shape[0]), np.arange(cells.data.shape[1])
