@@ -20,10 +20,12 @@ class Censored:
     @classmethod
     def of(cls, rows: Integers, columns: Integers, limits: Floats, above: Booleans) -> Self | None:
         """From cells in any order. Of several limits for one cell, the tightest lower one stands, or else upper one."""
+        if not len(rows):
+            return None
         order = np.lexsort((np.where(above, -limits, limits), ~above, columns, rows))
         rows, columns = rows[order].astype(np.int32), columns[order].astype(np.int32)
-        first = (np.diff(rows, prepend=-1) != 0) | (np.diff(columns, prepend=-1) != 0)
-        return cls(rows[first], columns[first], limits[order][first], above[order][first]) if len(rows) else None
+        starts_cell = (np.diff(rows, prepend=-1) != 0) | (np.diff(columns, prepend=-1) != 0)
+        return cls(rows[starts_cell], columns[starts_cell], limits[order][starts_cell], above[order][starts_cell])
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -153,12 +153,13 @@ class Labels:
         if not len(self):
             return np.full(ids.shape, -1, dtype=np.int64)
         if ids.dtype == object or self.values.dtype == object:
-            known, listed = self._positions, ids.ravel().tolist()
+            known = self._positions
+            listed = ids.ravel().tolist()
             # Text is nearly always its own identity.
-            found = np.array([known.get(key, -1) if type(key) is str else -1 for key in listed], np.int64)
-            others = np.flatnonzero(found < 0)
-            found[others] = [known.get(identity(listed[at]), -1) for at in others.tolist()]
-            return found.reshape(ids.shape)
+            positions = np.array([known.get(key, -1) if type(key) is str else -1 for key in listed], np.int64)
+            others = np.flatnonzero(positions < 0)
+            positions[others] = [known.get(identity(listed[place]), -1) for place in others.tolist()]
+            return positions.reshape(ids.shape)
         if self.positional:
             return np.where((ids >= 0) & (ids < len(self)), ids, -1)
         ascending, order = self._sorted
@@ -171,27 +172,27 @@ class Labels:
             return Labels.range(len(self)).locate(keys)
         positions = self.search(keys)
         if self.positional and np.any(positions < 0):
-            stray = as_ids(keys)[positions < 0].tolist()[0]
-            raise InputError(f"The data had no labels, so ask by position, from 0 to {len(self) - 1}; got {stray!r}.")
+            unknown = as_ids(keys)[positions < 0].tolist()[0]
+            raise InputError(f"The data had no labels, so ask by position, from 0 to {len(self) - 1}; got {unknown!r}.")
         return positions
 
     def match(self, other: Labels, side: str, *, by_label: bool = False) -> Integers:
-        """The position here of each of another table's lines; −1 for an id never seen.
+        """The position here of each of another table's rows or columns; −1 for an id never seen.
 
-        Lines are matched by label, and by position only where one of the tables has none. A frame's own numbering
+        They are matched by label, and by position only where one of the tables has none. A frame's own numbering
         counts as labels wherever it fits, since sorting the frame moves it along with the rows.
         """
         if by_label or not (self.positional or other.positional):
             return self.search(other.values)
         if other.indexed or not other.positional:
-            known = (found := self.search(other.values)) >= 0
+            positions = self.search(other.values)
+            known = positions >= 0
             if known.all() or (self.positional and self.indexed and known.any()):
-                return found
+                return positions
         if len(other) != len(self):
             raise InputError(
                 f"There are {len(other):,} {side}s to match with {len(self):,} {side}s. "
-                "Without labels on both sides, they "
-                "are matched by position, so the counts must agree."
+                "Without labels on both sides, they are matched by position, so the counts must agree."
             )
         return np.arange(len(self))
 
@@ -229,5 +230,10 @@ def label_series(labels: Labels | Array, name: str = "", head: int | None = None
     if len(kinds) == 1 and isinstance(items[0], float | datetime.date):
         with suppress(TypeError, ValueError, pl.exceptions.PolarsError):  # as for several time zones
             return pl.Series(name, items)
-    texts = [label if type(label) is str else None if is_missing(label) else identity(label) for label in items]
-    return pl.Series(name, texts, dtype=pl.String)
+    return pl.Series(name, list(map(_as_text, items)), dtype=pl.String)
+
+
+def _as_text(label: Any) -> str | None:
+    if type(label) is str:
+        return label
+    return None if is_missing(label) else identity(label)

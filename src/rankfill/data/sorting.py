@@ -39,22 +39,27 @@ def arrange(
         return f"({row_labels.show(row)}, {column_labels.show(column)})"
 
     if not np.isfinite(values).all():
-        if (infinite := np.flatnonzero(np.isinf(values))).size:
+        infinite = np.flatnonzero(np.isinf(values))
+        if infinite.size:
             cell = name(rows[infinite[0]], columns[infinite[0]])
             raise InputError(f"The cell {cell} is infinite. Correct it, or mark it as missing.")
         present = ~np.isnan(values)
         rows, columns, values = rows[present], columns[present], values[present]
+
     rows, columns, values = _sort(rows, columns, values, len(row_labels), len(column_labels), parallel)
     repeat = (rows[1:] == rows[:-1]) & (columns[1:] == columns[:-1])
     if not repeat.any():
         return rows, columns, values, []
+
     clashes = np.flatnonzero(repeat & (values[1:] != values[:-1]))
     if clashes.size and duplicates is None:
-        at = clashes[0]
+        first = clashes[0]
+        cell = name(rows[first], columns[first])
         raise InputError(
-            f"The cell {name(rows[at], columns[at])} has two values, {values[at]:.15g} and {values[at + 1]:.15g}. "
+            f"The cell {cell} has two values, {values[first]:.15g} and {values[first + 1]:.15g}. "
             "Choose with --duplicates mean or --duplicates last (duplicates= in Python)."
         )
+
     ends = np.flatnonzero(np.append(~repeat, True))
     merged = values[ends]
     if duplicates == "mean":
@@ -68,34 +73,39 @@ def arrange(
 def _sort(
     rows: Integers, columns: Integers, values: Array, height: int, width: int, parallel: bool
 ) -> tuple[Integers, Integers, Floats]:
-    """A stable sort, so that "last" means the last line."""
+    """A stable sort, so that "last" means the last record."""
     count = len(values)
-    bits, blocks = count.bit_length(), blocks_of(count, 4 * BLOCK)
+    bits = count.bit_length()
+    blocks = blocks_of(count, 4 * BLOCK)
 
-    def keys(lines: slice) -> Integers:
-        return rows[lines].astype(np.int64) * width + columns[lines]
+    def keys(records: slice) -> Integers:
+        return rows[records].astype(np.int64) * width + columns[records]
 
     if all(np.all(np.diff(keys(slice(block.start, block.stop + 1))) >= 0) for block in blocks):
         return rows.astype(np.int32), columns.astype(np.int32), values.astype(np.float64)
     if (height * width) << bits > 2**64:
         order = np.argsort(keys(slice(None)), kind="stable")
         return rows[order], columns[order], values[order]
-    # With the line number in the low bits, a plain sort does an argsort's work several times faster.
-    packed, places = np.empty(count, dtype=np.uint64), [np.empty(count, dtype=np.int32) for _ in range(2)]
-    ordered = packed.view(np.float64)  # each value takes the place of a key that is no longer needed
+
+    # With the record's number in the low bits, a plain sort does an argsort's work several times faster.
+    packed = np.empty(count, dtype=np.uint64)
+    sorted_rows = np.empty(count, dtype=np.int32)
+    sorted_columns = np.empty(count, dtype=np.int32)
+    sorted_values = packed.view(np.float64)  # each value takes the place of a key that is no longer needed
 
     def pack(block: slice) -> None:
         packed[block] = keys(block).view(np.uint64) << bits | np.arange(block.start, block.stop, dtype=np.uint64)
 
     def unpack(block: slice) -> None:
         cells = packed[block] >> bits
-        places[0][block] = quotients = cells // width
-        places[1][block] = cells - quotients * width
-        ordered[block] = values.take(packed[block].view(np.int64) & (1 << bits) - 1)
+        quotients = cells // width
+        sorted_rows[block] = quotients
+        sorted_columns[block] = cells - quotients * width
+        sorted_values[block] = values.take(packed[block].view(np.int64) & (1 << bits) - 1)
 
     with ThreadPoolExecutor(2) as pool:
-        each = pool.map if parallel else map
-        list(each(pack, blocks))
+        map_blocks = pool.map if parallel else map
+        list(map_blocks(pack, blocks))
         packed.sort()
-        list(each(unpack, blocks))
-    return places[0], places[1], ordered
+        list(map_blocks(unpack, blocks))
+    return sorted_rows, sorted_columns, sorted_values

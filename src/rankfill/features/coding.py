@@ -52,8 +52,8 @@ class CategoryCoding:
         return len(self.shares)
 
     def encode(self, raw: Array) -> Floats:
-        slots = dict.fromkeys(self.pooled, len(self.levels)) | {level: at for at, level in enumerate(self.levels)}
-        codes = np.array([-1 if item is None else slots.get(identity(item), -1) for item in raw], dtype=int)[:, None]
+        code_of = dict.fromkeys(self.pooled, len(self.levels)) | {level: code for code, level in enumerate(self.levels)}
+        codes = np.array([-1 if item is None else code_of.get(identity(item), -1) for item in raw], dtype=int)[:, None]
         return np.where(codes >= 0, (codes == np.arange(self.width)) - np.array(self.shares), 0.0)
 
 
@@ -64,12 +64,11 @@ class FeatureCoding:
 
     @classmethod
     def learn(cls, features: Features) -> FeatureCoding:
-        parts: list[NumberCoding | CategoryCoding] = []
+        kernel = _learn_kernel(features)
+        numbers: list[NumberCoding] = []
         tallies: dict[str, Counter[str]] = {}
-        notes, wide = [], _learn_kernel(features)
+        notes = []
         for name, raw in features.columns.items():
-            if wide and raw.dtype != object:
-                continue
             if raw.dtype == object:
                 tally = Counter(item for item in raw if item is not None)
                 if 1 < len(tally) < tally.total():
@@ -77,29 +76,25 @@ class FeatureCoding:
                 else:
                     reason = "every value differs" if len(tally) > 1 else "it never varies"
                     notes.append(f"The feature {name!r} is left out: {reason}.")
-            elif number := _learn_number(name, raw):
-                parts.append(number)
-            else:
-                notes.append(f"The feature {name!r} is left out: it never varies.")
-        room = limits.FEATURE_WIDTH - sum(part.width for part in parts)
-        room = max(room, min(2 * len(tallies), limits.FEATURE_WIDTH))
-        if room < 2 * len(tallies):
-            raise LimitError(
-                f"The features of text need more than the limit of {limits.FEATURE_WIDTH} coded columns. "
-                "Keep the most useful, or give them as columns of 0 and 1."
-            )
-        # Narrow columns go first, so that the wide ones share whatever room they leave.
-        for done, name in enumerate(sorted(tallies, key=lambda name: len(tallies[name]))):
-            category = _learn_category(name, tallies[name], room // (len(tallies) - done))
-            room -= category.width
-            parts.append(category)
+            elif kernel is None:
+                number = _learn_number(name, raw)
+                if number is None:
+                    notes.append(f"The feature {name!r} is left out: it never varies.")
+                else:
+                    numbers.append(number)
+
+        categories = _learn_categories(tallies, room=limits.FEATURE_WIDTH - sum(number.width for number in numbers))
+        for category in categories:
             if category.pooled:
-                notes.append(f"The {len(category.pooled):,} rarest levels of the feature {name!r} are pooled.")
-        order = {name: place for place, name in enumerate(features.columns)}
-        notes += [
-            f"{len(features.numeric):,} features are taken as {each.width:,} components of a kernel." for each in wide
-        ]
-        return cls((*sorted(parts, key=lambda part: order[part.name]), *wide), tuple(notes))
+                notes.append(f"The {len(category.pooled):,} rarest levels of the feature {category.name!r} are pooled.")
+
+        by_name: dict[str, NumberCoding | CategoryCoding] = {number.name: number for number in numbers}
+        by_name |= {category.name: category for category in categories}
+        parts = [by_name[name] for name in features.columns if name in by_name]
+        if kernel is None:
+            return cls(tuple(parts), tuple(notes))
+        notes.append(f"{len(features.numeric):,} features are taken as {kernel.width:,} components of a kernel.")
+        return cls((*parts, kernel), tuple(notes))
 
     @property
     def width(self) -> int:
@@ -126,20 +121,28 @@ class FeatureCoding:
         for part in self.parts:
             if isinstance(part, KernelCoding):
                 raw = features.matrix(part.names)
-            elif (raw := features.columns.get(part.name)) is None:
+            elif part.name in features.columns:
+                raw = features.columns[part.name]
+            else:
                 raise InputError(f"The features lack the column {part.name!r}, which the model was fitted with.")
             coded[known, start : start + part.width] = part.encode(raw[source[known]])
             start += part.width
         return coded
 
 
-def _learn_kernel(features: Features) -> list[KernelCoding]:
+def _learn_kernel(features: Features) -> KernelCoding | None:
     """One for all the numbers, where they are too many to take singly."""
-    if len(names := features.numeric) <= limits.FEATURE_WIDTH:
-        return []
-    own = Labels.of(names).search(features.labels.values)
-    square = np.arange(len(names)) if len(names) == len(own) else None
-    return [KernelCoding.learn(names, features.matrix(names), own if np.all(own >= 0) else square)]
+    names = features.numeric
+    if len(names) <= limits.FEATURE_WIDTH:
+        return None
+
+    # A table of similarities has a column for each id: named after it or, if the table is square, in the same place.
+    id_columns = Labels.of(names).search(features.labels.values)
+    matrix = features.matrix(names)
+    if np.all(id_columns >= 0):
+        return KernelCoding.learn(names, matrix, id_columns)
+    is_square = len(names) == len(features.labels)
+    return KernelCoding.learn(names, matrix, np.arange(len(names)) if is_square else None)
 
 
 def _learn_number(name: str, raw: Floats) -> NumberCoding | None:
@@ -151,10 +154,30 @@ def _learn_number(name: str, raw: Floats) -> NumberCoding | None:
     return NumberCoding(name, float(present.mean()), scale, 1 - present.size / raw.size, binary)
 
 
+def _learn_categories(tallies: dict[str, Counter[str]], room: int) -> list[CategoryCoding]:
+    """They share `room` coded columns, but get at least two each."""
+    room = max(room, min(2 * len(tallies), limits.FEATURE_WIDTH))
+    if room < 2 * len(tallies):
+        raise LimitError(
+            f"The features of text need more than the limit of {limits.FEATURE_WIDTH} coded columns. "
+            "Keep the most useful, or give them as columns of 0 and 1."
+        )
+
+    # Narrow columns go first, so that the wide ones share whatever room they leave.
+    categories = []
+    for done, name in enumerate(sorted(tallies, key=lambda name: len(tallies[name]))):
+        category = _learn_category(name, tallies[name], room // (len(tallies) - done))
+        room -= category.width
+        categories.append(category)
+    return categories
+
+
 def _learn_category(name: str, tally: Counter[str], room: int) -> CategoryCoding:
     ranked = sorted(tally, key=lambda level: (-tally[level], level))
     kept = len(ranked) if len(ranked) <= room else room - 1
     levels, pooled = ranked[:kept], ranked[kept:]
-    counts = [tally[level] for level in levels] + ([sum(tally[level] for level in pooled)] if pooled else [])
+    counts = [tally[level] for level in levels]
+    if pooled:
+        counts.append(sum(tally[level] for level in pooled))
     total = tally.total()
     return CategoryCoding(name, tuple(levels), tuple(pooled), tuple(count / total for count in counts))

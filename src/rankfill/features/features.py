@@ -35,8 +35,9 @@ class Features:
     def __post_init__(self) -> None:
         for name, column in self.columns.items():
             column.flags.writeable = False
-            if column.dtype != object and (infinite := np.flatnonzero(np.isinf(column))).size:
-                raise InputError(f"The feature {name!r} is infinite for {self.labels.show(infinite[0])}. Correct it.")
+            if column.dtype != object and np.isinf(column).any():
+                first_id = self.labels.show(np.isinf(column).argmax())
+                raise InputError(f"The feature {name!r} is infinite for {first_id}. Correct it.")
         if self.bits is not None and not np.isfinite(self.bits.data).all():
             raise InputError("A sparse matrix of features must hold finite numbers only.")
         if not self.columns and self.bits is None:
@@ -55,27 +56,30 @@ class Features:
         """These columns, as a sparse matrix."""
         from scipy import sparse
 
-        if absent := set(names) - set(self.numeric):
+        absent = set(names) - set(self.numeric)
+        if absent:
             raise InputError(f"The features lack the numbers {min(absent)!r}, which the model was fitted with.")
         if self.bits is not None:
             return self.bits[:, list(map(int, names))]
-        parts = (names[first : first + 256] for first in range(0, len(names), 256))
-        return sparse.hstack(
-            [sparse.csr_array(np.column_stack([self.columns[name] for name in part])) for part in parts], "csr"
-        )
+        batches = (names[first : first + 256] for first in range(0, len(names), 256))  # few are dense at a time
+        blocks = [sparse.csr_array(np.column_stack([self.columns[name] for name in batch])) for batch in batches]
+        return sparse.hstack(blocks, "csr")
 
     @classmethod
     def of(cls, table: Any, labels: Labels) -> Features:
         """A frame is matched to `labels` by id, and a two-dimensional array by position."""
+        frame = as_frame(table)
         if isinstance(table, Features):
             features = table
-        elif (frame := as_frame(table)) is not None:
+        elif frame is not None:
             features = cls.from_table(table_of(frame.to_native()), labels, Spelling())
         elif hasattr(table, "tocsr") and table.shape[1] > limits.FEATURE_WIDTH:
             features = cls(_by_position(table.shape[0], labels), {}, table.tocsr().astype(np.float64))
         else:
             array = _matrix(table)
-            features = cls(_by_position(len(array), labels), {str(at): part for at, part in enumerate(array.T)})
+            columns = {str(place): column for place, column in enumerate(array.T)}
+            features = cls(_by_position(len(array), labels), columns)
+
         if len(labels) and not np.any(features.labels.search(labels.values) >= 0):
             theirs = f"ids such as {features.labels.show(0)}" if len(features.labels) else "no rows"
             raise InputError(
@@ -88,20 +92,28 @@ class Features:
     def from_table(cls, table: Table, labels: Labels, spelling: Spelling) -> Features:
         """From a file's or a frame's table, with ids that are like `labels` or else a row for each of them."""
         ids = _ids(table, labels, spelling)
-        if (label := ids if isinstance(ids, int) else None) is not None and table.native is None:
+        id_place = ids if isinstance(ids, int) else None
+        if id_place is not None and table.native is None:
             table.drop_blank_rows()
-        names, inference = column_names(table), Inference(table, spelling)
-        places = [place for place in range(len(names)) if place != label]
-        text = {
-            at for at in inference.suspects if table.dtypes[at] != pl.Boolean and inference.kind(at, False) != "number"
+
+        names = column_names(table)
+        inference = Inference(table, spelling)
+        places = [place for place in range(len(names)) if place != id_place]
+        text_places = {
+            place
+            for place in inference.suspects
+            if table.dtypes[place] != pl.Boolean and inference.kind(place, by_name=False) != "number"
         }
-        numeric = [place for place in places if place not in text]
-        columns = dict(zip(numeric, parse_limits(table, numeric, spelling)[0].T.copy(), strict=True))
-        for place in text.intersection(places):
-            columns[place] = np.array(
-                [each if each is None else identity(each) for each in inference.answers(place)], object
-            )
-        return cls(labels_in(table, ids) if isinstance(ids, int) else ids, {names[at]: columns[at] for at in places})
+        numeric_places = [place for place in places if place not in text_places]
+
+        numbers, _ = parse_limits(table, numeric_places, spelling)
+        columns = dict(zip(numeric_places, numbers.T.copy(), strict=True))
+        for place in text_places.intersection(places):
+            levels = [None if answer is None else identity(answer) for answer in inference.answers(place)]
+            columns[place] = np.array(levels, object)
+
+        feature_labels = labels_in(table, ids) if isinstance(ids, int) else ids
+        return cls(feature_labels, {names[place]: columns[place] for place in places})
 
 
 def _matrix(table: Any) -> Array:
@@ -126,7 +138,8 @@ def _by_position(count: int, labels: Labels) -> Labels:
 
 def _ids(table: Table, labels: Labels, spelling: Spelling) -> Labels | int:
     """The table's ids, or the place of the column that holds them."""
-    header, index = table.header or [], index_of(table)
+    header = table.header or []
+    index = index_of(table)
     # An unnamed index beside a column of ids is only what sorting or filtering left behind.
     if labels.name in header and (index is None or index.name != labels.name):
         return header.index(labels.name)
@@ -134,6 +147,7 @@ def _ids(table: Table, labels: Labels, spelling: Spelling) -> Labels | int:
         return index
     if not table.columns:
         return _by_position(len(table), labels)
+
     first = table.columns[0].drop_nulls()
     if header and (table.indexed or ID_NAME.fullmatch(header[0])):
         if not labels.positional or np.all(labels.search(first) >= 0):
@@ -144,9 +158,11 @@ def _ids(table: Table, labels: Labels, spelling: Spelling) -> Labels | int:
         )
     if labels.positional:
         return _by_position(len(table), labels)
+
     if not first.dtype.is_nested() and first.is_unique().all():
         matched = np.count_nonzero(labels.search(first) >= 0)
-        if spelling.classify(first)[1].any() or (header and names_rows(header[0])) or 2 * matched >= len(labels):
+        _, words = spelling.classify(first)
+        if words.any() or (header and names_rows(header[0])) or 2 * matched >= len(labels):
             return 0
     if index is not None and len(index) == len(labels) and (labels.indexed or np.all(labels.search(index.values) >= 0)):
         return labels if labels.indexed else index

@@ -9,7 +9,8 @@ from rankfill import limits
 from rankfill.common.arrays import Floats, Integers
 
 _BLOCK_ROWS = 2048
-_MOST_NUMBERS, _LEAST_WIDTH = 1 << 26, 64  # of coded features, which very many ids must share
+_MOST_NUMBERS = 1 << 26  # of coded features, which very many ids must share
+_LEAST_WIDTH = 64
 _FIRST_BAND = 16
 
 
@@ -35,27 +36,25 @@ class KernelCoding:
     means: Floats
 
     @classmethod
-    def learn(cls, names: list[str], matrix: Any, own_columns: Integers | None) -> Self:
-        """`matrix` is sparse, with a row for each id. `own_columns` gives each id's column, if those are ids too."""
-        count = matrix.shape[0]
-        chosen = np.sort(np.random.default_rng(0).permutation(count)[: limits.KERNEL_LANDMARKS])
-        some, landmarks = matrix[chosen].toarray(), None
-        centres, scales = np.zeros(len(names)), np.ones(len(names))
-        square = some[:, own_columns[chosen]] if own_columns is not None else None
-        if own_columns is not None and square is not None and _is_similarity(square):
-            names = [names[at] for at in own_columns[chosen]]
-            centres, scales = centres[: len(names)], scales[: len(names)]
-        else:
-            if np.mean(some != 0) > 0.5 and not np.isin(some, (0, 1)).all():  # measurements, each in its own unit
-                centres, scales = np.nanmean(some, axis=0), np.nan_to_num(np.nanstd(some, axis=0))
-                centres, scales = np.nan_to_num(centres), np.where(scales > 0, scales, 1)
-            own = np.nan_to_num((some - centres) / scales).astype(np.float32)
-            square, landmarks = _tanimoto(own, own), own.astype(np.float16) if np.isin(own, (0, 1)).all() else own
-        means = square.mean(axis=0, dtype=np.float64)
-        values, vectors = np.linalg.eigh(square - means - means[:, None] + means.mean())
-        width = min(limits.KERNEL_WIDTH, max(_LEAST_WIDTH, _MOST_NUMBERS // count), np.sum(values > 1e-5 * values[-1]))
-        projection = vectors[:, ::-1][:, :width] / np.sqrt(values[::-1][:width])
-        return cls(tuple(names), centres, scales, landmarks, projection.astype(np.float32), means)
+    def learn(cls, names: list[str], matrix: Any, id_columns: Integers | None) -> Self:
+        """`matrix` is sparse, with a row for each id. `id_columns` gives each id's column, if those are ids too."""
+        id_count = matrix.shape[0]
+        chosen = np.sort(np.random.default_rng(0).permutation(id_count)[: limits.KERNEL_LANDMARKS])
+        sample = matrix[chosen].toarray()
+
+        if id_columns is not None:
+            similarities = sample[:, id_columns[chosen]]
+            if _is_similarity(similarities):
+                names = [names[place] for place in id_columns[chosen]]
+                projection, means = _kernel_components(similarities, id_count)
+                return cls(tuple(names), np.zeros(len(names)), np.ones(len(names)), None, projection, means)
+
+        centres, scales = _standard_units(sample)
+        landmarks = np.nan_to_num((sample - centres) / scales).astype(np.float32)
+        projection, means = _kernel_components(_tanimoto(landmarks, landmarks), id_count)
+        if np.isin(landmarks, (0, 1)).all():  # half precision holds bits exactly
+            landmarks = landmarks.astype(np.float16)
+        return cls(tuple(names), centres, scales, landmarks, projection, means)
 
     @property
     def width(self) -> int:
@@ -67,13 +66,35 @@ class KernelCoding:
         return np.asarray(np.log2(np.arange(self.width) / _FIRST_BAND + 1), int)
 
     def encode(self, matrix: Any) -> Floats:
-        out, landmarks = np.empty((matrix.shape[0], self.width)), self.landmarks
-        for first in range(0, len(out), _BLOCK_ROWS):
+        coded = np.empty((matrix.shape[0], self.width))
+        for first in range(0, len(coded), _BLOCK_ROWS):
             block = matrix[first : first + _BLOCK_ROWS].toarray()
             block = np.nan_to_num((block - self.centres) / self.scales).astype(np.float32)
-            block = block if landmarks is None else _tanimoto(block, landmarks.astype(np.float32))
-            out[first : first + _BLOCK_ROWS] = (block - self.means).astype(np.float32) @ self.projection
-        return out
+            similarities = block if self.landmarks is None else _tanimoto(block, self.landmarks.astype(np.float32))
+            coded[first : first + _BLOCK_ROWS] = (similarities - self.means).astype(np.float32) @ self.projection
+        return coded
+
+
+def _standard_units(sample: Floats) -> tuple[Floats, Floats]:
+    """Centres and scales. Measurements, each in its own unit, are standardised; bits and sparse counts are not."""
+    are_measurements = np.mean(sample != 0) > 0.5 and not np.isin(sample, (0, 1)).all()
+    if not are_measurements:
+        return np.zeros(sample.shape[1]), np.ones(sample.shape[1])
+    centres = np.nan_to_num(np.nanmean(sample, axis=0))
+    scales = np.nan_to_num(np.nanstd(sample, axis=0))
+    return centres, np.where(scales > 0, scales, 1)
+
+
+def _kernel_components(similarities: Floats, id_count: int) -> tuple[Floats, Floats]:
+    """Kernel PCA of the landmarks' similarities: the projection on the leading components, and the columns' means."""
+    means = similarities.mean(axis=0, dtype=np.float64)
+    eigenvalues, eigenvectors = np.linalg.eigh(similarities - means - means[:, None] + means.mean())
+
+    rank = np.sum(eigenvalues > 1e-5 * eigenvalues[-1])
+    affordable_width = max(_LEAST_WIDTH, _MOST_NUMBERS // id_count)
+    width = min(limits.KERNEL_WIDTH, affordable_width, rank)
+    projection = eigenvectors[:, ::-1][:, :width] / np.sqrt(eigenvalues[::-1][:width])
+    return projection.astype(np.float32), means
 
 
 def _is_similarity(square: Floats) -> bool:

@@ -29,7 +29,7 @@ def write_archive(path: Source, header: dict[str, Any], arrays: dict[str, Array]
 
 
 def read_archive(path: Source) -> tuple[dict[str, Any], dict[str, Array], int]:
-    """The header, arrays and version as they were written. What they mean is for the caller to validate."""
+    """The header, arrays and version as they were written. What they mean is for the caller to verify."""
     try:
         with Path(path).open("rb") as file, decoding("rankfill model file", ModelFileError):
             return _unpack(zipfile.ZipFile(file), Path(path).stat().st_size)

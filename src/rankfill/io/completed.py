@@ -32,30 +32,41 @@ def write_completed(data: Observations, fills: Fill | Iterator[Fill], destinatio
     fills gives the table once for each, numbered in a first column.
     """
     require_destination(destination, data=data)
-    long, extension = is_written_long(data), table_format(destination)
+    long = is_written_long(data)
+    extension = table_format(destination)
     styled = extension == ".xlsx" and not long
     numbered = isinstance(fills, Iterator)
 
-    def batches() -> Iterator[pl.DataFrame]:
+    def make_batches() -> Iterator[pl.DataFrame]:
         for number, fill in enumerate(fills if isinstance(fills, Iterator) else [fills], 1):
             for batch in _long_batches(data, fill) if long else _wide_batches(data, fill, mark, styled):
-                yield (
-                    batch.insert_column(0, pl.lit(number).alias(unused_name("draw", batch.columns)))
-                    if numbered
-                    else batch
-                )
+                if numbered:
+                    batch = batch.insert_column(0, pl.lit(number).alias(unused_name("draw", batch.columns)))
+                yield batch
 
-    first = next(rest := batches())
+    batches = make_batches()
+    first = next(batches)
     marks = {name[1:]: name for name in first.columns if name.startswith(_STYLE)}
-    shown, table = first.drop(marks.values()), data.table
-    bare = data.row_labels.positional and data.column_labels.positional if table is None else not table.header
-    header = long or not bare or shown.width > len(output_names(data))
-    above = []
-    if table is not None and table.subheader and extension != ".parquet":
-        named = dict(zip(output_names(data), zip(*table.subheader, strict=True), strict=True))
-        texts = {name: named.get(name, [""] * len(table.subheader)) for name in shown.columns}
-        above.append(pl.DataFrame(texts).with_columns(pl.all().replace("", None)))
-    write_table(chain(above, [first], rest), destination, header=header, marks=marks)
+    shown = first.drop(marks.values())
+    header = long or _came_with_header(data) or shown.width > len(output_names(data))
+    subheader = [] if extension == ".parquet" else _subheader_batches(data, shown.columns)
+    write_table(chain(subheader, [first], batches), destination, header=header, marks=marks)
+
+
+def _came_with_header(data: Observations) -> bool:
+    if data.table is not None:
+        return bool(data.table.header)
+    return not (data.row_labels.positional and data.column_labels.positional)
+
+
+def _subheader_batches(data: Observations, names: list[str]) -> list[pl.DataFrame]:
+    """The source's further header rows, if it had any; empty under the columns that were added."""
+    if data.table is None or not data.table.subheader:
+        return []
+    rows = data.table.subheader
+    by_name = dict(zip(output_names(data), zip(*rows, strict=True), strict=True))
+    texts = {name: by_name.get(name, [""] * len(rows)) for name in names}
+    return [pl.DataFrame(texts).with_columns(pl.all().replace("", None))]
 
 
 def _blocks(data: Observations, fill: Fill) -> Iterator[tuple[int, Integers, dict[str, Array]]]:

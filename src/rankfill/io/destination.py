@@ -40,7 +40,7 @@ def require_destination(
     extension = table_format(destination) if table else None
     if destination != "-":
         try:
-            _check_path(destination, [Path(source) for source in inputs if source not in (None, "-") and source])
+            _require_writable(destination, [Path(source) for source in inputs if source not in (None, "-") and source])
         except (OSError, RuntimeError) as error:
             raise InputError(f"Cannot write {destination}: {error}.") from None
     if data is None:
@@ -52,7 +52,7 @@ def require_destination(
     elif height * width > limits.STREAMED_OUTPUT_CELLS:
         raise LimitError(
             f"Writing every cell of {height:,} × {width:,} is past the limit of {limits.STREAMED_OUTPUT_CELLS:,} "
-            "lines. Ask for the cells you need with `predict`, or for each row's best with `top`."
+            "records. Ask for the cells you need with `predict`, or for each row's best with `top`."
         )
     else:
         height, width = height * width, 4
@@ -60,7 +60,7 @@ def require_destination(
         require_fits_sheet(height + 1, width)
 
 
-def _check_path(destination: Source, inputs: list[Path]) -> None:
+def _require_writable(destination: Source, inputs: list[Path]) -> None:
     path = Path(destination).resolve()
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {destination}: the folder {path.parent} does not exist. Create it first.")

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Array
+from rankfill.common.words import plural
 from rankfill.errors import InputError
 from rankfill.tables.roles import names_rows
 from rankfill.tables.spelling import Spelling
@@ -26,7 +27,8 @@ def usual_width(rows: Rows) -> int:
 
 def find_start(rows: Rows, header: bool | None, spelling: Spelling) -> tuple[int, int]:
     """Among a file's first rows: how many are titles, and how many then make up the header."""
-    if (excess := usual_width(rows) - _SAMPLE_COLUMNS) > 0:
+    excess = usual_width(rows) - _SAMPLE_COLUMNS
+    if excess > 0:
         rows = [row[: -excess if len(row) > excess else None] for row in rows]
     titles, has_header = _find_header(rows, header, spelling)
     if titles and has_header and not rows[titles][0] and sum(map(bool, rows[titles - 1])) > 2:
@@ -41,11 +43,11 @@ def _subheaders(rows: Rows, spelling: Spelling) -> int:
     numeric = number[count:].sum(axis=0) > word[count:].sum(axis=0)
     if not 0 < count <= _MOST_SUBHEADERS or not numeric.any():
         return 0
-    for at in range(count):
-        above = set(grid[at, numeric & word[at]])
-        enough = np.sum(word[at, numeric]) >= max(numeric.sum() / 2, 2 if grid[at, 0] else 1)
+    for row in range(count):
+        above = set(grid[row, numeric & word[row]])
+        enough = np.sum(word[row, numeric]) >= max(numeric.sum() / 2, 2 if grid[row, 0] else 1)
         if not enough or above & set(grid[count:].ravel()) or any(text[0] in "<>" for text in above):
-            return at
+            return row
     return count
 
 
@@ -57,7 +59,7 @@ def _classified(rows: Rows, width: int, spelling: Spelling) -> tuple[Array, Arra
 
 
 def _find_header(rows: Rows, header: bool | None, spelling: Spelling) -> tuple[int, bool]:
-    comments = next((at for at, row in enumerate(rows) if row[0] != "#" and not row[0].startswith("# ")), 0)
+    comments = next((number for number, row in enumerate(rows) if row[0] != "#" and not row[0].startswith("# ")), 0)
     if comments and len(rows[0]) == usual_width(rows[comments:]) and all(rows[0]) and len(rows[0]) > 1:
         comments = 0  # a header whose first name is "#" or "# of visits"
     width = usual_width(rows[comments:])
@@ -70,7 +72,10 @@ def _find_header(rows: Rows, header: bool | None, spelling: Spelling) -> tuple[i
         below = _is_header(rows[titles:], spelling)
         if below or (header and below is None):
             return titles, True
-    if header is None and (header := _is_header(rows[comments:], spelling)) is None:
+
+    if header is None:
+        header = _is_header(rows[comments:], spelling)
+    if header is None:
         raise InputError(
             f"The first row, which starts {', '.join(rows[comments][:5])[:80]}, may be column names or data. "
             "Say which with --header or --no-header (header=True or False in Python). A file of pairs for --hide or "
@@ -92,7 +97,9 @@ def _is_header(rows: Rows, spelling: Spelling) -> bool | None:
     """Whether the first of `rows` names the columns; None where it could as well be data."""
     body = [row for row in rows[1:] if any(row)]
     width = usual_width(body) or len(rows[0])
-    top = [""] * (width - len(rows[0]) == 1) + rows[0]
+    top = rows[0]
+    if len(top) == width - 1:  # R leaves out the name of the column of row labels
+        top = ["", *top]
     grid, number, word = _classified([top, *body], width, spelling)
     # "id_a" is the name of a column, unless "id_b" follows it.
     id_name = bool(word[0, 0]) and names_rows(top[0]) and not any(row[0] and names_rows(row[0]) for row in body[:1])
@@ -100,6 +107,7 @@ def _is_header(rows: Rows, spelling: Spelling) -> bool | None:
         return True
     if not body:
         return False
+
     numeric = number[1:].sum(axis=0) >= word[1:].sum(axis=0)
     numeric &= (grid != "").any(axis=0)
     ids = [cell for cell in grid[1:, 0] if cell]
@@ -111,6 +119,7 @@ def _is_header(rows: Rows, spelling: Spelling) -> bool | None:
         below = [cell for cell in grid[1:].ravel() if cell]
         apart = width > 2 and word[0].all() and not set(top) & set(below) and len(set(below)) < len(below)
         return bool(named or (word[0, 0] and numeric[0]) or apart)
+
     names = [cell for cell in grid[0, 1:] if cell]
     complete = len(set(names)) == len(names) >= np.count_nonzero(numeric[1:])
     if named:
@@ -119,19 +128,36 @@ def _is_header(rows: Rows, spelling: Spelling) -> bool | None:
         return False
     if id_name or (word[0, 0] and numeric[0]):
         return True
-    steps = [int(name) for name in (names if corner else [grid[0, 0], *names]) if name.isdecimal() and len(name) < 19]
-    if len(steps) < len(names) + (not corner):
+    return _are_numbered_names(grid, bool(word[0, 0]), bool(numeric[0]), labelled, bool(corner))
+
+
+def _are_numbered_names(
+    grid: Array, first_is_word: bool, numeric_ids: bool, labelled: bool, corner: bool
+) -> bool | None:
+    """Whether a first row of distinct numbers names the columns, as years or steps do; None where it may be data.
+
+    `labelled` says that the first column's cells all differ, and `corner` that the first cell stands above such labels.
+    """
+    names = [cell for cell in grid[0, 1:] if cell]
+    if not corner:
+        names = [grid[0, 0], *names]
+    if not all(name.isdecimal() and len(name) < 19 for name in names):
         return False
-    rising, falling = all(a < b for a, b in pairwise(steps)), all(a > b for a, b in pairwise(steps))
+
+    steps = list(map(int, names))
+    rising = all(a < b for a, b in pairwise(steps))
+    falling = all(a > b for a, b in pairwise(steps))
     if all(map(is_year, steps)) and (rising or falling):
         below = [cell for cell in grid[1:, 1:].ravel() if cell]
         if not any(cell.isdecimal() and len(cell) == 4 and is_year(int(cell)) for cell in below):
             return True
         return None if len(steps) < 5 else True
-    if not grid[0, 0] and labelled and (not numeric[0] or ids == [str(at) for at in range(len(ids))]):
+
+    ids = [cell for cell in grid[1:, 0] if cell]
+    if not grid[0, 0] and labelled and (not numeric_ids or ids == [str(row) for row in range(len(ids))]):
         return True
     suspect = len(steps) >= (2 if corner and labelled else 5) or steps == list(range(max(len(steps), 2)))
-    return None if rising and suspect and (len(steps) > 2 or word[0, 0]) else False
+    return None if rising and suspect and (len(steps) > 2 or first_is_word) else False
 
 
 def finish(table: Table, titles: Rows, subheader: Rows) -> Table:
@@ -144,11 +170,14 @@ def finish(table: Table, titles: Rows, subheader: Rows) -> Table:
         table.columns = table.columns[:-1]
         table.header = table.header and table.header[:-1]
         dropped += 1
-    if not (width := len(table.columns)) or not len(table):
+    width = len(table.columns)
+    if not width or not len(table):
         raise InputError("There are no rows of data.")
     table.subheader = [(row + [""] * width)[:width] for row in subheader]
-    if count := sum(map(any, titles)):
-        table.notes.append(f"Passed over above the table: {count} row{'s' * (count > 1)} of titles.")
+
+    title_count = sum(map(any, titles))
+    if title_count:
+        table.notes.append(f"Passed over above the table: {plural(title_count, 'row')} of titles.")
     if subheader:
         table.notes.append(f"The header has {len(subheader) + 1} rows. The first names the columns.")
     if dropped:

@@ -15,7 +15,8 @@ from rankfill.io.source import decoding
 
 def parse_npy(raw: bytes) -> Array:
     """Like `numpy.load`, but the stated shape is held against the bytes before anything is allocated."""
-    stream, npy = BytesIO(raw), np.lib.format
+    npy = np.lib.format
+    stream = BytesIO(raw)
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
     if dtype.hasobject or not dtype.itemsize or math.prod(shape) * dtype.itemsize != len(raw) - stream.tell():
@@ -59,6 +60,7 @@ def read_matrix_market(raw: bytes) -> Any:
         # SciPy reads as much of a number as it understands, and drops the rest: 1.5 of 1.5D+02, or 4 of 4.5.
         banner, _, body = raw.partition(b"\n")
         body = re.sub(rb"(?m)^%.*\n", b"", body).translate(bytes.maketrans(b"dD", b"eE"))
-        if stray := re.search(rb"[^0-9eE+\-.\s]", re.sub(rb"(?i)\b(nan|inf)\b", b"", body)):
-            raise InputError(f"A number holds {stray[0].decode('latin-1')!r}. Write numbers with a decimal point.")
+        unexpected = re.search(rb"[^0-9eE+\-.\s]", re.sub(rb"(?i)\b(nan|inf)\b", b"", body))
+        if unexpected:
+            raise InputError(f"A number holds {unexpected[0].decode('latin-1')!r}. Write numbers with a decimal point.")
         return mmread(BytesIO(re.sub(rb"(?i)\binteger\b", b"real", banner) + b"\n" + body + b"\n"))

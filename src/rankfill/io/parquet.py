@@ -25,7 +25,8 @@ def parts_among(files: Iterable[str], folder: str, opener: Callable[..., Any] = 
         with opener(file, "rb") as stream:
             return file.lower().endswith((".parquet", ".parq", ".pq")) or bool(stream.read(4) == b"PAR1")
 
-    if not (parts := list(filter(is_part, files))):
+    parts = list(filter(is_part, files))
+    if not parts:
         raise InputError("The folder holds no Parquet files. Give a file, or a folder of .parquet parts.")
     return sorted(parts, key=lambda file: (re.sub(r"[0-9]+", lambda number: number[0].zfill(20), file), file))
 

@@ -22,7 +22,7 @@ from rankfill.io.statistical import read_statistical
 from rankfill.io.text import read_text, to_utf8
 from rankfill.io.workbook import read_workbook
 from rankfill.tables import long
-from rankfill.tables.arrangement import assign_roles, click_places, long_places
+from rankfill.tables.arrangement import Keys, assign_roles, click_places, long_places
 from rankfill.tables.declared import Declared
 from rankfill.tables.ids import factorize
 from rankfill.tables.observations import Observations
@@ -63,42 +63,58 @@ def read(
         raise InputError(f"{option('layout')} must be 'long' or 'wide', not {layout!r}.")
     if layout == "wide" and (column is not None or value is not None):
         raise InputError("--column and --value (column= and value= in Python) apply to the long layout only.")
-    codes = [] if missing is None else missing if isinstance(missing, Iterable) else [missing]
-    spelling = Spelling(tuple(str(code).strip() for code in ([codes] if isinstance(codes, str) else codes)), decimal)
-    said = {"only": only, "kinds": kinds, "order": order, "group": group, "like": like}
-    declared, keys = Declared(row=row, spelling=spelling).adding(**said), (row, column, value)
+    spelling = Spelling(_missing_codes(missing), decimal)
+    declarations = {"only": only, "kinds": kinds, "order": order, "group": group, "like": like}
+    declared = Declared(row=row, spelling=spelling).adding(**declarations)
+    keys = row, column, value
     is_long = layout == "long" or column is not None or value is not None
     if header is None and (only or any(isinstance(key, str) and not key.isdecimal() for key in (*keys, group))):
         header = True
+
     with _naming(source):
         table = _open(source, sheet, header, spelling, encoding)
         if isinstance(table, np.ndarray) and table.ndim == 2 and table.dtype.kind in "iuf" and is_long:
             table = Table.numbered([pl.Series(part.tolist()) for part in table.T], None)
-        if not isinstance(table, Table):
-            data = _from_matrix(table, spelling, duplicates, said)
-        elif (
-            layout != "wide"
-            and value is None
-            and not _implies_wide(declared, table)
-            and (places := click_places(table, keys, spelling, is_long))
-        ):
-            data = _from_long(_with_ones(table), [*places, len(table.columns) - 1], declared, duplicates)
-        elif (is_long or (layout is None and not _implies_wide(declared, table))) and (
-            places := long_places(table, keys, spelling, is_long)
-        ):
-            data = _from_long(table, places, declared, duplicates)
+        if isinstance(table, Table):
+            data = _from_table(table, keys, layout, is_long, declared, duplicates)
         else:
-            data = Observations.from_wide(table, declared)
+            data = _from_matrix(table, spelling, duplicates, declarations)
         if spelling.missing:
             data = replace(data, notes=(*data.notes, f"Taken as missing: {', '.join(spelling.missing)}."))
         return replace(data, mode=mode_of(source)).decided()
+
+
+def _missing_codes(missing: str | float | Iterable[str | float] | None) -> tuple[str, ...]:
+    if missing is None:
+        return ()
+    is_single = isinstance(missing, str) or not isinstance(missing, Iterable)
+    codes: Any = [missing] if is_single else missing
+    return tuple(str(code).strip() for code in codes)
+
+
+def _from_table(
+    table: Table, keys: Keys, layout: str | None, is_long: bool, declared: Declared, duplicates: str | None
+) -> Observations:
+    """As a log of clicks, or else as a long table, or else as a wide one."""
+    may_be_long = layout != "wide" and not _implies_wide(declared, table)
+    if may_be_long and keys[2] is None:
+        places = click_places(table, keys, declared.spelling, is_long)
+        if places:
+            table = _with_ones(table)
+            return _from_long(table, [*places, len(table.columns) - 1], declared, duplicates)
+
+    if is_long or may_be_long:
+        places = long_places(table, keys, declared.spelling, is_long)
+        if places:
+            return _from_long(table, places, declared, duplicates)
+    return Observations.from_wide(table, declared)
 
 
 def _with_ones(table: Table) -> Table:
     table.drop_blank_rows()
     table.columns = [*table.columns, pl.ones(len(table), eager=True)]
     table.header = table.header and [*table.header, unused_name("value", table.header)]
-    table.notes.append("There is no column of values: each line is a click, with the value 1.")
+    table.notes.append("There is no column of values: each record is a click, with the value 1.")
     return table
 
 
@@ -120,7 +136,8 @@ def _from_long(table: Table, places: list[int], declared: Declared, duplicates: 
         "Long layout: rows from column {}, columns from {}, values from {}.".format(*map(table.title, places))
     )
     used = {*places, *relation_columns(table, range(len(table.columns)))}
-    if unused := [table.title(place) for place in range(len(table.columns)) if place not in used]:
+    unused = [table.title(place) for place in range(len(table.columns)) if place not in used]
+    if unused:
         table.notes.append(f"Columns not used: {', '.join(unused[:20])}.")
     ids = [nw.from_native(id_column(table, places[side]).alias(names[side]), series_only=True) for side in (0, 1)]
     table.given = None
@@ -149,8 +166,8 @@ def read_pairs(
         if not isinstance(table, Table):
             raise InputError("Expected a table with a column of row ids and a column of column ids.")
         table.drop_blank_rows()
-        if header is None and not table.header and set(names) <= set(top := _first_row(table)):
-            table.header = top
+        if header is None and not table.header and set(names) <= set(_first_row(table)):
+            table.header = _first_row(table)
             table.keep(slice(1, None))
         keys = [
             name if key is None and name in (table.header or ()) else key
@@ -244,19 +261,20 @@ def _open(
         return matrices.read_npy(raw)
     if raw.startswith(b"%%MatrixMarket"):
         return matrices.read_matrix_market(raw)
-    if (table := read_statistical(raw, encoding)) is None:
+    table = read_statistical(raw, encoding)
+    if table is None:
         raw, notes = to_utf8(raw, encoding)
         table = read_text(raw, header, spelling)
         table.notes[0] += notes
     return table
 
 
-def _from_matrix(matrix: Any, spelling: Spelling, duplicates: str | None, said: dict[str, Any]) -> Observations:
+def _from_matrix(matrix: Any, spelling: Spelling, duplicates: str | None, declarations: dict[str, Any]) -> Observations:
     if matrix.dtype.kind in "biuf":
         if isinstance(matrix, np.ndarray):
             matrix = spelling.blank_codes(matrix)
         else:
             matrix.data = spelling.blank_codes(matrix.data)
-    data = Observations.of(matrix, duplicates=duplicates, **said)
+    data = Observations.of(matrix, duplicates=duplicates, **declarations)
     kind = "A dense matrix" if isinstance(matrix, np.ndarray) else "A sparse matrix, whose stored cells are observed"
     return replace(data, notes=(f"{kind}; rows and columns go by position, from 0.", *data.notes))

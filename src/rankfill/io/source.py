@@ -31,7 +31,8 @@ def decoding(kind: str, error: type[InputError] = InputError) -> Iterator[None]:
 
 
 def require_size(size: int, most: float = float("inf")) -> None:
-    if size > (most := min(most, limits.DECOMPRESSED_BYTES)):
+    most = min(most, limits.DECOMPRESSED_BYTES)
+    if size > most:
         remedy = "Unpack it first" if most < limits.DECOMPRESSED_BYTES else "Keep only the columns you need, in Parquet"
         raise LimitError(f"The contents are past the limit of {most / 2**30:.3g} GiB once unpacked. {remedy}.")
 
@@ -46,7 +47,8 @@ def load(source: Source) -> bytes:
     if not raw.startswith(b"\x1f\x8b"):
         return raw
     with decoding("gzip file"), gzip.GzipFile(fileobj=BytesIO(raw)) as stream:
-        if len(start := stream.read(_SURE_BYTES)) < _SURE_BYTES:
+        start = stream.read(_SURE_BYTES)
+        if len(start) < _SURE_BYTES:
             require_size(len(start))
             return start
         # Count before keeping, so that a refusal takes little memory.

@@ -19,7 +19,7 @@ _FORMATS = {
 
 def read_statistical(raw: bytes, encoding: str | None) -> Table | None:
     """None for a file of another format. Declared missing codes are missing; fully labelled values are categories."""
-    name, reader = next((found for start, found in _FORMATS.items() if re.match(start, raw)), (None, ""))
+    name, reader = next((entry for start, entry in _FORMATS.items() if re.match(start, raw)), (None, ""))
     if name is None:
         return None
     try:
@@ -33,7 +33,9 @@ def read_statistical(raw: bytes, encoding: str | None) -> Table | None:
         frame, facts = read(BytesIO(raw), encoding=encoding, output_format="polars")
     if frame.is_empty():
         raise InputError("There are no rows of data.")
-    columns, levels = [], {}
+
+    columns = []
+    levels = {}
     for place, column in enumerate(frame.fill_nan(None)):
         labels = facts.variable_value_labels.get(column.name, {})
         used = sorted(column.drop_nulls().unique())

@@ -10,6 +10,7 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
+from rankfill.common.words import plural
 from rankfill.errors import InputError
 from rankfill.io.header import SAMPLE_ROWS, find_start, finish, usual_width
 from rankfill.tables.ids import plain_integers
@@ -23,7 +24,8 @@ _ODDS: dict[str | None, float] = {"Windows-1252": 1.45}  # a few accents say lit
 _LARGE_ROWS = 100_000
 _MANY_COLUMNS = 200
 _BLOCK_FIELDS = 1 << 20
-_SAMPLE_FIELDS, _FEWEST_SAMPLED = 60_000, 4
+_SAMPLE_FIELDS = 60_000
+_FEWEST_SAMPLED = 4
 _SNIFFED_BYTES = 1 << 20
 _LONGEST_FIELD = 2**31 - 1
 
@@ -35,10 +37,7 @@ def to_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, str]:
     """The text, and a note on its encoding."""
     if raw.isascii() and encoding is None:
         return raw, ""
-    import chardet
-
-    found = [] if encoding else chardet.detect_all(raw, True, include_encodings=_ENCODINGS, max_bytes=len(raw))
-    name = encoding or max(found, key=lambda each: each["confidence"] * _ODDS.get(each["encoding"], 1))["encoding"]
+    name = encoding or _detect_encoding(raw)
     try:
         text = raw.decode(name or "utf-8").removeprefix("\ufeff").encode()
     except (LookupError, UnicodeError):
@@ -46,9 +45,18 @@ def to_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, str]:
             f"This is neither a known format nor text in {name or 'a known encoding'}. Save it as CSV in UTF-8, or "
             f"name its encoding, such as cp1251, with {option('encoding')}."
         ) from None
-    return text, f" Encoded as {name}." + " If labels look wrong, give --encoding." * (
-        not encoding and "utf" not in str(name).lower()
-    )
+
+    note = f" Encoded as {name}."
+    if not encoding and "utf" not in str(name).lower():
+        note += " If labels look wrong, give --encoding."
+    return text, note
+
+
+def _detect_encoding(raw: bytes) -> str | None:
+    import chardet
+
+    guesses = chardet.detect_all(raw, True, include_encodings=_ENCODINGS, max_bytes=len(raw))
+    return max(guesses, key=lambda guess: guess["confidence"] * _ODDS.get(guess["encoding"], 1))["encoding"]
 
 
 def read_text(text: bytes, header: bool | None, spelling: Spelling) -> Table:
@@ -59,20 +67,24 @@ def read_text(text: bytes, header: bool | None, spelling: Spelling) -> Table:
     if b'" ' in text and separator != " ":  # padding after a closing quote is no part of the field
         edge = re.escape(separator[0].encode())
         text = re.sub(rb"(?<![^\r\n" + edge + rb'])( *"(?:[^"]++|"")*+") *', rb"\1", text)
+
     sample = _sample(_records(text, separator))
     rows = [fields for _, fields in sample]
     if not any(map(any, rows)):
         raise InputError("There are no rows of data.")
     titles, header_rows = find_start(rows, header, spelling)
     names = rows[titles] if header_rows else None
-    if len(sample) <= (start := titles + header_rows):
+    start = titles + header_rows
+    if len(sample) <= start:
         raise InputError("There are no rows of data, only a header.")
+
     width = usual_width(rows[start:])
     if names:
         if len(names) == width - 1 and any(row[-1] for row in rows[start:]):
             names = ["", *names]  # R leaves out the name of the column of row labels
-        width = max(width, max((at + 1 for at, name in enumerate(names) if name), default=0))
+        width = max(width, max((place + 1 for place, name in enumerate(names) if name), default=0))
         names = (names + [""] * width)[:width]
+
     first = sample[start][0]
     plain = separator != ";" and spelling.decimal != ","
     values = [place for place, name in enumerate((names or [])[:_MANY_COLUMNS]) if plain and plays(name, "value")]
@@ -83,7 +95,8 @@ def read_text(text: bytes, header: bool | None, spelling: Spelling) -> Table:
 
 def _sample(records: Iterator[Record]) -> list[Record]:
     """The first records: fewer of them, where they are very wide."""
-    sample, fields = [], 0
+    sample = []
+    fields = 0
     for record in islice(records, SAMPLE_ROWS):
         sample.append(record)
         fields += min(len(record[1]), _SAMPLE_FIELDS // _FEWEST_SAMPLED)
@@ -101,7 +114,8 @@ def _find_separator(text: bytes) -> str:
         if separator.encode() not in text[:_SNIFFED_BYTES] and separator != " ":
             continue
         rows = [fields for _, fields in _sample(_records(text, separator, strict=False))]
-        if (width := usual_width(rows)) > 1:
+        width = usual_width(rows)
+        if width > 1:
             evenness[separator] = sum(len(row) == width for row in rows) / len(rows)
     return max(evenness, key=evenness.__getitem__, default=",")
 
@@ -135,6 +149,7 @@ def _split_regular(text: bytes, separator: str, first: int, width: int, values: 
         if b'"' in text:
             return None
         text, separator = text.replace(b"::", b"\x1f"), "\x1f"
+
     start, stop = 0, len(text)
     for _ in range(first - 1):
         start = text.find(b"\n", start) + 1
@@ -142,11 +157,15 @@ def _split_regular(text: bytes, separator: str, first: int, width: int, values: 
         stop -= 1
     if b"\r" in text and text.count(b"\r") != text.count(b"\r\n"):
         return None
+
     body = np.frombuffer(text, np.uint8)[start:stop]
     height = _count(body, "\n") + 1
     lines = pl.int_range(first, first + height, dtype=pl.UInt32, eager=True)
-    if width > _MANY_COLUMNS and (stack := _split_wide(text[start:stop], separator, width)):
-        return stack, lines
+    if width > _MANY_COLUMNS:
+        stack = _split_wide(text[start:stop], separator, width)
+        if stack:
+            return stack, lines
+
     with suppress(pl.exceptions.PolarsError):
         schema = {f"column_{place + 1}": pl.String for place in range(width)}
         scan = pl.scan_csv(text, has_header=False, separator=separator, skip_lines=first - 1, schema=schema)
@@ -196,19 +215,21 @@ def _collect(scan: pl.LazyFrame, height: int, values: list[str]) -> pl.DataFrame
 
 def _count(body: np.typing.NDArray[np.uint8], character: str) -> int:
     step = 1 << 18
-    return sum(int(np.count_nonzero(body[at : at + step] == ord(character))) for at in range(0, len(body), step))
+    blocks = (body[start : start + step] for start in range(0, len(body), step))
+    return sum(int(np.count_nonzero(block == ord(character))) for block in blocks)
 
 
 def _split_any(text: bytes, separator: str, first: int, width: int) -> Split:
     records = (record for record in _records(text, separator) if record[0] >= first)
-    blocks, lines = [], []
+    blocks = []
+    lines = []
     while block := list(islice(records, _BLOCK_FIELDS // width + 1)):
         for number, fields in block:
             if not any(fields):
                 fields += [""] * width
             if len(fields) < width or any(fields[width:]):
                 raise InputError(
-                    f"Line {number} has {len(fields)} field{'s' * (len(fields) > 1)}, but the table has {width} "
+                    f"Line {number} has {plural(len(fields), 'field')}, but the table has {width} "
                     "columns. Mend the line; a missing cell keeps its separator, or is written NA."
                 )
         blocks.append(pl.Series([field or None for _, fields in block for field in fields[:width]], dtype=pl.String))

@@ -20,7 +20,8 @@ from rankfill.tables.spelling import Spelling
 from rankfill.tables.table import Table, option
 
 # The reader allocates a sheet's whole rectangle. Past this size, it must be no emptier than this.
-_SMALL_SHEET, _MOST_EMPTY = 2_000_000, 100
+_SMALL_SHEET = 2_000_000
+_MOST_EMPTY = 100
 _NEWER_ERRORS = rb"<v>#(?!(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)<)[A-Z_]+[!?]?</v>"
 _UNSAVED = rb"""<c r=["']([A-Z]+[0-9]+)["'](?![^>]*t=["']str)[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>"""
 _DATE_FORMATS = {datetime.datetime: "yyyy-mm-dd hh:mm:ss", datetime.date: "yyyy-mm-dd", datetime.time: "hh:mm:ss"}
@@ -41,14 +42,16 @@ def read_workbook(
             raise InputError(f"There are no rows of data in the sheet {name!r}.")
         rows = [[cell or "" for cell in row] for row in pl.DataFrame(texts).rows()]
         titles, header_rows = find_start(rows, header, spelling)
-        if (start := titles + header_rows) >= len(rows):
+        start = titles + header_rows
+        if start >= len(rows):
             raise InputError("There are no rows of data, only a header.")
         typed = book.load_sheet(name, header_row=None, skip_rows=start, schema_sample_rows=None).to_polars()
         mixed = _as_text(book, name, start) if pl.String in typed.dtypes else []
-    columns = [mixed[at] if column.dtype == pl.String else _narrowed(column) for at, column in enumerate(typed)]
+
+    columns = [mixed[place] if column.dtype == pl.String else _narrowed(column) for place, column in enumerate(typed)]
     notes = [f"Sheet {name!r}, {'with' if header_rows else 'without'} a header."]
-    lines = pl.int_range(start + 1, start + 1 + len(typed), eager=True)
-    table = Table(columns, lines, rows[titles] if header_rows else None, "row", notes=notes)
+    row_numbers = pl.int_range(start + 1, start + 1 + len(typed), eager=True)
+    table = Table(columns, row_numbers, rows[titles] if header_rows else None, "row", notes=notes)
     return finish(table, rows[:titles], rows[titles + 1 : start])
 
 
@@ -96,18 +99,21 @@ def _readable(archive: zipfile.ZipFile, raw: bytes) -> bytes:
     mended = {}
     for name in archive.namelist():
         if name.startswith("xl/worksheets/"):
-            _check_extent(sheet := archive.read(name))
+            sheet = archive.read(name)
+            _require_extent(sheet)
             if b"<v>#" in sheet:
                 mended[name] = re.sub(_NEWER_ERRORS, b"<v>#N/A</v>", sheet)
     if not mended:
         return raw
-    with zipfile.ZipFile(packed := BytesIO(), "w") as copy:
+
+    packed = BytesIO()
+    with zipfile.ZipFile(packed, "w") as copy:
         for name in archive.namelist():
             copy.writestr(name, mended.get(name) or archive.read(name))
     return packed.getvalue()
 
 
-def _check_extent(sheet: bytes) -> None:
+def _require_extent(sheet: bytes) -> None:
     cells = re.findall(rb"""\br=["']([A-Z]+)([0-9]+)["'][^>/]*>""", sheet)
     height = max((int(row) for row in {row for _, row in cells}), default=0)
     letters = max({column for column, _ in cells}, key=lambda column: column.rjust(8), default=b"")
@@ -123,13 +129,14 @@ def _refuse_unsaved(archive: zipfile.ZipFile, name: str) -> None:
     """A formula that was never calculated would read as a gap, and be filled."""
 
     def tags(member: str, tag: str) -> list[dict[str, str]]:
-        found = re.findall(rf"<(?:\w+:)?{tag}\s([^>]*)>", archive.read(member).decode())
-        return [dict(re.findall(r'(\w+)="([^"]*)"', each)) for each in found]
+        attribute_texts = re.findall(rf"<(?:\w+:)?{tag}\s([^>]*)>", archive.read(member).decode())
+        return [dict(re.findall(r'(\w+)="([^"]*)"', text)) for text in attribute_texts]
 
     keys = [tag["id"] for tag in tags("xl/workbook.xml", "sheet") if unescape(tag["name"], {"&quot;": '"'}) == name]
     for link in tags("xl/_rels/workbook.xml.rels", "Relationship"):
         member = "xl/" + link["Target"].removeprefix("/xl/")
-        if link["Id"] in keys and (cell := re.search(_UNSAVED, archive.read(member))):
+        cell = re.search(_UNSAVED, archive.read(member)) if link["Id"] in keys else None
+        if cell:
             raise InputError(
                 f"The cell {cell[1].decode()} of the sheet {name!r} has a formula and no saved value. "
                 "Open the workbook in a spreadsheet, and save it again."
@@ -157,36 +164,41 @@ def write_workbook(batches: Iterable[pl.DataFrame], path: Path, header: bool, ma
 
     with tempfile.TemporaryDirectory() as scratch:
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
-        sheet, line, filled = book.add_worksheet(), 0, book.add_format(_FILLED_STYLE)
-        dates = {kind: book.add_format({"num_format": text}) for kind, text in _DATE_FORMATS.items()}
+        sheet = book.add_worksheet()
+        filled_style = book.add_format(_FILLED_STYLE)
+        date_styles = {kind: book.add_format({"num_format": text}) for kind, text in _DATE_FORMATS.items()}
+
+        sheet_row = 0
         for batch in batches:
             shown = batch.drop(marks.values(), strict=False)
             marked = {
-                at: batch[marks[name]].to_list()
-                for at, name in enumerate(shown.columns)
+                place: batch[marks[name]].to_list()
+                for place, name in enumerate(shown.columns)
                 if marks.get(name) in batch.columns
             }
-            first = -int(header and not line)
-            rows: list[Any] = [shown.columns] * -first + shown.rows()
-            require_fits_sheet(line + len(rows), shown.width)
-            for number, row in enumerate(rows, first):
-                for place, cell in enumerate(row):
-                    style = filled if number >= 0 and place in marked and marked[place][number] else None
-                    _write_cell(sheet, line, place, cell, style or dates.get(type(cell)))
-                line += 1
+            header_rows: list[Any] = [shown.columns] if header and not sheet_row else []
+            rows = header_rows + shown.rows()
+            require_fits_sheet(sheet_row + len(rows), shown.width)
+            for batch_row, cells in enumerate(rows, -len(header_rows)):
+                for place, cell in enumerate(cells):
+                    is_filled = batch_row >= 0 and place in marked and marked[place][batch_row]
+                    style = filled_style if is_filled else date_styles.get(type(cell))
+                    _write_cell(sheet, sheet_row, place, cell, style)
+                sheet_row += 1
+
         try:
             book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None
 
 
-def _write_cell(sheet: Any, line: int, place: int, cell: Any, style: Any) -> None:
+def _write_cell(sheet: Any, row: int, place: int, cell: Any, style: Any) -> None:
     if isinstance(cell, bool):
-        sheet.write_boolean(line, place, cell, style)
+        sheet.write_boolean(row, place, cell, style)
     elif (isinstance(cell, float) and abs(cell) < float("inf")) or (isinstance(cell, int) and abs(cell) < 10**15):
-        sheet.write_number(line, place, _Exact(cell), style)
+        sheet.write_number(row, place, _Exact(cell), style)
     elif type(cell) in _DATE_FORMATS and not getattr(cell, "tzinfo", None) and getattr(cell, "year", 1901) > 1900:
-        sheet.write_datetime(line, place, cell, style)
+        sheet.write_datetime(row, place, cell, style)
     # Only `write_string` never makes a formula or a link; long integers go this way to keep their digits.
-    elif cell is not None and cell == cell and sheet.write_string(line, place, str(cell), style):
-        raise LimitError(f"The text in row {line + 1} is too long for a spreadsheet cell. Write .csv or .parquet.")
+    elif cell is not None and cell == cell and sheet.write_string(row, place, str(cell), style):
+        raise LimitError(f"The text in row {row + 1} is too long for a spreadsheet cell. Write .csv or .parquet.")

@@ -62,17 +62,21 @@ def _write_out(text: bytes) -> None:
 def _write_text(batches: Iterable[pl.DataFrame], write: Callable[[bytes], Any], separator: str, header: bool) -> None:
     formula = None
     for batch in batches:
-        if formula is None and (formula := _find_formula(batch, header)):
-            warnings.warn(
-                f"{formula!r} is written as typed, and a spreadsheet that opens this text may run it as a formula. "
-                "For a spreadsheet, write .xlsx.",
-                stacklevel=3,
-            )
+        if formula is None:
+            formula = _find_formula(batch, header)
+            if formula:
+                warnings.warn(
+                    f"{formula!r} is written as typed, and a spreadsheet that opens this text may run it as a formula. "
+                    "For a spreadsheet, write .xlsx.",
+                    stacklevel=3,
+                )
+
         # A rating of 4 goes back as 4, not 4.0.
         plain = batch.lazy().with_columns(pl.selectors.float().cast(pl.String).str.strip_suffix(".0"))
         gap = "NA" if batch.width == 1 else ""  # alone on a line, an empty cell would read as no row
+        text = BytesIO()
         try:
-            plain.sink_csv(text := BytesIO(), separator=separator, include_header=header, null_value=gap)
+            plain.sink_csv(text, separator=separator, include_header=header, null_value=gap)
         except pl.exceptions.ComputeError as error:
             raise RankfillError(f"These columns cannot be written as text ({error}). Write .parquet.") from None
         write(text.getvalue())
@@ -83,8 +87,9 @@ def _find_formula(batch: pl.DataFrame, header: bool) -> str | None:
     """Escaping such text would change an id, so that the output no longer joins with the input."""
     names = pl.Series(batch.columns if header else [], dtype=pl.String)
     for texts in (names, *batch.select(pl.col(pl.String))):
-        if (found := texts.str.contains(_FORMULA)).any():
-            return str(texts.filter(found)[0])[:60]
+        is_formula = texts.str.contains(_FORMULA)
+        if is_formula.any():
+            return str(texts.filter(is_formula)[0])[:60]
     return None
 
 
@@ -96,8 +101,7 @@ def _write_parquet(batches: Iterable[pl.DataFrame], path: Path) -> None:
             for batch in batches:
                 parts.append(Path(folder, f"{len(parts)}.parquet"))
                 batch.write_parquet(parts[-1], compression="lz4")
-            (pl.scan_parquet(parts, glob=False, hive_partitioning=False) if parts else pl.LazyFrame()).sink_parquet(
-                path
-            )
+            joined = pl.scan_parquet(parts, glob=False, hive_partitioning=False) if parts else pl.LazyFrame()
+            joined.sink_parquet(path)
         except pl.exceptions.ComputeError as error:  # how polars reports a full disk
             raise OSError(str(error)) from error

@@ -32,33 +32,36 @@ def assign_roles(header: list[str] | None, width: int, keys: Keys) -> list[int]:
         raise InputError(f"Expected a column each for {', '.join(roles)}, but there are only {width}.")
     names = header or ["?"] * width
     for role in roles:
-        fitting = [at for at, name in enumerate(names) if plays(name, role) and at not in places.values()]
+        fitting = [place for place, name in enumerate(names) if plays(name, role) and place not in places.values()]
         if role not in places and fitting:
             places[role] = fitting[0]
     spare = sorted(
         set(range(width)) - set(places.values()),
-        key=lambda at: (names[at].lower() in _LAST_RESORT, at),
+        key=lambda place: (names[place].lower() in _LAST_RESORT, place),
     )
     return [places[role] if role in places else spare.pop(0) for role in roles]
 
 
 def long_places(table: Table, keys: Keys, spelling: Spelling, known: bool) -> list[int] | None:
     """The places of the row, column and value of a long table; None for a wide one. `known` says that it is long."""
-    width, header = len(table.columns), table.header or []
+    width = len(table.columns)
+    header = table.header or []
     if not (known or 3 <= width <= MOST_LONG_COLUMNS):
         return None
-    if width > 3 and (relations := relation_columns(table, range(width))):  # they play no part in the layout
-        rest = [at for at in range(width) if at not in relations]
-        places = [None if key is None else find_column(key, table.header, width, "value") for key in keys]
-        bare = replace(table, columns=[table.columns[at] for at in rest], given=None)
-        bare.header = table.header and [header[at] for at in rest]
-        found = long_places(bare, tuple(rest.index(at) + 1 if at in rest else None for at in places), spelling, known)
-        return found and [rest[at] for at in found]
+    relations = relation_columns(table, range(width)) if width > 3 else {}
+    if relations:  # they play no part in the layout
+        rest = [place for place in range(width) if place not in relations]
+        return _long_places_among(rest, table, keys, spelling, known)
+
     if keys[1] is None and width > 2 and not all(any(plays(name, role) for name in header) for role in ROLES):
-        times = [at for at, name in enumerate(header) if names_time(name) or looks_like_dates(table.columns[at])]
+        times = [
+            place for place, name in enumerate(header) if names_time(name) or looks_like_dates(table.columns[place])
+        ]
         table = replace(table)
         table.drop_blank_rows()
-        if times and not any(plays(name, "column") for name in header) and (pair := panel_keys(table, [*range(width)])):
+        may_be_panel = times and not any(plays(name, "column") for name in header)
+        pair = panel_keys(table, [*range(width)]) if may_be_panel else None
+        if pair:
             measured = _measurements(table, spelling, pair)
             if not known and len(measured) != 1:  # several indicators by unit and time
                 return None
@@ -70,34 +73,49 @@ def long_places(table: Table, keys: Keys, spelling: Spelling, known: bool) -> li
     return assign_roles(table.header, width, keys)
 
 
+def _long_places_among(kept: list[int], table: Table, keys: Keys, spelling: Spelling, known: bool) -> list[int] | None:
+    """As `long_places`, as if the table had only the columns at `kept`."""
+    given = [None if key is None else find_column(key, table.header, len(table.columns), "value") for key in keys]
+    header = table.header and [table.header[place] for place in kept]
+    narrowed = replace(table, columns=[table.columns[place] for place in kept], header=header, given=None)
+    narrowed_keys = tuple(kept.index(place) + 1 if place in kept else None for place in given)
+    places = long_places(narrowed, narrowed_keys, spelling, known)
+    return places and [kept[place] for place in places]
+
+
 def click_places(table: Table, keys: Keys, spelling: Spelling, known: bool) -> list[int] | None:
     """The places of the row and column of a table that has only those and perhaps a timestamp; otherwise None."""
-    width, header = len(table.columns), table.header or [""] * len(table.columns)
+    width = len(table.columns)
+    header = table.header or [""] * width
     if not 2 <= width <= _MOST_CLICK_COLUMNS or not len(table):
         return None
     named = all(any(plays(name, role) for name in header) for role in ROLES[:2])
-    rest = [at for at in range(width) if not _holds_stamps(table.columns[at], header[at], named)]
+    rest = [place for place in range(width) if not _holds_stamps(table.columns[place], header[place], named)]
     if named and 2 < len(rest) < width:
         inference = Inference(table, spelling)
-        others = [at for at in rest if not any(plays(header[at], role) for role in ROLES[:2])]
-        if len(others) == len(rest) - 2 and all(inference.kind(at) != "number" for at in others):
+        others = [place for place in rest if not any(plays(header[place], role) for role in ROLES[:2])]
+        if len(others) == len(rest) - 2 and all(inference.kind(place) != "number" for place in others):
             if not known:
                 raise InputError(
                     f"This looks like a log of clicks, but it also has {table.title(others[0])}. "
-                    f"Say {option('layout')} long to count each line as a click, or wide to fill its columns."
+                    f"Say {option('layout')} long to count each record as a click, or wide to fill its columns."
                 )
-            rest = [at for at in rest if at not in others]
+            rest = [place for place in rest if place not in others]
     if len(rest) != 2 or (not named and (width > 3 or rest[1] == 2)):  # a leading date labels the rows of a series
         return None
-    ids = [table.columns[at].head(_SAMPLE_ROWS) for at in rest]
-    kinds, complete = [_id_kind(each.drop_nulls(), spelling) for each in ids], ids[0].count() == ids[1].count()
-    if None in kinds or not (
-        known or named or (complete and all(map(_repeats, ids)) and (width == 3 or kinds == ["text"] * 2))
-    ):
+
+    ids = [table.columns[place].head(_SAMPLE_ROWS) for place in rest]
+    kinds = [_id_kind(cells.drop_nulls(), spelling) for cells in ids]
+    if None in kinds:
         return None
+    if not (known or named):
+        are_paired = ids[0].count() == ids[1].count()
+        if not (are_paired and all(map(_repeats, ids)) and (width == 3 or kinds == ["text", "text"])):
+            return None
+
     given = [None if key is None else find_column(key, table.header, width, "row") for key in keys[:2]]
-    own = tuple(rest.index(at) + 1 if at in rest else None for at in given)
-    return [rest[at] for at in assign_roles(table.header and [header[at] for at in rest], 2, own)]
+    narrowed_keys = tuple(rest.index(place) + 1 if place in rest else None for place in given)
+    return [rest[place] for place in assign_roles(table.header and [header[place] for place in rest], 2, narrowed_keys)]
 
 
 def _holds_stamps(cells: pl.Series, name: str, named: bool) -> bool:
@@ -117,33 +135,39 @@ def _measurements(table: Table, spelling: Spelling, keys: tuple[int, int]) -> li
 
 def _is_long(table: Table, spelling: Spelling) -> bool:
     """Whether two columns hold ids that form a grid."""
-    width, header = len(table.columns), table.header or []
+    width = len(table.columns)
+    header = table.header or []
     named = [any(plays(name, role) for name in header) for role in ROLES]
     row, column, value = assign_roles(table.header, width, (None, None, None))
     step = len(table) // _SAMPLE_ROWS + 1
-    sample = Table([series.gather_every(step) for series in table.columns], table.lines.gather_every(step))
+    sample = Table([series.gather_every(step) for series in table.columns], table.row_numbers.gather_every(step))
     sample.drop_blank_rows()
+
     kinds = [_id_kind(sample.columns[place], spelling) for place in (row, column)]
     if None in kinds:
         if width == 3:  # the values may come before the ids
-            _refuse_grid(
-                table, sample, {row: kinds[0], column: kinds[1], value: _id_kind(sample.columns[value], spelling)}
-            )
+            value_kind = _id_kind(sample.columns[value], spelling)
+            _refuse_grid(table, sample, {row: kinds[0], column: kinds[1], value: value_kind})
         return False
+
     marks = [spelling.classify(series) for series in sample.columns]
-    numeric = [at for at, (number, word) in enumerate(marks) if number.sum() > word.sum() and at not in (row, column)]
+    numeric = [
+        place for place, (number, word) in enumerate(marks) if number.sum() > word.sum() and place not in (row, column)
+    ]
     if kinds == ["text", "text"] and numeric == [value] and (width == 3 or _repeats(table.columns[row])):
         return True
     if value not in numeric or not _repeats(table.columns[row]):
         return False
+
     pairs = pl.DataFrame({"row": sample.columns[row], "column": sample.columns[column]})
     distinct = pairs.n_unique() / len(pairs)
     evident = "text" in kinds or (named[0] and named[1])
-    gaps = [at for at in numeric if not marks[at][0].all()]
+    gaps = [place for place in numeric if not marks[place][0].all()]
     if width > 4 and not (evident and distinct == 1 and _repeats(table.columns[column])):
         return False
     if distinct <= 0.5 and not (evident and width == 3):
         return False
+
     grid = _repeats(table.columns[column]) or not header or (named[0] and named[1])
     sole_value = width <= 4 or named[2]
     if grid and sole_value and (set(gaps) <= {value} if evident else not gaps and not spelling.missing):
@@ -153,16 +177,16 @@ def _is_long(table: Table, spelling: Spelling) -> bool:
 
 def _refuse_grid(table: Table, sample: Table, kinds: dict[int, str | None]) -> None:
     """Two columns of ids, one of them text, that repeat while their pairs do not."""
-    ids = [at for at, kind in kinds.items() if kind]
-    if len(ids) == 2 and "text" in kinds.values() and all(_repeats(table.columns[at]) for at in ids):
-        pairs = pl.DataFrame({str(at): sample.columns[at] for at in ids})
+    ids = [place for place, kind in kinds.items() if kind]
+    if len(ids) == 2 and "text" in kinds.values() and all(_repeats(table.columns[place]) for place in ids):
+        pairs = pl.DataFrame({str(place): sample.columns[place] for place in ids})
         if pairs.n_unique() == len(pairs):
             raise _ambiguous(table, *ids)
 
 
 def _ambiguous(table: Table, row: int, column: int) -> InputError:
     return InputError(
-        f"This table may be long (a line for each cell, with ids in columns {table.title(row)} and "
+        f"This table may be long (a record for each cell, with ids in columns {table.title(row)} and "
         f"{table.title(column)}) or wide (a matrix as it stands). Say which with --layout long or --layout wide "
         f"(layout= in Python); if it is long, {option('value')} picks the column of values."
     )
@@ -180,4 +204,8 @@ def _id_kind(cells: pl.Series, spelling: Spelling) -> str | None:
 
 
 def _repeats(cells: pl.Series) -> bool:
-    return any((part := ids.drop_nulls()).n_unique() < len(part) for ids in (cells.head(_SAMPLE_ROWS), cells))
+    for part in (cells.head(_SAMPLE_ROWS), cells):  # the start usually settles it
+        ids = part.drop_nulls()
+        if ids.n_unique() < len(ids):
+            return True
+    return False

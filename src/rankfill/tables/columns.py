@@ -23,48 +23,62 @@ class Inference:
     """`suspects` are the places of the columns that may hold anything but measurements."""
 
     def __init__(self, table: Table, spelling: Spelling) -> None:
-        self.table, self.spelling, dtypes = table, spelling, table.dtypes
-        width = len(dtypes)
+        self.table = table
+        self.spelling = spelling
+        width = len(table.columns)
         self.numbers, self.words = np.zeros((2, width), int)
         self.spoiled, self.trimmed, typed = np.zeros((3, width), bool)
-        types = np.array([type(dtype) for dtype in dtypes], object)
-        if text := np.flatnonzero(types == pl.String).tolist():
-            cells, shape = table.stacked(text), (len(text), len(table))
-            number, word = spelling.classify(cells)
-            self.numbers[text], self.words[text] = number.reshape(shape).sum(1), word.reshape(shape).sum(1)
-            self._count_ranges_as_words(cells, number, np.array(text))
-            odd = cells.str.contains(f"{_SPOILED}|^{PREFIX}|({SUFFIX}|{FLAG})$").fill_null(False).to_numpy() & number
-            if (found := np.flatnonzero(odd)).size:
-                odd_cells = cells.gather(found)
-                marked = odd_cells.str.contains(_SPOILED).to_numpy()
-                exact = odd_cells.str.contains("^-?[1-9][0-9]{15}$") & (
-                    odd_cells.cast(pl.Int64, strict=False)
-                    == odd_cells.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
-                )
-                spoiled = marked & ~exact.fill_null(False).to_numpy()
-                self.spoiled[np.take(text, found[spoiled] // len(table))] = True
-                self.trimmed[np.take(text, found[~marked] // len(table))] = True
+
+        types = np.array([type(dtype) for dtype in table.dtypes], object)
+        text_places = np.flatnonzero(types == pl.String).tolist()
+        if text_places:
+            self._survey_text(text_places)
         for place in np.flatnonzero((types != pl.String) & (types != pl.Float64)).tolist():
             column = table.columns[place]
             typed[place] = not (column.dtype.is_numeric() or column.dtype == pl.Null)
             self.spoiled[place] = column.dtype.is_integer() and bool((column.cast(pl.Float64).abs() >= 2.0**53).any())
-        telling = "|".join(each.pattern for each in (ID_NAME, CODE_NAME, DATE_NAME, PERIOD_NAME))
+
+        telling = "|".join(name.pattern for name in (ID_NAME, CODE_NAME, DATE_NAME, PERIOD_NAME))
         named = pl.Series(table.header).str.contains(f"^(?:{telling})$").to_numpy() if table.header else False
         suspect = (self.words > 0) | self.spoiled | typed | named | (np.arange(width) == 0)
         self.suspects: list[int] = sorted({*np.flatnonzero(suspect).tolist(), *table.levels})
 
+    def _survey_text(self, places: list[int]) -> None:
+        """Count these columns' numbers and words. Mark those that a float would spoil, and those with affixes."""
+        height = len(self.table)
+        cells = self.table.stacked(places)
+        number, word = self.spelling.classify(cells)
+        self.numbers[places] = number.reshape(len(places), height).sum(1)
+        self.words[places] = word.reshape(len(places), height).sum(1)
+        self._count_ranges_as_words(cells, number, np.array(places))
+
+        is_odd = cells.str.contains(f"{_SPOILED}|^{PREFIX}|({SUFFIX}|{FLAG})$").fill_null(False).to_numpy() & number
+        odd = np.flatnonzero(is_odd)
+        if not odd.size:
+            return
+        odd_cells = cells.gather(odd)
+        marked = odd_cells.str.contains(_SPOILED).to_numpy()
+        through_float = odd_cells.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+        survives = odd_cells.cast(pl.Int64, strict=False) == through_float
+        exact = odd_cells.str.contains("^-?[1-9][0-9]{15}$") & survives
+        spoiled = marked & ~exact.fill_null(False).to_numpy()
+        self.spoiled[np.take(places, odd[spoiled] // height)] = True
+        self.trimmed[np.take(places, odd[~marked] // height)] = True
+
     def _count_ranges_as_words(self, cells: pl.Series, number: Booleans, places: Integers) -> None:
         """Limits with no exact number among them are levels, as "<18" is beside "18 to 64" or ">=18"."""
-        found = np.flatnonzero(number & cells.str.contains("^[^0-9+.-]").fill_null(False).to_numpy())
-        signs, slots = signs_of(cells.gather(found)).to_numpy(), found // max(len(self.table), 1)
-        below, above = (np.bincount(slots[signs == sign], minlength=len(places)) for sign in (-1, 1))
+        prefixed = np.flatnonzero(number & cells.str.contains("^[^0-9+.-]").fill_null(False).to_numpy())
+        signs = signs_of(cells.gather(prefixed)).to_numpy()
+        columns = prefixed // max(len(self.table), 1)
+        below, above = (np.bincount(columns[signs == sign], minlength=len(places)) for sign in (-1, 1))
         levels = places[(below + above == self.numbers[places]) & ((self.words[places] > 0) | (below * above > 0))]
         self.words[levels] += self.numbers[levels]
         self.numbers[levels] = 0
 
     def kind(self, place: int, by_name: bool = True) -> str:
         """One of "number", "category", "ordinal" and "carry"."""
-        cells, numbers, words = self.table.columns[place], self.numbers[place], self.words[place]
+        cells = self.table.columns[place]
+        numbers, words = self.numbers[place], self.words[place]
         name = self.table.header[place] if self.table.header and by_name else "?"
         leading = place == 0 and by_name and (self.table.indexed or plays(name, "row"))
         ids = (ID_NAME.fullmatch(name) and (name or place == 0)) or leading
@@ -111,7 +125,8 @@ class Inference:
 
     def _has_levels(self, place: int, repeated: bool) -> bool:
         cells = self.answers(place).drop_nulls()
-        if not 2 <= (count := cells.n_unique()) <= limits.LEVELS:
+        count = cells.n_unique()
+        if not 2 <= count <= limits.LEVELS:
             return False
         if not repeated or count <= len(cells) / 2 or cells.str.to_lowercase().is_in(TRUTHS).all():
             return True
@@ -119,17 +134,19 @@ class Inference:
 
     def affixes(self, place: int, seen: Booleans) -> tuple[str, str]:
         """What stands before and after each of a column's numbers. Flags vary by cell, and belong to no fill."""
-        cells, found = self.table.columns[place], []
+        cells = self.table.columns[place]
+        rows = np.flatnonzero(seen)
+        affixes = []
         for pattern in (f"^({PREFIX})", f"({SUFFIX})$"):
             marks = cells.str.extract(pattern).fill_null("").to_numpy()
-            rows = np.flatnonzero(seen)
-            if (others := rows[np.strings.strip(marks[rows].astype(str)) != marks[rows[0]].strip()]).size:
+            others = rows[np.strings.strip(marks[rows].astype(str)) != marks[rows[0]].strip()]
+            if others.size:
                 raise InputError(
                     f"{self.table.where(others[0], place)} has {cells[int(others[0])]!r}, but the column starts with "
                     f"{cells[int(rows[0])]!r}, so they may be in different units. Write them all one way."
                 )
-            found.append(str(marks[rows[0]]))
-        return found[0], found[1]
+            affixes.append(str(marks[rows[0]]))
+        return affixes[0], affixes[1]
 
 
 def refuse_codes(table: Table, places: Sequence[int], dense: Floats) -> None:
@@ -139,22 +156,29 @@ def refuse_codes(table: Table, places: Sequence[int], dense: Floats) -> None:
     for sign in (-1, 1):
         ends = (np.fmin if sign < 0 else np.fmax).reduce(dense, axis=0)
         nines = np.isin(np.abs(ends), [99, 999, 9999, 99999, 999999, 9999999, 99.9, 99.99, 999.9, 9999.9])
-        slots = np.flatnonzero((sign * ends > 0) & (nines | ((ends <= -9) & (ends == np.floor(ends)))))
-        at_end = dense[:, slots] == ends[slots]
-        rest = np.where(at_end | np.isinf(dense[:, slots]), np.nan, dense[:, slots])
+        candidates = np.flatnonzero((sign * ends > 0) & (nines | ((ends <= -9) & (ends == np.floor(ends)))))
+        ends, nines = ends[candidates], nines[candidates]
+
+        at_end = dense[:, candidates] == ends
+        rest = np.where(at_end | np.isinf(dense[:, candidates]), np.nan, dense[:, candidates])
         low, high = np.fmin.reduce(rest, axis=0), np.fmax.reduce(rest, axis=0)
-        gaps = low - ends[slots] if sign < 0 else ends[slots] - high
-        apart = ((gaps / 6 > high / 2 - low / 2) | ((low >= 0) & (sign < 0))) & (np.isfinite(rest).sum(axis=0) >= 5)
-        for code in np.unique(ends[slots[apart]]):
-            where = apart & (ends[slots] == code)
+        distances = low - ends if sign < 0 else ends - high
+        is_far = distances / 6 > high / 2 - low / 2  # three ranges away, halved to keep from overflowing
+        is_only_negative = (low >= 0) & (sign < 0)
+        apart = (is_far | is_only_negative) & (np.isfinite(rest).sum(axis=0) >= 5)
+
+        for code in np.unique(ends[apart]):
+            has_code = apart & (ends == code)
+            count = at_end[:, has_code].sum()
+            first = int(np.argmax(has_code))
             # In one column alone it may be a ceiling, or a real loss.
-            if at_end[:, where].sum() > 1 and (where.sum() > 1 or (sign < 0 and nines[slots[where][0]])):
-                slot = int(np.argmax(where))
+            if count > 1 and (has_code.sum() > 1 or (sign < 0 and nines[first])):
+                code_places = [places[column] for column in candidates[has_code]]
                 raise InputError(
-                    f"{table.where(int(at_end[:, slot].argmax()), places[slots[slot]])} has {code:g}, which stands "
-                    f"{at_end[:, where].sum():,} times, far from every other value. If it marks a missing cell, give "
+                    f"{table.where(int(at_end[:, first].argmax()), code_places[0])} has {code:g}, which stands "
+                    f"{count:,} times, far from every other value. If it marks a missing cell, give "
                     f"--missing={code:g} (missing= in rankfill.read, or NaN in a frame). If it is a value, give "
-                    f"--kind {_pattern(table, [places[at] for at in slots[where]]) + '=number'!r} (kinds= in Python)."
+                    f"--kind {_pattern(table, code_places) + '=number'!r} (kinds= in Python)."
                 )
 
 

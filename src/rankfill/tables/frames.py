@@ -54,15 +54,21 @@ def table_of(native: Any) -> Table:
         return Table.numbered(_stack(native), None, native=native)
     if not is_pandas(native):
         return polars_table(native, native=native)
-    native, header = native.copy(), list(map(identity, native.columns))
+
+    header = list(map(identity, native.columns))
+    native = native.copy()
     if all(dtype == np.float64 for dtype in set(native.dtypes)):
         return Table.numbered(_stack(native.to_numpy(np.float64)), header, native=native)
-    columns, levels, ordered = [], {}, set()
+
+    columns = []
+    levels = {}
+    ordered = set()
     for place, (_, series) in enumerate(native.items()):
         if series.dtype != "category":
             columns.append(_from_pandas(series))
             continue
-        listed, codes = _from_pandas(series.cat.categories.to_series()), series.cat.codes.to_numpy()
+        listed = _from_pandas(series.cat.categories.to_series())
+        codes = series.cat.codes.to_numpy()
         if series.cat.ordered and listed.dtype == pl.String and listed.is_unique().all() and not listed.has_nulls():
             listed = listed.cast(pl.Enum(listed))
         columns.append(listed.gather(pl.Series(codes).set(pl.Series(codes < 0), None)))
@@ -94,16 +100,19 @@ def _from_pandas(series: Any) -> pl.Series:
     """Without pyarrow, which polars' own conversion needs."""
     from pandas.api.types import infer_dtype
 
-    dtype, gaps = series.dtype, pl.Series(series.isna().to_numpy())
+    dtype = series.dtype
+    gaps = pl.Series(series.isna().to_numpy())
     if dtype.kind in "iufb":
         values = series.to_numpy(dtype.numpy_dtype, na_value=0) if hasattr(dtype, "numpy_dtype") else series.to_numpy()
         return pl.Series(values).set(gaps, None)
     if dtype.kind == "M" and hasattr(series.dt, "tz"):
         moments = pl.Series((series if series.dt.tz is None else series.dt.tz_convert(None)).to_numpy("datetime64[us]"))
         return moments if series.dt.tz is None else moments.dt.replace_time_zone("UTC")
-    items, held = series.to_numpy(object, na_value=None).tolist(), infer_dtype(series, skipna=True)
-    if held in ("boolean", "date", "time", "floating", "mixed-integer-float"):
+
+    items = series.to_numpy(object, na_value=None).tolist()
+    inferred = infer_dtype(series, skipna=True)
+    if inferred in ("boolean", "date", "time", "floating", "mixed-integer-float"):
         return pl.Series(items, strict=False)
-    if held != "string":
+    if inferred != "string":
         items = [None if is_missing(item) else identity(item) for item in items]
     return pl.Series(_trimmed(pl.Series(items, dtype=pl.String)))

@@ -20,7 +20,7 @@ _SAMPLE = 1 << 19
 
 
 def factorize(series: nw.Series[Any]) -> tuple[Integers, Labels]:
-    """Each line's position among the column's sorted, distinct ids."""
+    """Each record's position among the column's sorted, distinct ids."""
     name = str(series.name)
     absent = series.is_null() | series.is_nan() if series.dtype.is_float() else series.is_null()
     if absent.any():
@@ -60,7 +60,8 @@ def _factorize_compact(ids: Array, low: int, high: int, name: str) -> tuple[Inte
     present = np.zeros(high - low + 1, dtype=bool)
     for block in blocks_of(len(ids)):
         present[ids[block].astype(np.int64) - low] = True
-    ranks, codes = np.cumsum(present, dtype=np.int32) - 1, np.empty(len(ids), dtype=np.int32)
+    ranks = np.cumsum(present, dtype=np.int32) - 1
+    codes = np.empty(len(ids), dtype=np.int32)
     for block in blocks_of(len(ids)):
         codes[block] = ranks.take(ids[block].astype(np.int64) - low)
     return codes, Labels(np.flatnonzero(present) + low, name)
@@ -81,19 +82,22 @@ def _hash_codes(series: nw.Series[Any]) -> tuple[Array, Array]:
 
 
 def _text_codes(column: pl.Series) -> tuple[Array, Array]:
-    """Guess each line's id from its hash, through a table filled from a sample, and check the guess against the text.
+    """Guess each record's id from its hash, through a table filled from a sample, and compare the guess with the text.
 
-    That is several times quicker than polars' own coding, which is left with the lines guessed wrong.
+    That is several times quicker than polars' own coding, which is left with the records guessed wrong.
     """
     sample = column.gather_every(len(column) // _SAMPLE + 1).unique()
     size = 1 << (16 * len(sample)).bit_length()
-    table, codes = np.zeros(size, dtype=np.int32), np.empty(len(column), dtype=np.int32)
+    table = np.zeros(size, dtype=np.int32)
     table[sample.hash().to_numpy() % size] = np.arange(len(sample))
+
+    codes = np.empty(len(column), dtype=np.int32)
     wrong = np.empty(len(column), dtype=bool)
     for block in blocks_of(len(column), 4 * BLOCK):
-        lines = column[block]
-        codes[block] = table.take(lines.hash().to_numpy().view(np.int64) & (size - 1))
-        wrong[block] = (sample.gather(codes[block].view(np.uint32)) != lines).to_numpy()
+        texts = column[block]
+        codes[block] = table.take(texts.hash().to_numpy().view(np.int64) & (size - 1))
+        wrong[block] = (sample.gather(codes[block].view(np.uint32)) != texts).to_numpy()
+
     rest = column.filter(pl.Series(wrong))
     distinct = pl.concat([sample, rest.unique()]).unique(maintain_order=True)
     codes[wrong] = rest.cast(pl.Enum(distinct)).to_physical().to_numpy()
@@ -120,7 +124,8 @@ def _text_ranks(texts: pl.Series) -> Array:
     """Dates sort as dates, and one word around a number, as in t1 to t12, by that number."""
     first = None
     with suppress(InputError):
-        first = (times_of(texts, "text") or (None,))[0]
+        times = times_of(texts, "text")
+        first = times[0] if times else None
     if first is None and texts.str.replace("[0-9]{1,18}", "#").n_unique() == 1:
         first = texts.str.extract("([0-9]{1,18})").cast(pl.Int64).fill_null(0).to_numpy()
     ranks = texts.rank("dense").to_numpy().astype(np.int64)

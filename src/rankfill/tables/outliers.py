@@ -9,23 +9,26 @@ from rankfill.tables.census import RunOnBlocks
 _MOST_OUTLIERS = 5  # at either end
 _TAIL = 10  # the values after those, which show how heavy the tail is
 _FEWEST_VALUES = 8
-# An outlier lies this many times as far from the median as the next value, and this many of the tail's own steps beyond.
-_LEAST_RATIO, _LEAST_STEPS = 5.0, 8.0
+_LEAST_RATIO = 5.0  # an outlier lies this many times as far from the median as the next value,
+_LEAST_STEPS = 8.0  # and this many of the tail's own steps beyond it
 _KEPT = _MOST_OUTLIERS + _TAIL + 1
 
 
 def _reach(distances: Floats, counts: Floats) -> Floats:
     """For each column of distances from its median, largest first: the distance past which they are outliers."""
-    logs, reach = np.log(np.maximum(distances, 1e-300)), np.full(distances.shape[1], np.inf)
+    logs = np.log(np.maximum(distances, 1e-300))
+    reach = np.full(distances.shape[1], np.inf)
     for outliers in range(1, min(_MOST_OUTLIERS, len(logs) - 3) + 1):
+        # Hill's estimate of the tail index, from the values after these outliers, is the scale of jumps in the tail.
         tail = logs[outliers : outliers + _TAIL + 1]
         used = np.arange(len(tail))[:, None] < np.minimum(_TAIL + 1, np.maximum(counts // 2, 3))
-        step = np.sum((tail - np.where(used, tail, np.inf).min(axis=0)) * used, axis=0) / (used.sum(axis=0) - 1)
-        jump = logs[outliers - 1] - logs[outliers]  # Hill's estimate of the tail index is the scale of such jumps
+        tail_start = np.where(used, tail, np.inf).min(axis=0)
+        step = np.sum((tail - tail_start) * used, axis=0) / (used.sum(axis=0) - 1)
+
+        jump = logs[outliers - 1] - logs[outliers]
         apart = (jump > np.maximum(np.log(_LEAST_RATIO), _LEAST_STEPS * step)) & (counts >= _FEWEST_VALUES * outliers)
-        reach = np.where(
-            apart & (distances[outliers] > 0), np.sqrt(distances[outliers - 1]) * np.sqrt(distances[outliers]), reach
-        )
+        geometric_midpoint = np.sqrt(distances[outliers - 1]) * np.sqrt(distances[outliers])
+        reach = np.where(apart & (distances[outliers] > 0), geometric_midpoint, reach)
     return reach
 
 
@@ -49,13 +52,15 @@ def column_fences(dense: Floats) -> Fences:
     """The same for each column of a table. A row that is far out in two columns is simply large."""
     counts = np.sum(~np.isnan(dense), axis=0)
     sample = np.sort(dense[:: 1 + len(dense) // 20_000], axis=0)
-    middles = np.take_along_axis(sample, (np.sum(~np.isnan(sample), axis=0) // 2)[None], 0)[0]
-    middles = np.nan_to_num(middles)
-    distances = np.nan_to_num(np.abs(dense - middles))
+    middle_rows = np.sum(~np.isnan(sample), axis=0) // 2
+    medians = np.nan_to_num(np.take_along_axis(sample, middle_rows[None], 0)[0])
+
+    distances = np.nan_to_num(np.abs(dense - medians))
     largest = -np.sort(np.partition(-distances, min(_KEPT, len(dense) - 1), axis=0)[:_KEPT], axis=0)
     reach = _reach(largest, counts)
     if np.isfinite(reach).any():
         far = (distances > 2.5 * largest[min(_MOST_OUTLIERS, len(largest) // 3)]) & (counts >= _FEWEST_VALUES)
         outliers = distances > reach
-        reach[np.any(outliers & (np.sum(far | outliers, axis=1) > 1)[:, None], axis=0)] = np.inf
-    return Fences(middles - reach, middles + reach)
+        large_rows = np.sum(far | outliers, axis=1) > 1
+        reach[np.any(outliers & large_rows[:, None], axis=0)] = np.inf
+    return Fences(medians - reach, medians + reach)

@@ -21,25 +21,35 @@ def censored_in(
 
     A cell with no number, as ND has none, takes its column's median limit on that side, or else its extreme value.
     """
-    marked, limits = signs != 0, values.copy()
+    limits = values.copy()
     for sign in (-1, 1):
-        if (unstated := (signs == sign) & np.isnan(values)).any():
-            cells = pl.DataFrame({"column": columns, "value": pl.Series(values, nan_to_null=True), "sign": signs})
-            value, own = pl.col("value"), pl.col("sign")
-            usual = value.filter(own == sign).median().fill_null(sign * (sign * value.filter(own == 0)).max())
-            limits[unstated] = cells.select(usual.over("column")).to_series().to_numpy()[unstated]
+        unstated = (signs == sign) & np.isnan(values)
+        if unstated.any():
+            limits[unstated] = _usual_limits(columns, values, signs, sign)[unstated]
+
+    marked = signs != 0
     known = marked & np.isfinite(limits)
     if known.any():
         counts = {"below": np.sum(known & (signs < 0)), "above": np.sum(known & (signs > 0))}
-        found = " and ".join(f"{count:,} {side} a limit" for side, count in counts.items() if count)
-        notes.append(f"Censored cells, filled within their own limits: {found}.")
-    if guessed := np.sum(known & np.isnan(values)):
+        tally = " and ".join(f"{count:,} {side} a limit" for side, count in counts.items() if count)
+        notes.append(f"Censored cells, filled within their own limits: {tally}.")
+    guessed = np.sum(known & np.isnan(values))
+    if guessed:
         notes.append(
             f"Those that state no limit ({guessed:,}) take their column's usual one, or else its extreme value."
         )
-    if lost := np.sum(marked & ~known):
+    lost = np.sum(marked & ~known)
+    if lost:
         notes.append(f"{lost:,} censored cells count as missing: their columns have no number to give them a limit.")
     return Censored.of(rows[known], columns[known], limits[known], signs[known] > 0)
+
+
+def _usual_limits(columns: Integers, values: Floats, signs: Integers, sign: int) -> Floats:
+    """For each cell, its column's median limit on the side `sign`, or else its extreme exact value on that side."""
+    cells = pl.DataFrame({"column": columns, "value": pl.Series(values, nan_to_null=True), "sign": signs})
+    median_limit = pl.col("value").filter(pl.col("sign") == sign).median()
+    extreme_value = sign * (sign * pl.col("value").filter(pl.col("sign") == 0)).max()
+    return cells.select(median_limit.fill_null(extreme_value).over("column")).to_series().to_numpy()
 
 
 def relation_signs(cells: pl.Series) -> Integers | None:
@@ -59,5 +69,7 @@ def relation_columns(table: Table, places: Any) -> dict[int, Integers]:
 
 def qualified(place: int, names: list[str], numeric: list[int]) -> int | None:
     """The column that a wide table's column of relations speaks of: the one it is named after, or the next."""
-    named = [at for at in numeric if re.search(rf"(^|[\W_]){re.escape(names[at])}([\W_]|$)", names[place])]
-    return max(named, key=lambda at: len(names[at]), default=place + 1 if place + 1 in numeric else None)
+    named = [other for other in numeric if re.search(rf"(^|[\W_]){re.escape(names[other])}([\W_]|$)", names[place])]
+    if named:
+        return max(named, key=lambda other: len(names[other]))
+    return place + 1 if place + 1 in numeric else None

@@ -30,31 +30,55 @@ def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> tuple
         stored = cells.tocoo()
         chosen = stored.data if stored.dtype == bool else ~np.isnan(stored.data)
         return stored.row[chosen].astype(np.int64), stored.col[chosen].astype(np.int64)
-    if (frame := as_frame(cells)) is not None:
-        kinds = list(frame.schema.values())
-        if kinds and all(kind == nw.Boolean for kind in kinds[1:] or kinds):
-            marks = {name: "number" for name, kind in frame.schema.items() if kind == nw.Boolean}
-            dense, ours, theirs, schema, _ = wide.interpret(table_of(frame.to_native()), Declared(marks, order=False))
-            if kinds[0] == nw.Boolean or schema.named("label"):
-                marked = np.nonzero(dense == 1)
-                return translate(marked[0], ours, row_labels, "row"), translate(
-                    marked[1], theirs, column_labels, "column"
-                )
-        by_name: dict[str | None, str] = {str(name): name for name in frame.columns}
-        names = [by_name[labels.name] for labels in (row_labels, column_labels) if labels.name in by_name]
-        names = names if len(set(names)) == 2 else frame.columns
-        if len(names) != 2:
-            raise InputError("A frame of cells must be all True and False, or have two columns: row id and column id.")
-        cells = tuple(frame.get_column(name) for name in names)
+
+    frame = as_frame(cells)
+    if frame is not None:
+        marked = _marked_in_frame(frame, row_labels, column_labels)
+        if marked is not None:
+            return marked
+        cells = _id_columns(frame, row_labels, column_labels)
     elif not isinstance(cells, tuple):
         table_like = cells if isinstance(cells, np.ndarray) else np.array(list(cells), dtype=object)
         if table_like.dtype == bool or (table_like.size and isinstance(table_like.flat[0], bool | np.bool_)):
             _require_shape(table_like.shape, shape)
-            marked = np.nonzero(table_like)
-            return marked[0], marked[1]
+            rows, columns = np.nonzero(table_like)
+            return rows, columns
         if not all(isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2 for pair in cells):
             raise InputError("Give cells as (row, column) pairs, or as a boolean array of the data's shape.")
         cells = ([pair[0] for pair in cells], [pair[1] for pair in cells])
+    return _locate_ids(cells, row_labels, column_labels)
+
+
+def _marked_in_frame(
+    frame: nw.DataFrame[Any], row_labels: Labels, column_labels: Labels
+) -> tuple[Integers, Integers] | None:
+    """The True cells of a frame of booleans, whose first column may hold labels; None for any other frame."""
+    dtypes = list(frame.schema.values())
+    if not (dtypes and all(dtype == nw.Boolean for dtype in dtypes[1:] or dtypes)):
+        return None
+
+    kinds = {name: "number" for name, dtype in frame.schema.items() if dtype == nw.Boolean}
+    table = table_of(frame.to_native())
+    dense, frame_rows, frame_columns, schema, _ = wide.interpret(table, Declared(kinds, order=False))
+    if not (dtypes[0] == nw.Boolean or schema.named("label")):
+        return None
+
+    rows, columns = np.nonzero(dense == 1)
+    return translate(rows, frame_rows, row_labels, "row"), translate(columns, frame_columns, column_labels, "column")
+
+
+def _id_columns(frame: nw.DataFrame[Any], row_labels: Labels, column_labels: Labels) -> tuple[Any, ...]:
+    """The two columns named as the data's ids are, or else the frame's only two."""
+    by_name: dict[str | None, str] = {str(name): name for name in frame.columns}
+    names = [by_name[labels.name] for labels in (row_labels, column_labels) if labels.name in by_name]
+    if len(set(names)) != 2:
+        names = frame.columns
+    if len(names) != 2:
+        raise InputError("A frame of cells must be all True and False, or have two columns: row id and column id.")
+    return tuple(frame.get_column(name) for name in names)
+
+
+def _locate_ids(cells: tuple[Any, ...], row_labels: Labels, column_labels: Labels) -> tuple[Integers, Integers]:
     if len(cells) != 2:
         raise InputError("A tuple of cells must be (row ids, column ids). Put (row, column) pairs in a list.")
     rows, columns = _known(cells[0], row_labels, "row"), _known(cells[1], column_labels, "column")
@@ -67,17 +91,17 @@ def locate_cells(cells: Any, row_labels: Labels, column_labels: Labels) -> tuple
 
 def translate(positions: Integers, source: Labels, target: Labels, side: str, by_label: bool = False) -> Integers:
     """Positions among `source` as positions among `target`. An unknown id is an error."""
-    found = target.match(source, side, by_label=by_label)[positions]
-    _known(source.take(positions[found < 0][:1]), target, side)
-    return found
+    translated = target.match(source, side, by_label=by_label)[positions]
+    _known(source.take(positions[translated < 0][:1]), target, side)
+    return translated
 
 
 def _known(keys: Any, labels: Labels, side: str) -> Integers:
     positions = labels.locate(keys)
     if np.any(positions < 0):
-        stray = as_ids(keys)[positions < 0].tolist()[0]
+        unknown = as_ids(keys)[positions < 0].tolist()[0]
         example = f" Its {side}s have ids such as {labels.show(0)}." if len(labels) else ""
-        raise InputError(f"The data has no {side} {stray!r}.{example}")
+        raise InputError(f"The data has no {side} {unknown!r}.{example}")
     return positions
 
 

@@ -21,13 +21,16 @@ _NUMBER = {
 }
 # A statistical office marks a value as provisional, estimated and so on by letters after it.
 FLAG = " [bcdefnprsuz]{1,3}"
-PREFIX, SUFFIX = "[$€£] ?", "[ \u00a0\u202f]?[%€]"
+PREFIX = "[$€£] ?"
+SUFFIX = "[ \u00a0\u202f]?[%€]"
 _GRAMMAR = {mark: f"^({PREFIX})?{number}({SUFFIX}|{FLAG})?$" for mark, number in _NUMBER.items()}
 # A censored cell has a relation before its limit, or a word in place of both.
 _RELATION = "^([<>]=?|[≤≥]) ?"
 _LIMIT = "(l?lo[dq]|[mr]?dl|[mr]?rl|mql|pql)"
-_BELOW, _ABOVE = f"(?i)^(n\\.?d\\.?|bdl|blo?q|not detected|undetected|< ?{_LIMIT})$", "(?i)^(alq|> ?u?lo[lq])$"
+_BELOW = f"(?i)^(n\\.?d\\.?|bdl|blo?q|not detected|undetected|< ?{_LIMIT})$"
+_ABOVE = "(?i)^(alq|> ?u?lo[lq])$"
 _TRIMMINGS = f"^{PREFIX}|({SUFFIX}|{FLAG})$"
+COMMAS = "Numbers have decimal commas."
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,10 @@ class Spelling:
         if cells.dtype != pl.String:
             return np.zeros(len(cells), dtype=bool), cells.is_not_null().to_numpy()
         plain = cells.cast(pl.Float64, strict=False)
-        number, word = plain.is_not_nan().fill_null(False).to_numpy(writable=True), np.zeros(len(cells), dtype=bool)
-        if (rest := (plain.is_null() & cells.is_not_null()).arg_true()).len():
+        number = plain.is_not_nan().fill_null(False).to_numpy(writable=True)
+        word = np.zeros(len(cells), dtype=bool)
+        rest = (plain.is_null() & cells.is_not_null()).arg_true()
+        if len(rest):
             odd = cells.gather(rest)
             written = _is_number(odd) | ((signs_of(odd) != 0) & ~self.is_missing(odd))
             number[rest.to_numpy()] = written.to_numpy()
@@ -88,9 +93,10 @@ def parse_numbers(table: Table, places: Sequence[int], spelling: Spelling) -> Fl
     """As `parse_limits`, where every number must be exact."""
     values, signs = parse_limits(table, places, spelling)
     if signs is not None:
-        row, slot = np.argwhere(signs)[0]
+        row, column = np.argwhere(signs)[0]
+        place = places[column]
         raise InputError(
-            f"{table.where(row, places[slot])} has {table.columns[places[slot]][int(row)]!r}, a censored value. Only "
+            f"{table.where(row, place)} has {table.columns[place][int(row)]!r}, a censored value. Only "
             "rankfill.complete and `rankfill complete`, on one machine, take those."
         )
     return values
@@ -101,18 +107,20 @@ def parse_limits(table: Table, places: Sequence[int], spelling: Spelling) -> tup
 
     A censored cell holds its limit, if it states one. Where there are any, the second matrix has their `signs_of`.
     """
-    dtypes, signs = table.dtypes, None
+    dtypes = table.dtypes
     alike: dict[type[pl.DataType], list[int]] = {}
-    for slot, place in enumerate(places):
-        alike.setdefault(type(dtypes[place]), []).append(slot)
+    for column, place in enumerate(places):
+        alike.setdefault(type(dtypes[place]), []).append(column)
+
     values = np.empty((len(places), len(table)) if len(alike) != 1 else 0)
-    for dtype, slots in alike.items():
-        chosen = [places[slot] for slot in slots]
+    signs = None
+    for dtype, columns in alike.items():
+        chosen = [places[column] for column in columns]
         if dtype is pl.String:
             parsed, marks = _parse_text(table, chosen, spelling)
             if marks is not None:
                 signs = np.zeros((len(table), len(places)), np.int8)
-                signs[:, slots] = marks.reshape(len(slots), len(table)).T
+                signs[:, columns] = marks.reshape(len(columns), len(table)).T
         elif dtype is pl.Decimal:  # each may have a scale of its own
             parsed = np.concatenate([table.columns[place].cast(pl.Float64).to_numpy() for place in chosen])
         elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
@@ -120,52 +128,76 @@ def parse_limits(table: Table, places: Sequence[int], spelling: Spelling) -> tup
             parsed = (cells if dtype.is_float() else cells.cast(pl.Float64)).to_numpy()
         else:
             raise InputError(f"Column {table.title(chosen[0])} holds {dtype}, not numbers. See {option('value')}.")
-        parsed = spelling.blank_codes(parsed).reshape(len(slots), len(table))
+        parsed = spelling.blank_codes(parsed).reshape(len(columns), len(table))
         if len(alike) == 1:
             return parsed.astype(np.float64, copy=False).T, signs
-        values[slots] = parsed
+        values[columns] = parsed
     return values.T, signs
 
 
 def _parse_text(table: Table, places: list[int], spelling: Spelling) -> tuple[Floats, Integers | None]:
-    cells, signs = table.stacked(places), None
-
-    def first(marks: pl.Series) -> tuple[str, int, str]:
-        slot, row = divmod(at := marks.arg_true()[0], len(table))
-        return f"{table.where(row, places[slot])} has {cells[at][:60]!r}", places[slot], cells[at]
-
+    cells = table.stacked(places)
+    signs = None
     values = cells.to_frame().lazy().cast(pl.Float64, strict=False).collect(engine="streaming").to_series()
     if values.null_count() > cells.null_count():
         odd = cells.filter(values.is_null()).drop_nulls().unique()
-        cells = cells.set(cells.is_in(odd.filter(spelling.is_missing(odd)).implode()).fill_null(False), None)
-        if len(odd := odd.filter(~spelling.is_missing(odd))) and (marks := signs_of(odd)).abs().sum():
-            limits = odd.str.replace(_RELATION, "")
-            limits = limits.set((marks != 0) & ~_is_number(limits), None).zip_with(marks != 0, odd)
-            signs, cells = cells.replace_strict(odd, marks, default=0).to_numpy(), cells.replace(odd, limits)
+        is_missing = spelling.is_missing(odd)
+        cells = cells.set(cells.is_in(odd.filter(is_missing).implode()).fill_null(False), None)
+        cells, signs = _split_off_signs(cells, odd.filter(~is_missing))
+        if signs is not None:
             values = cells.cast(pl.Float64, strict=False)
+
     # Files with semicolons come from places where 1.234 may be a thousand.
     if values.null_count() == cells.null_count() and spelling.decimal != "," and table.separator != ";":
         return values.to_numpy(), signs
 
     special = ~values.is_finite().fill_null(True)
-    fits = {mark: cells.str.contains(grammar) | special for mark, grammar in _GRAMMAR.items()}
-    if (stray := ~(fits["."] | fits[","])).any():
-        where, place, word = first(stray)
-        raise InputError(f"{where}, where a number belongs. {_remedy(table, place, word, len(places) > 1)}")
-    decimal = spelling.decimal or max(fits, key=lambda mark: fits[mark].sum())
-    if not fits[decimal].all():
-        raise InputError(f"{first(~fits[decimal])[0]}, but the decimal mark of this file is {decimal!r}. Correct it.")
-    if not spelling.decimal and fits["."].all() and fits[","].all() and (marked := cells.str.contains("[.,]")).any():
-        raise InputError(
-            f"{first(marked)[0]}, where the mark may be a decimal or a thousands separator. "
-            f"Give the decimal mark, '.' or ',', with {option('decimal')}."
-        )
+    decimal = _find_decimal_mark(table, places, cells, special, spelling)
     if decimal == "," and COMMAS not in table.notes:
         table.notes.append(COMMAS)
     return with_points(cells.str.replace_all(_TRIMMINGS, ""), decimal).cast(pl.Float64).to_numpy(), signs
 
 
-COMMAS = "Numbers have decimal commas."
+def _split_off_signs(cells: pl.Series, odd: pl.Series) -> tuple[pl.Series, Integers | None]:
+    """The cells with each censored one as its bare limit, and any signs. `odd` has the texts that are no floats."""
+    if not len(odd):
+        return cells, None
+    odd_signs = signs_of(odd)
+    censored = odd_signs != 0
+    if not censored.any():
+        return cells, None
+    limits = odd.str.replace(_RELATION, "")
+    limits = limits.set(censored & ~_is_number(limits), None).zip_with(censored, odd)
+    return cells.replace(odd, limits), cells.replace_strict(odd, odd_signs, default=0).to_numpy()
+
+
+def _find_decimal_mark(
+    table: Table, places: list[int], cells: pl.Series, special: pl.Series, spelling: Spelling
+) -> str:
+    """The one mark under which all the stacked `cells` are numbers. The `special` ones, such as inf, fit either."""
+
+    def first(marks: pl.Series) -> tuple[str, int, str]:
+        index = marks.arg_true()[0]
+        column, row = divmod(index, len(table))
+        return f"{table.where(row, places[column])} has {cells[index][:60]!r}", places[column], cells[index]
+
+    fits = {mark: cells.str.contains(grammar) | special for mark, grammar in _GRAMMAR.items()}
+    unreadable = ~(fits["."] | fits[","])
+    if unreadable.any():
+        where, place, word = first(unreadable)
+        raise InputError(f"{where}, where a number belongs. {_remedy(table, place, word, len(places) > 1)}")
+
+    decimal = spelling.decimal or max(fits, key=lambda mark: fits[mark].sum())
+    if not fits[decimal].all():
+        raise InputError(f"{first(~fits[decimal])[0]}, but the decimal mark of this file is {decimal!r}. Correct it.")
+    if not spelling.decimal and fits["."].all() and fits[","].all():
+        marked = cells.str.contains("[.,]")
+        if marked.any():
+            raise InputError(
+                f"{first(marked)[0]}, where the mark may be a decimal or a thousands separator. "
+                f"Give the decimal mark, '.' or ',', with {option('decimal')}."
+            )
+    return decimal
 
 
 def with_points(cells: pl.Series, decimal: str) -> pl.Series:

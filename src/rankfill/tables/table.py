@@ -22,7 +22,9 @@ class Stack(Sequence[pl.Series]):
     """Columns of one type, kept end to end, so that a very wide table costs no call for each column."""
 
     def __init__(self, cells: pl.Series, width: int) -> None:
-        self.cells, self.width, self.height = cells, width, len(cells) // max(width, 1)
+        self.cells = cells
+        self.width = width
+        self.height = len(cells) // max(width, 1)
 
     def __len__(self) -> int:
         return self.width
@@ -39,10 +41,10 @@ class Stack(Sequence[pl.Series]):
 
 @dataclass(eq=False)
 class Table:
-    """Text is trimmed, and null where empty. `lines` has each row's number in its source, counted in `unit`s."""
+    """Text is trimmed, and null where empty. `row_numbers` has each row's place in its source, counted in `unit`s."""
 
     columns: Sequence[pl.Series]
-    lines: pl.Series
+    row_numbers: pl.Series
     header: list[str] | None = None
     unit: str = "line"
     separator: str | None = None
@@ -61,7 +63,7 @@ class Table:
     """The columns with their own types and padding, where the source had any."""
 
     def __len__(self) -> int:
-        return len(self.lines)
+        return len(self.row_numbers)
 
     @classmethod
     def numbered(cls, columns: Sequence[pl.Series], header: list[str] | None, **more: Any) -> "Table":
@@ -87,10 +89,13 @@ class Table:
         return repr(self.header[place]) if self.header and self.header[place] else str(place + 1)
 
     def where(self, row: int, place: int) -> str:
-        line = self.lines[int(row)] if self.native is None else int(row)
-        if hasattr(self.native, "iloc"):
-            line = repr(self.native.index[[row]].tolist()[0])
-        return f"{self.unit.capitalize()} {line}, column {self.title(place)}"
+        if self.native is None:
+            row_name = self.row_numbers[int(row)]
+        elif hasattr(self.native, "iloc"):
+            row_name = repr(self.native.index[[row]].tolist()[0])
+        else:
+            row_name = int(row)
+        return f"{self.unit.capitalize()} {row_name}, column {self.title(place)}"
 
     def keep(self, rows: Booleans | slice) -> None:
         if isinstance(self.columns, Stack):
@@ -98,7 +103,7 @@ class Table:
             self.columns = Stack(self.columns.take(np.arange(width), np.arange(len(self))[rows]), width)
         else:
             self.columns = [_kept(column, rows) for column in self.columns]
-        self.lines = _kept(self.lines, rows)
+        self.row_numbers = _kept(self.row_numbers, rows)
         self.given = None if self.given is None else self.given[np.arange(len(self.given))[rows]]
 
     def blank_rows(self) -> Booleans:
@@ -110,7 +115,8 @@ class Table:
         return blank
 
     def drop_blank_rows(self) -> None:
-        if (blank := self.blank_rows()).any():
+        blank = self.blank_rows()
+        if blank.any():
             self.keep(~blank)
 
 
@@ -136,12 +142,8 @@ def id_column(table: Table, place: int) -> pl.Series:
     if ids.dtype == pl.String and table.given is not None:
         ids = table.given.to_series(place).cast(pl.String)
     elif ids.dtype == pl.String and hasattr(table.native, "iloc") and not ids.has_nulls():
-        ids = pl.Series(
-            [
-                each if isinstance(each, str) else text
-                for each, text in zip(table.native.iloc[:, place].tolist(), ids, strict=True)
-            ]
-        )
+        originals = table.native.iloc[:, place].tolist()
+        ids = pl.Series([cell if isinstance(cell, str) else text for cell, text in zip(originals, ids, strict=True)])
     if ids.dtype.is_nested() or ids.dtype == pl.Binary:
         raise InputError(f"Column {table.title(place)} holds {ids.dtype}, which cannot be ids.")
     if ids.has_nulls():
@@ -150,7 +152,7 @@ def id_column(table: Table, place: int) -> pl.Series:
 
 
 def refuse_totals(table: Table, place: int) -> None:
-    """A last id such as Total, which no other line has."""
+    """A last id such as Total, which no other row has."""
     ids = table.columns[place]
     named = len(ids) and str(ids[-1]).lower().rstrip(":") in ("total", "totals", "grand total", "sum")
     if named and (ids == ids[-1]).sum() == 1:

@@ -34,9 +34,11 @@ def is_year(number: float) -> bool:
 def looks_like_dates(cells: pl.Series) -> bool:
     if cells.dtype in (pl.Date, pl.Datetime, pl.Time):
         return True
-    some = cells.head(200).drop_nulls()
+    sample = cells.head(200).drop_nulls()
+    if cells.dtype != pl.String or not len(sample):
+        return False
     try:
-        return cells.dtype == pl.String and len(some) > 0 and (some.str.contains(CLOCK).all() or bool(_parsed(some)))
+        return sample.str.contains(CLOCK).all() or bool(_parsed(sample))
     except AmbiguousDatesError:
         return True
 
@@ -52,12 +54,20 @@ def times_of(labels: pl.Series, name: str | None) -> Times | None:
     if labels.dtype == pl.Time:
         return labels.to_physical().to_numpy() / 1e9, "second"
     if labels.dtype == pl.String:
-        if re.match(_YEAR, labels[0]) and not (years := labels.str.extract(_YEAR)).has_nulls():
-            labels = years
+        if re.match(_YEAR, labels[0]):
+            years = labels.str.extract(_YEAR)
+            if not years.has_nulls():
+                labels = years
         if labels.head(1).cast(pl.Float64, strict=False).has_nulls():
             return _parsed(labels)
         labels = labels.cast(pl.Float64, strict=False)
-    if not labels.dtype.is_numeric() or not np.isfinite(numbers := labels.cast(pl.Float64).to_numpy()).all():
+    if not labels.dtype.is_numeric():
+        return None
+    return _numbers_as_times(labels.cast(pl.Float64).to_numpy(), name)
+
+
+def _numbers_as_times(numbers: Floats, name: str | None) -> Times | None:
+    if not np.isfinite(numbers).all():
         return None
     whole = bool(np.all(numbers % 1 == 0))
     if not names_time(name):
@@ -74,7 +84,8 @@ def _calendar(moments: pl.Series) -> Times:
     """Months are uneven in seconds, so monthly dates are counted in months."""
     wall = moments.dt.replace_time_zone(None)
     if (wall.dt.time() == datetime.time()).all():
-        moments, days = wall, wall.dt.day()  # a day is a day, also when the clocks change
+        moments = wall  # a day is a day, also when the clocks change
+        days = wall.dt.day()
         if days.n_unique() == 1 or (days == wall.dt.month_end().dt.day()).all():
             return (12 * wall.dt.year() + wall.dt.month()).to_numpy().astype(float), "month"
     return moments.dt.epoch("us").to_numpy() / 1e6, "second"
@@ -94,16 +105,24 @@ def _parsed(text: pl.Series) -> Times | None:
         for clock in _CLOCKS if date not in _MONTHS else ("",):
             if not text.filter(moments.is_null()).head(50).str.to_datetime(date + clock, strict=False).count():
                 continue
-            found = text.str.to_datetime(date + clock, time_unit="us", strict=False).dt.replace_time_zone(None)
-            if not (moments := moments.fill_null(found)).has_nulls():
+            parsed = text.str.to_datetime(date + clock, time_unit="us", strict=False).dt.replace_time_zone(None)
+            moments = moments.fill_null(parsed)
+            if not moments.has_nulls():
                 return _calendar(moments) if moments.dt.year().is_between(1000, 2300).all() else None
         return None
 
     for ways in (*((date,) for date in (*_DATES, *_MONTHS)), *_EITHER_WAY):
-        if readings := [times for times in map(spelled, ways) if times]:
-            if not len({np.argsort(times[0], kind="stable").tobytes() for times in readings}) == 1:
-                raise AmbiguousDatesError(
-                    f"Dates such as {text[0]!r} may have the day or the month first. Write them as year-month-day."
-                )
-            return min(readings, key=lambda times: len(np.unique(np.diff(np.unique(times[0])))))
+        readings = [times for times in map(spelled, ways) if times]
+        if not readings:
+            continue
+        orderings = {np.argsort(times[0], kind="stable").tobytes() for times in readings}
+        if len(orderings) > 1:
+            raise AmbiguousDatesError(
+                f"Dates such as {text[0]!r} may have the day or the month first. Write them as year-month-day."
+            )
+        return min(readings, key=_count_distinct_steps)
     return None
+
+
+def _count_distinct_steps(times: Times) -> int:
+    return len(np.unique(np.diff(np.unique(times[0]))))
