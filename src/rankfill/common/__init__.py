@@ -1,1 +1,1 @@
-"""Small things that every layer uses: array types, checks on settings, progress, certificates and stored records."""
+"""Small things that every layer uses: array types, guards on settings, progress, certificates and stopping."""

@@ -26,6 +26,8 @@ class Certificate:
         return self.reason.converged
 
     def __str__(self) -> str:
-        gap = f"{'estimated ' if self.estimated else ''}relative gap {self.gap:.1e}"
+        gap = f"relative gap {self.gap:.1e}"
+        if self.estimated:
+            gap = f"estimated {gap}"
         broken = f", constraints met to {self.infeasibility:.1e}" if self.infeasibility else ""
         return f"{self.reason.verdict} in {self.iterations} iterations: objective {self.objective:.6g}, {gap}{broken}"

@@ -11,7 +11,8 @@ _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 def announce(stage: str, done: int, total: int | None = None) -> None:
     """Say that `done` steps of `stage` are finished; `total` is None where it is not known ahead."""
-    if listener := _listener.get():
+    listener = _listener.get()
+    if listener:
         listener(stage, done, total)
 
 

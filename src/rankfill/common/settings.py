@@ -1,4 +1,4 @@
-"""Checks on users' settings, so that a mistake is refused before any work."""
+"""Guards on users' settings, so that a mistake is refused before any work."""
 
 import math
 from collections.abc import Collection
@@ -16,7 +16,8 @@ def require_positive(owner: object, *names: str, zero: bool = False, required: b
             continue
         if isinstance(value, Real) and 0 <= float(value) < math.inf and (zero or value):
             continue
-        raise InputError(f"{name} must be a finite number {'from zero up' if zero else 'above zero'}, not {value!r}.")
+        allowed = "from zero up" if zero else "above zero"
+        raise InputError(f"{name} must be a finite number {allowed}, not {value!r}.")
 
 
 def require_count(name: str, value: Any, least: int = 1, most: float = math.inf) -> None:
@@ -32,7 +33,7 @@ def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
 
 
 def require(condition: object) -> None:
-    """For the checks on what a file held: the kernels test no bounds."""
+    """For `verify` methods, which test what a file held, since the kernels test no bounds."""
     if not condition:
         raise ValueError("its parts do not fit together")
 

@@ -29,13 +29,13 @@ _SHARD_CELLS = 1 << 22
 
 @dataclass(frozen=True)
 class Rows:
-    """An array with a line for each row: a shard reads its own lines."""
+    """An array whose first axis runs over the matrix's rows. A shard reads the slice for its own rows."""
 
     array: Any
 
 
 class Updated(Rows):
-    """Like Rows, but the shard also writes to its lines."""
+    """Like Rows, but the shard also writes to its slice."""
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,27 @@ class Total:
 def shard_edges(counts: Integers, width: int) -> list[int]:
     """Where to cut rows into shards. It depends on the counts alone, so a cluster cuts the same shards."""
     starts = starts_of(counts)
-    by_cache = min(-(-len(counts) // SHARD_ROWS), int(starts[-1]) // (_CELLS_PER_COLUMN * width))
-    count = max(1, by_cache, -(-int(starts[-1]) // _SHARD_CELLS))
-    inner = np.searchsorted(starts, np.linspace(0, starts[-1], count + 1)[1:-1])
-    return sorted({0, *inner.tolist(), len(counts)})
+    cell_count = int(starts[-1])
+    for_cache = -(-len(counts) // SHARD_ROWS)
+    most_worthwhile = cell_count // (_CELLS_PER_COLUMN * width)
+    for_size = -(-cell_count // _SHARD_CELLS)
+    shard_count = max(1, min(for_cache, most_worthwhile), for_size)
+
+    inner_edges = np.searchsorted(starts, np.linspace(0, starts[-1], shard_count + 1)[1:-1])
+    return sorted({0, *inner_edges.tolist(), len(counts)})
+
+
+def _unmarked(argument: Any, first: int, last: int) -> Any:
+    if isinstance(argument, Rows):
+        return argument.array[first:last]
+    if isinstance(argument, Total):
+        return argument.array
+    return argument
 
 
 def arguments_for(arguments: Iterable[Any], first: int, last: int) -> list[Any]:
-    return [
-        each.array[first:last] if isinstance(each, Rows) else each.array if isinstance(each, Total) else each
-        for each in arguments
-    ]
+    """The arguments as the shard of rows from `first` to `last` receives them."""
+    return [_unmarked(argument, first, last) for argument in arguments]
 
 
 class Sharded(ABC, Generic[Part]):
@@ -80,7 +90,7 @@ class Sharded(ABC, Generic[Part]):
         """The transposed matrix, cut at `edges`."""
 
     def hold(self, array: Array) -> Any:
-        """An array with a line for each row, kept beside the parts, to be marked or passed whole to others."""
+        """Keep an array over the matrix's rows beside the parts, to be marked or passed whole to later calls."""
         return array
 
     def release(self, held: Any, array: Array) -> None:
@@ -90,7 +100,8 @@ class Sharded(ABC, Generic[Part]):
     @cached_property
     def counts(self: "Sharded[Shard]") -> tuple[Integers, Integers]:
         """The cells in each row and in each column."""
-        rows, columns = np.zeros(self.shape[0], np.int64), np.zeros(self.shape[1], np.int64)
+        rows = np.zeros(self.shape[0], np.int64)
+        columns = np.zeros(self.shape[1], np.int64)
         self.run(_count, Updated(rows), Total(columns))
         return rows, columns
 
@@ -101,7 +112,8 @@ class Sharded(ABC, Generic[Part]):
     def turned(self: "Sharded[Shard]") -> "Sharded[Shard]":
         """The transposed matrix, which knows this one as its own transpose."""
         turned = copy.copy(self.transposed)  # a copy, so that the two do not keep each other alive
-        turned.transposed, turned.counts = self, self.counts[::-1]
+        turned.transposed = self
+        turned.counts = self.counts[::-1]
         return turned
 
     @property
@@ -125,13 +137,14 @@ def column_pieces(shard: Shard, edges: list[int]) -> list[tuple[int, Shard]]:
 
 def join_pieces(pieces: Sequence[tuple[int, Shard]], width: int) -> Shard:
     """One shard of the transposed matrix, from every shard's piece of it."""
-    first, count = pieces[0][1].first, len(pieces[0][1].pattern)
+    _, any_piece = pieces[0]  # they all cover the same rows
+    first = any_piece.first
     return shard_of(
         np.concatenate([piece.pattern.rows() + first for _, piece in pieces]),
         np.concatenate([piece.pattern.indices + offset for offset, piece in pieces]),
         np.concatenate([piece.values for _, piece in pieces]),
         np.concatenate([piece.weights for _, piece in pieces]),
-        range(first, first + count),
+        range(first, first + len(any_piece.pattern)),
         width,
     )
 
@@ -140,7 +153,9 @@ class Local(Sharded[Part]):
     """Parts in this process. They run in order, each on every thread, so totals add up the same way each time."""
 
     def __init__(self, shape: tuple[int, int], edges: list[int], parts: list[Part]) -> None:
-        self.shape, self.edges, self.parts = shape, edges, parts
+        self.shape = shape
+        self.edges = edges
+        self.parts = parts
 
     def _calls(self, arguments: Sequence[Any]) -> list[list[Any]]:
         spans = pairwise(self.edges)
@@ -172,11 +187,9 @@ def gathered(cells: Cells) -> tuple[Integers, Integers, Floats]:
     """The rows, columns and values of all the cells, in this process."""
     shards = cells.run(lambda shard: shard)
     rows = np.concatenate([shard.first + shard.pattern.rows() for shard in shards])
-    return (
-        rows,
-        np.concatenate([each.pattern.indices for each in shards]),
-        np.concatenate([each.values for each in shards]),
-    )
+    columns = np.concatenate([shard.pattern.indices for shard in shards])
+    values = np.concatenate([shard.values for shard in shards])
+    return rows, columns, values
 
 
 def as_dense(cells: Cells) -> Floats:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from rankfill.tables.observations import Observations
 
 SECONDS_BETWEEN_WRITES = 30.0
 _WORK_PER_WRITE = 10  # a state that is slow to write is written less often
-_ANOTHER = "Remove it, or name another file."
+_REMEDY = "Remove it, or name another file."
 
 
 class Resumable(Protocol):
@@ -51,40 +51,42 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
         header, arrays, _ = read_archive(path)
         if "checkpoint" in header:
             return header, arrays
-    raise InputError(f"{path} is not a checkpoint, or is a damaged one, and it will not be overwritten. {_ANOTHER}")
+    raise InputError(f"{path} is not a checkpoint, or is a damaged one, and it will not be overwritten. {_REMEDY}")
 
 
-def fingerprint(*things: Any) -> str:
+def fingerprint(*values: Any) -> str:
     """A digest of settings, arrays and tables in full, where `repr` would shorten them, and of this release."""
     digest = hashlib.sha256(rankfill.__version__.encode())
 
-    def add(thing: Any) -> None:
-        digest.update(f"<{type(thing).__name__}>".encode())
-        if isinstance(thing, Observations):
-            add((thing.rows, thing.columns, thing.values, thing.row_labels, thing.column_labels))
-        elif isinstance(thing, Schema):
-            add(thing.order)
-        elif is_dataclass(thing):
-            add([getattr(thing, part.name) for part in fields(thing)])
-        elif isinstance(thing, list | tuple):
-            for item in (len(thing), *thing):
+    def add(value: Any) -> None:
+        digest.update(f"<{type(value).__name__}>".encode())
+        if isinstance(value, Observations):
+            add((value.rows, value.columns, value.values, value.row_labels, value.column_labels))
+        elif isinstance(value, Schema):
+            add(value.order)
+        elif is_dataclass(value):
+            add([getattr(value, part.name) for part in fields(value)])
+        elif isinstance(value, list | tuple):
+            for item in (len(value), *value):
                 add(item)
-        elif isinstance(thing, dict):
-            add(list(thing.items()))
-        elif isinstance(thing, np.ma.MaskedArray):
-            add((thing.data, np.ma.getmaskarray(thing)))
-        elif isinstance(thing, np.ndarray):
-            digest.update(repr((thing.shape, thing.dtype.str)).encode())
-            text = thing.dtype == object
-            digest.update(repr(list(map(identity, thing.flat))).encode() if text else thing.tobytes())
-        elif len(getattr(thing, "shape", ())) == 2:  # a frame or a sparse matrix
-            add(Observations.of(thing, order=False))
-        elif hasattr(thing, "to_numpy"):  # a series
-            add((as_ids(thing), as_ids(thing.index) if hasattr(thing, "iloc") else None))
+        elif isinstance(value, dict):
+            add(list(value.items()))
+        elif isinstance(value, np.ma.MaskedArray):
+            add((value.data, np.ma.getmaskarray(value)))
+        elif isinstance(value, np.ndarray):
+            digest.update(repr((value.shape, value.dtype.str)).encode())
+            if value.dtype == object:
+                digest.update(repr(list(map(identity, value.flat))).encode())
+            else:
+                digest.update(value.tobytes())
+        elif len(getattr(value, "shape", ())) == 2:  # a frame or a sparse matrix
+            add(Observations.of(value, order=False))
+        elif hasattr(value, "to_numpy"):  # a series
+            add((as_ids(value), as_ids(value.index) if hasattr(value, "iloc") else None))
         else:
-            digest.update(repr(thing).encode())
+            digest.update(repr(value).encode())
 
-    add(things)
+    add(values)
     return digest.hexdigest()
 
 
@@ -92,18 +94,19 @@ class Checkpoint:
     """Without a path it only runs the stages. `fingerprint` stands for the data and the settings."""
 
     def __init__(self, path: Path | None = None, fingerprint: str = "") -> None:
-        self.path, self.fingerprint = path, fingerprint
+        self.path = path
+        self.fingerprint = fingerprint
         self.states: dict[str, Any] = {}
         self.due = time.monotonic() + SECONDS_BETWEEN_WRITES
         self.stamp = self._stamp()
         if path is not None and self.stamp is not None:
             header, arrays = _read(path)
             if header["checkpoint"] != fingerprint:
-                raise InputError(f"{path} is the checkpoint of other data, settings or release. {_ANOTHER}")
+                raise InputError(f"{path} is the checkpoint of other data, settings or release. {_REMEDY}")
             try:
                 self.states = {stage: restore(state, arrays) for stage, state in header["stages"].items()}
             except (AttributeError, LookupError, TypeError, ValueError) as error:
-                raise InputError(f"The checkpoint {path} is damaged. {_ANOTHER}") from error
+                raise InputError(f"The checkpoint {path} is damaged. {_REMEDY}") from error
 
     def _stamp(self) -> tuple[int, int] | None:
         """Tells the file that this fit read or wrote from any that has since taken its place."""
@@ -119,11 +122,14 @@ class Checkpoint:
             raise InputError(
                 f"Something else wrote to {self.path} during the fit. Give each fit a checkpoint of its own."
             )
+
         began = time.monotonic()
         arrays: dict[str, Array] = {}
-        stages = {name: flatten(each, arrays, name) for name, each in self.states.items()}
+        stages = {name: flatten(state, arrays, name) for name, state in self.states.items()}
         write_archive(self.path, {"checkpoint": self.fingerprint, "stages": stages}, arrays)
-        self.stamp, now = self._stamp(), time.monotonic()
+        self.stamp = self._stamp()
+
+        now = time.monotonic()
         self.due = now + max(SECONDS_BETWEEN_WRITES, _WORK_PER_WRITE * (now - began))
 
     def _keep(self, stage: str, state: Value, at_once: bool) -> Value:
@@ -134,7 +140,10 @@ class Checkpoint:
         return state
 
     def once(self, stage: str, compute: Callable[[], Value]) -> Value:
-        return self.states[stage] if stage in self.states else self._keep(stage, compute(), True)
+        """The stage's saved result, or else a new one, which is saved at once."""
+        if stage in self.states:
+            return cast(Value, self.states[stage])
+        return self._keep(stage, compute(), at_once=True)
 
     def iterate(self, stage: str, start: Callable[[], State], step: Callable[[State], State]) -> State:
         """Apply `step` until the state is finished. A step must depend on the state alone, and leave it unchanged."""

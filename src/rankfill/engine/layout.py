@@ -1,4 +1,7 @@
-"""From labelled observations to the engine's cells, with all empty rows merged into one, and columns likewise."""
+"""From labelled observations to the engine's cells, with all empty rows merged into one, and columns likewise.
+
+A *slot* is a position in the engine's tables, which stands for a row id or a column id. Empty ids share one slot.
+"""
 
 import math
 from dataclasses import dataclass
@@ -16,12 +19,12 @@ from rankfill.data.matrix import Matrix
 from rankfill.engine.cells import Cells, as_dense, local_cells
 from rankfill.errors import InputError, LimitError
 
-_SINGLES_AN_EMPTY = 3
+_SINGLES_PER_EMPTY = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """The ids along one side, and the slot (a line of the factor table) that stands for each."""
+    """The ids along one side, and the slot (a row of the factor table) that stands for each."""
 
     labels: Labels
     slots: Integers
@@ -41,12 +44,12 @@ class Axis:
         """For each slot, the position of the first id that it stands for."""
         return np.unique(self.slots, return_index=True)[1]
 
-    def verify(self, lines: int) -> None:
+    def verify(self, slot_count: int) -> None:
         require(self.slots.shape == (len(self.labels),) and self.slots.dtype.kind == "i")
-        require(self.slots.min() >= 0 and self.slots.max() < lines)
+        require(self.slots.min() >= 0 and self.slots.max() < slot_count)
 
     def at(self, positions: Integers) -> Integers:
-        """The slots of positions. Position −1, an id never seen, gets slot −1: every table ends with a line for it."""
+        """The slots of positions. Position −1, an id never seen, gets slot −1: every table ends with a row for it."""
         return np.where(positions < 0, -1, self.slots[positions])
 
 
@@ -76,7 +79,8 @@ class Layout:
 
     def turned(self) -> Self:
         mask = self.mask.turned()
-        return type(self)(self.columns, self.rows, mask if self.mask is self.cells else self.cells.turned(), mask)
+        cells = mask if self.mask is self.cells else self.cells.turned()
+        return type(self)(self.columns, self.rows, cells, mask)
 
     def with_data(self, data: Matrix) -> "Layout":
         """Other cells, on the same slots."""
@@ -84,48 +88,66 @@ class Layout:
 
 
 def empties_are_thin(counts: Integers) -> bool:
-    """Whether the lines with no cell are few beside those with one, as when chance took the last cell of thin lines.
+    """Whether the rows (or columns) with no cell are few beside those with exactly one.
 
-    Otherwise they are empty for another reason, which says nothing of their values.
+    They are then thinly observed ones that lost their last cell by chance. Otherwise they are empty for another reason,
+    which says nothing of their values.
     """
-    return bool(0 < _SINGLES_AN_EMPTY * np.sum(counts == 0) <= np.sum(counts == 1))
+    return bool(0 < _SINGLES_PER_EMPTY * np.sum(counts == 0) <= np.sum(counts == 1))
 
 
-def locate_pairs(row_labels: Labels, column_labels: Labels, rows: Any, columns: Any) -> tuple[Integers, Integers]:
-    """The positions of cells given by label, broadcast against each other; −1 for an id never seen."""
-    found = row_labels.locate(rows), column_labels.locate(columns)
-    if (count := math.prod(map(max, zip_longest(*(each.shape[::-1] for each in found), fillvalue=1)))) > max(
-        limits.DENSE_OUTPUT_CELLS, *(each.size for each in found)
-    ):
+def _require_answerable(rows: Integers, columns: Integers) -> None:
+    """Refuse positions that would broadcast to too many cells."""
+    lengths_by_axis = zip_longest(rows.shape[::-1], columns.shape[::-1], fillvalue=1)
+    count = math.prod(map(max, lengths_by_axis))
+    if count > max(limits.DENSE_OUTPUT_CELLS, rows.size, columns.size):
         raise LimitError(
             f"These rows and columns make {count:,} cells, past the limit of {limits.DENSE_OUTPUT_CELLS:,}. "
             "Ask for a block of rows at a time."
         )
+
+
+def locate_pairs(row_labels: Labels, column_labels: Labels, rows: Any, columns: Any) -> tuple[Integers, Integers]:
+    """The positions of cells given by label, broadcast against each other; −1 for an id never seen."""
+    row_positions = row_labels.locate(rows)
+    column_positions = column_labels.locate(columns)
+    _require_answerable(row_positions, column_positions)
     try:
-        row_positions, column_positions = np.broadcast_arrays(*found)
+        row_positions, column_positions = np.broadcast_arrays(row_positions, column_positions)
     except ValueError:
         raise InputError(
-            f"Give one column for each row: there are {found[0].size:,} rows and {found[1].size:,} columns."
+            f"Give one column for each row: there are {row_positions.size:,} rows "
+            f"and {column_positions.size:,} columns."
         ) from None
     return row_positions, column_positions
 
 
 def lay_out(data: Matrix, skipped: Matrix | None = None, apart: Any = ()) -> Layout:
-    """`skipped` has the data's labels and none of its cells. The columns at `apart` keep slots of their own, as all
-    lines do in an ordered table, where an empty one still has its neighbours."""
-    rows, columns = (np.full(count, data.schema.order is not None) for count in data.shape)
-    columns[np.array(apart, int)] = True
-    for part in (data,) if skipped is None else (data, skipped):
-        rows[part.rows] = columns[part.columns] = True
-    return lay_out_on(Axis.merging(data.row_labels, rows), Axis.merging(data.column_labels, columns), data, skipped)
+    """`skipped` has the data's labels and none of its cells. The columns at `apart` keep slots of their own.
+
+    So does every row and column of an ordered table, where an empty one still has its neighbours.
+    """
+    is_ordered = data.schema.order is not None
+    row_has_slot = np.full(data.shape[0], is_ordered)
+    column_has_slot = np.full(data.shape[1], is_ordered)
+    column_has_slot[np.array(apart, int)] = True
+    for part in (data, skipped):
+        if part is not None:
+            row_has_slot[part.rows] = True
+            column_has_slot[part.columns] = True
+
+    rows = Axis.merging(data.row_labels, row_has_slot)
+    columns = Axis.merging(data.column_labels, column_has_slot)
+    return lay_out_on(rows, columns, data, skipped)
 
 
 def lay_out_on(rows: Axis, columns: Axis, data: Matrix, skipped: Matrix | None, shape: Any = None) -> Layout:
-    """`shape` counts the lines, where some of them stand for none of the axes' ids."""
+    """`shape` counts the slots, where some of them stand for none of the axes' ids."""
     shape = shape or (len(rows.copies), len(columns.copies))
     cells = mask = local_cells(rows.slots[data.rows], columns.slots[data.columns], data.values, shape)
     if skipped is not None:
-        all_rows, all_columns = np.concatenate([data.rows, skipped.rows]), np.r_[data.columns, skipped.columns]
+        all_rows = np.concatenate([data.rows, skipped.rows])
+        all_columns = np.concatenate([data.columns, skipped.columns])
         order = np.lexsort((all_columns, all_rows))
         seen = (order < len(data)).astype(np.float64)
         mask = local_cells(rows.slots[all_rows[order]], columns.slots[all_columns[order]], seen, shape, seen)

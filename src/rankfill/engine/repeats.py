@@ -12,7 +12,8 @@ _MARGIN_NATS = 8.0
 
 
 def _digest(shard: Shard, out: Integers) -> None:
-    digest_rows(shard.pattern.starts, shard.pattern.indices, (shard.values + 0.0).view(np.uint64), out)
+    bits = (shard.values + 0.0).view(np.uint64)  # adding zero gives −0.0 the bits of 0.0
+    digest_rows(shard.pattern.starts, shard.pattern.indices, bits, out)
 
 
 def digests(cells: Cells) -> Integers:
@@ -32,7 +33,12 @@ def originals(cells: Cells, levels: Floats) -> Integers:
     Rows of a few coarse answers are alike by chance, and are no copies.
     """
     _, first, groups, sizes = np.unique(digests(cells), return_index=True, return_inverse=True, return_counts=True)
-    rows, nats = np.arange(cells.shape[0]), np.zeros(cells.shape[0])
-    if (repeated := (sizes[groups] > 1) & (cells.counts[0] > 1)).any():
-        cells.run(_information, Rows(repeated), np.minimum(np.log(levels), _MOST_NATS), Updated(nats))
-    return np.where(nats > np.log(len(first)) + _MARGIN_NATS, first[groups], rows)
+    repeated = (sizes[groups] > 1) & (cells.counts[0] > 1)
+
+    nats = np.zeros(cells.shape[0])
+    if repeated.any():
+        nats_by_column = np.minimum(np.log(levels), _MOST_NATS)
+        cells.run(_information, Rows(repeated), nats_by_column, Updated(nats))
+
+    is_copy = nats > np.log(len(first)) + _MARGIN_NATS
+    return np.where(is_copy, first[groups], np.arange(cells.shape[0]))

@@ -14,6 +14,7 @@ from rankfill.engine.kernels.products import STRIP, add_products, cell_products,
 # A task handles about this many numbers: enough to hide its dispatch, few enough to share out evenly.
 _TASK_NUMBERS = 1 << 22
 _ROW_COST = 16  # in cells
+_REORDERED_CELLS = 1 << 17  # by one task
 
 
 def starts_of(counts: Integers) -> Integers:
@@ -22,7 +23,7 @@ def starts_of(counts: Integers) -> Integers:
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
-    """Where cells lie, in compressed rows."""
+    """Where cells lie, in compressed sparse rows: row i has the columns indices[starts[i] : starts[i + 1]]."""
 
     starts: Integers
     indices: Integers
@@ -42,15 +43,18 @@ class Pattern:
     def flipped(self) -> tuple["Pattern", Integers]:
         """The same cells by column, and the place of each in row order."""
         starts = starts_of(np.bincount(self.indices, minlength=self.width))
-        rows, order = np.empty_like(self.indices), np.empty_like(self.indices)
+        rows = np.empty_like(self.indices)
+        order = np.empty_like(self.indices)
         sort_by_column(self.starts, self.indices, starts.copy(), rows, order)
         return Pattern(starts, rows, len(self)), order
 
     def blocks(self, numbers_per_cell: int) -> list[slice]:
         """Ranges of rows of about equal work."""
-        count = min(64, 1 + (len(self.indices) + _ROW_COST * len(self)) * numbers_per_cell // _TASK_NUMBERS)
+        numbers = (len(self.indices) + _ROW_COST * len(self)) * numbers_per_cell
+        count = min(64, 1 + numbers // _TASK_NUMBERS)
         if count == 1:
             return [slice(0, len(self))]
+
         work = self.starts + _ROW_COST * np.arange(len(self.starts))
         edges = np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1)))
         return [slice(first, last) for first, last in pairwise(edges.tolist())]
@@ -82,7 +86,7 @@ class Pattern:
             add_products(self.starts, self.indices, coefficients, part, out, skip)
 
         tasks = [(*job, skip) for job in jobs for skip in range(0, job[1].shape[1], STRIP)]
-        # Neighbouring strips of `out` share cache lines and prefetches, so keep them apart in time.
+        # Neighbouring strips of `out` are cached and prefetched together, so keep them apart in time.
         tasks = tasks[::2] + tasks[1::2]
         threads.each(strip, tasks, len(self.indices) * len(tasks) * STRIP > _TASK_NUMBERS)
 
@@ -97,13 +101,15 @@ class Pattern:
 
     def by_column(self, per_cell: Floats) -> Floats:
         """Numbers given in row order, in the order of `flipped`."""
-        order, out = self.flipped[1], np.empty_like(per_cell)
-        parts = [slice(first, first + (1 << 17)) for first in range(0, len(order), 1 << 17)]
+        _, order = self.flipped
+        out = np.empty_like(per_cell)
+        parts = [slice(first, first + _REORDERED_CELLS) for first in range(0, len(order), _REORDERED_CELLS)]
         threads.each(lambda part: np.take(per_cell, order[part], out=out[part], mode="clip"), parts)
         return out
 
     def row_sums(self, per_cell: Floats) -> Floats:
-        sums, occupied = np.zeros(len(self)), self.counts > 0
+        sums = np.zeros(len(self))
+        occupied = self.counts > 0
         if len(per_cell):
             sums[occupied] = np.add.reduceat(per_cell, self.starts[:-1][occupied], dtype=np.float64)
         return sums
@@ -112,6 +118,7 @@ class Pattern:
         return np.bincount(self.indices, per_cell, self.width).astype(np.float64, copy=False)
 
     def spread(self, per_row: Floats) -> Floats:
+        """Each row's number, at every one of its cells."""
         return np.repeat(per_row, self.counts)
 
 
@@ -155,6 +162,7 @@ class Shard:
 
 def shard_of(rows: Integers, columns: Integers, values: Floats, weights: Floats, span: range, width: int) -> Shard:
     """The shard of rows `span`, from its cells in any order that keeps each row's columns ascending."""
+    # Flipping a one-row pattern whose columns are the rows is a stable counting sort by row.
     scattered = Pattern(np.array([0, len(rows)]), (rows - span.start).astype(np.int32), len(span))
     grouped, order = scattered.flipped
     pattern = Pattern(grouped.starts, columns[order].astype(np.int32, copy=False), width)

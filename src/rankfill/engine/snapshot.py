@@ -15,7 +15,7 @@ def flatten(value: Any, arrays: dict[str, Array], path: str) -> Any:
     """`value` as JSON, with its arrays put into `arrays` under their paths."""
     if isinstance(value, np.ndarray):
         if value.dtype == object:
-            return {"ids": [each if type(each) is int else identity(each) for each in value]}
+            return {"ids": [label if type(label) is int else identity(label) for label in value]}
         arrays[path] = value
         return {"array": path}
     if isinstance(value, tuple | list):

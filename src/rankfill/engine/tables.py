@@ -8,17 +8,17 @@ from rankfill.engine import threads
 from rankfill.engine.kernels.products import pair_dots
 from rankfill.engine.kernels.vectors import LANES
 
-_CACHE_LINE = 64
+_ALIGNMENT_BYTES = 64
 _SLICE_NUMBERS = 1 << 16
 _COMPILED_PAIRS = 4096
 
 
 def empty(count: int, width: int, dtype: DTypeLike) -> Floats:
-    """A table that starts on a cache line, at least `width` wide and a whole number of vectors."""
+    """A cache-aligned table, at least `width` wide and a whole number of vectors."""
     width = max(1, -(-width // LANES)) * LANES
     size = count * width * np.dtype(dtype).itemsize
-    raw = np.empty(size + _CACHE_LINE, np.uint8)
-    skip = -raw.ctypes.data % _CACHE_LINE
+    raw = np.empty(size + _ALIGNMENT_BYTES, np.uint8)
+    skip = -raw.ctypes.data % _ALIGNMENT_BYTES
     table: Floats = raw[skip : skip + size].view(dtype).reshape(count, width)
     return table
 
@@ -34,11 +34,13 @@ def zeros_like(table: Floats) -> Floats:
 
 
 def padded(table: Array, dtype: DTypeLike) -> Floats:
+    """A copy laid out as by `empty`, with zeros in the added columns."""
     count, width = table.shape
     out = empty(count, width, dtype)
 
     def copy(rows: slice) -> None:
-        out[rows, :width], out[rows, width:] = table[rows], 0
+        out[rows, :width] = table[rows]
+        out[rows, width:] = 0
 
     threads.each(copy, slices(count, width // 4))
     return out
@@ -58,9 +60,10 @@ def gram(left: Floats, right: Floats) -> Floats:
 
 
 def along_spread(points: Floats) -> Integers:
-    """The order of the rows along the direction in which they differ most."""
+    """The order of the rows along their first principal component."""
     points = points - points.mean(axis=0)
-    return np.argsort(points @ np.linalg.eigh(points.T @ points)[1][:, -1], kind="stable")
+    _, directions = np.linalg.eigh(points.T @ points)
+    return np.argsort(points @ directions[:, -1], kind="stable")
 
 
 def column_dots(left: Floats, right: Floats, weights: Array | None = None) -> Floats:
@@ -72,7 +75,8 @@ def column_dots(left: Floats, right: Floats, weights: Array | None = None) -> Fl
 
 def scaled(table: Floats, scales: Floats) -> Floats:
     """Each row times its scale."""
-    out, scales = np.empty(table.shape, table.dtype), scales.astype(table.dtype)
+    out = np.empty(table.shape, table.dtype)
+    scales = scales.astype(table.dtype)
     threads.each(lambda rows: np.multiply(table[rows], scales[rows, None], out=out[rows]), slices(*table.shape))
     return out
 
@@ -91,13 +95,17 @@ def whitening(square: Floats, tolerance: float) -> tuple[Floats, Floats]:
     lengths = np.where(lengths > 0, lengths, 1.0)
     values, vectors = np.linalg.eigh(square / np.outer(lengths, lengths))
     keep = values > tolerance
-    values, vectors = np.sqrt(values[keep]), vectors[:, keep]
-    return vectors / values / lengths[:, None], (vectors * values).T * lengths
+    roots = np.sqrt(values[keep])
+    vectors = vectors[:, keep]
+    return vectors / roots / lengths[:, None], (vectors * roots).T * lengths
 
 
 def orthonormal(table: Floats, rounds: int = 2) -> Floats:
+    """An orthonormal basis of the table's columns."""
+    tolerance = 100 * float(np.finfo(table.dtype).eps)
     for _ in range(rounds):  # the second round removes the first one's rounding error
-        table = times(table, whitening(gram(table, table), 100 * float(np.finfo(table.dtype).eps))[0])
+        whitener, _ = whitening(gram(table, table), tolerance)
+        table = times(table, whitener)
     return table
 
 
@@ -115,10 +123,13 @@ def pair_products(left: Floats, right: Floats, rows: Integers, columns: Integers
     """left[row] · right[column] for each pair, in float64."""
     if len(rows) < _COMPILED_PAIRS:
         return np.asarray(np.einsum("ij,ij->i", left[rows], right[columns], dtype=np.float64))
-    out, sides = np.empty(len(rows)), [np.require(side, requirements=["C", "W"]) for side in (left, right)]
+
+    out = np.empty(len(rows))
+    left = np.require(left, requirements=["C", "W"])
+    right = np.require(right, requirements=["C", "W"])
 
     def part(pairs: slice) -> None:
-        pair_dots(sides[0], sides[1], rows[pairs].astype(np.int32), columns[pairs].astype(np.int32), out[pairs])
+        pair_dots(left, right, rows[pairs].astype(np.int32), columns[pairs].astype(np.int32), out[pairs])
 
     threads.each(part, slices(len(rows), 1))
     return out

@@ -68,7 +68,8 @@ if hasattr(os, "register_at_fork"):  # a child inherits the pools but not their 
 
 
 def _default_count() -> int:
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else (os.cpu_count() or 1)
+
     # joblib and job schedulers tell their workers' share through this variable.
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return min(available, int(limit)) if limit.isdecimal() and int(limit) else available
@@ -92,6 +93,7 @@ def each(task: Callable[[Item], Result], items: Sequence[Item], worthwhile: bool
     helpers = min(_count.get(), len(items)) - 1
     if helpers < 1 or not worthwhile:
         return [task(item) for item in items]
+
     results: list[Any] = [None] * len(items)
     waiting = iter(range(len(items)))
 

@@ -1,1 +1,1 @@
-"""Compiled loops over arrays and scalars. They check no bounds: callers validate indices at the door."""
+"""Compiled loops over arrays and scalars. They test no bounds, so callers must pass valid indices."""

@@ -38,9 +38,9 @@ def invert(matrix: Floats, first: int, size: int, column: Floats, pivots: Floats
     """
     one = splat(matrix, 1)
     for pivot in range(size):
-        line = pivot * (pivot + 1) // 2
+        pivot_start = pivot * (pivot + 1) // 2
         for other in range(size):
-            place = line + other if other <= pivot else other * (other + 1) // 2 + pivot
+            place = pivot_start + other if other <= pivot else other * (other + 1) // 2 + pivot
             store(column, other * LANES, load(matrix, first + place * LANES))
         store(pivots, pivot * LANES, load(column, pivot * LANES))
         inverse = one / load(column, pivot * LANES)
@@ -51,9 +51,9 @@ def invert(matrix: Floats, first: int, size: int, column: Floats, pivots: Floats
                 store(matrix, place + other, load(matrix, place + other) - factor * load(column, other))
             place += (row + 1) * LANES
         for other in range(size):
-            place = line + other if other <= pivot else other * (other + 1) // 2 + pivot
+            place = pivot_start + other if other <= pivot else other * (other + 1) // 2 + pivot
             store(matrix, first + place * LANES, load(column, other * LANES) * inverse)
-        store(matrix, first + (line + pivot) * LANES, splat(matrix, 0) - inverse)
+        store(matrix, first + (pivot_start + pivot) * LANES, splat(matrix, 0) - inverse)
 
 
 @kernel
@@ -61,36 +61,36 @@ def _apply(matrix: Floats, vector: Floats, out: Floats) -> None:
     """out = matrix · vector, for packed symmetric matrices. vector and out (size, LANES)."""
     place = 0
     for row in range(0, len(vector) * LANES, LANES):
-        own, value = load(vector, row), splat(out, 0)
+        element, value = load(vector, row), splat(out, 0)
         for other in range(0, row, LANES):
             entry = load(matrix, place + other)
             value += entry * load(vector, other)
-            store(out, other, load(out, other) + entry * own)
-        store(out, row, value + load(matrix, place + row) * own)
+            store(out, other, load(out, other) + entry * element)
+        store(out, row, value + load(matrix, place + row) * element)
         place += row + LANES
 
 
 @kernel
 def solve_posteriors(
     sums: Floats, linear: Floats, squares: Floats, scales: Floats, shapes: Floats, degrees_of_freedom: float,
-    prior_precision: Floats, prior_means: Floats, means: Floats, moments: Floats, pivots: Floats, facts: Floats,
+    prior_precision: Floats, prior_means: Floats, means: Floats, moments: Floats, pivots: Floats, statistics: Floats,
 ) -> None:  # fmt: skip
     """Give each row the Gaussian whose precision is ω · (scale · Σ E[xxᵀ] + prior_precision).
 
     `sums` is Σ of the other side's moments, `linear` is Σ y · E[z], and `squares` holds Σ y² in its first column.
-    The row's weight ω is its shape / (freedom + misfit), or 1 where `degrees_of_freedom` is 0.
+    The row's weight ω is its shape / (degrees_of_freedom + misfit), or 1 where `degrees_of_freedom` is 0.
 
     Written: the means of z; its moments, times ω; pivots whose product is the precision's determinant at ω = 1; and
-    three facts: ω, the misfit (squared residuals plus the prior's quadratic, at the mean), and the expected
+    three statistics: ω, the misfit (squared residuals plus the prior's quadratic, at the mean), and the expected
     squared residuals.
 
     With n rows, d unknowns and t = (d + 1)(d + 2)/2, and tables padded to LANES: sums and moments (n, t); linear and
     means (n, d + 1); squares (n, 1); scales and shapes (n); prior_precision (d(d + 1)/2); prior_means and pivots
-    (n, d); facts (n, 3).
+    (n, d); statistics (n, 3).
     """
     count, size = prior_means.shape
     packed = size * (size + 1) // 2
-    last = packed - size  # where the line of this side's offset begins
+    last = packed - size  # where the triangle's last row, that of this side's offset, begins
     data, matrix = np.empty((packed, LANES), sums.dtype), np.empty((packed, LANES), sums.dtype)
     work = np.empty((6, size, LANES), sums.dtype)
     column, diagonal, target, slope, mean, step = work[0], work[1], work[2], work[3], work[4], work[5]
@@ -127,20 +127,20 @@ def solve_posteriors(
 
         place = 0
         for index in range(0, size * LANES, LANES):
-            own, term, half = load(mean, index) * load(lanes, LANES), splat(sums, 0), splat(sums, 0)
+            weighted_mean, term, half = load(mean, index) * load(lanes, LANES), splat(sums, 0), splat(sums, 0)
             for other in range(0, index + LANES, LANES):
-                moment = own * load(mean, other) - load(matrix, place + other)
+                moment = weighted_mean * load(mean, other) - load(matrix, place + other)
                 store(matrix, place + other, moment)
                 term = moment * load(data, place + other)
                 half += term
             place += index + LANES
-            half -= own * load(target, index)
+            half -= weighted_mean * load(target, index)
             residuals += half + half - term
         store(lanes, 2 * LANES, residuals)
 
         for lane in range(min(LANES, count - first)):
             row, weight = first + lane, lanes[1, lane]
-            facts[row, 0], facts[row, 1], facts[row, 2] = weight, lanes[0, lane], max(lanes[2, lane], 0)
+            statistics[row, 0], statistics[row, 1], statistics[row, 2] = weight, lanes[0, lane], max(lanes[2, lane], 0)
             for place in range(last):
                 moments[row, place] = matrix[place, lane]
             for index in range(size):
@@ -161,28 +161,29 @@ def pair_variances(
 ) -> None:
     """Var(u·v + b + c) = (v, 1)ᵀ cov(u, b) (v, 1) + (u, 1)ᵀ cov(v, c) (u, 1) + ⟨cov(u), cov(v)⟩, for each pair.
 
-    left and right (lines, rank); of_columns (lines, packed triangle); of_rows the same, or only its diagonal.
+    left and right (slots, rank). The covariances are of_columns (slots, packed triangle) and of_rows, which is the same
+    or only its diagonal.
     """
     rank = left.shape[1]
-    ours, theirs = np.ones(rank + 1, of_columns.dtype), np.ones(rank + 1, of_columns.dtype)
-    whole = np.zeros(of_columns.shape[1], of_rows.dtype)
+    u, v = np.ones(rank + 1, of_columns.dtype), np.ones(rank + 1, of_columns.dtype)
+    expanded = np.zeros(of_columns.shape[1], of_rows.dtype)
     for pair in range(len(out)):
         by_row, by_column = of_rows[rows[pair]], of_columns[columns[pair]]
         for index in range(rank):
-            ours[index], theirs[index] = left[rows[pair], index], right[columns[pair], index]
-        if len(by_row) < len(whole):
+            u[index], v[index] = left[rows[pair], index], right[columns[pair], index]
+        if len(by_row) < len(expanded):
             for index in range(rank + 1):
-                whole[index * (index + 3) // 2] = by_row[index]
-            by_row = whole
+                expanded[index * (index + 3) // 2] = by_row[index]
+            by_row = expanded
         total, place = 0.0, 0
         for index in range(rank + 1):
-            line = last = of_columns.dtype.type(0)
+            row_sum = diagonal = of_columns.dtype.type(0)
             shared = of_columns.dtype.type(index < rank)
             for other in range(index + 1):
                 first, second = by_row[np.uint64(place + other)], by_column[np.uint64(place + other)]
-                line += first * (theirs[index] * theirs[other] + shared * second) + second * ours[index] * ours[other]
+                row_sum += first * (v[index] * v[other] + shared * second) + second * u[index] * u[other]
             place += index + 1
             first, second = by_row[place - 1], by_column[place - 1]
-            last += first * (theirs[index] ** 2 + shared * second) + second * ours[index] ** 2
-            total += 2 * line - last
+            diagonal += first * (v[index] ** 2 + shared * second) + second * u[index] ** 2
+            total += 2 * row_sum - diagonal
         out[pair] = max(total, 0.0)

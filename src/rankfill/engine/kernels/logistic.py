@@ -21,10 +21,10 @@ def softplus_slopes(margins: Floats, shift: float, row_weights: Floats, column_w
     one, moved = single(1), single(shift)
     loss = slope = 0.0
     for row in range(margins.shape[0]):
-        line, row_weight = margins[row], row_weights[row]
+        row_margins, row_weight = margins[row], row_weights[row]
         row_loss = row_slope = single(0)
-        for column in range(len(line)):
-            margin = line[column] + moved
+        for column in range(len(row_margins)):
+            margin = row_margins[column] + moved
             # exp(−|m|) = 2^power · exp(rest), with |rest| ≤ ln(2)/2
             exponent = max(-abs(margin), single(LEFT_OUT))
             power = np.int32(exponent * single(1.442695041) - single(0.5))
@@ -43,7 +43,7 @@ def softplus_slopes(margins: Floats, shift: float, row_weights: Floats, column_w
             value = weight * (one if margin > 0 else small) * (single(2) + small) * shared
             row_loss += weight * (max(margin, single(0)) + logarithm)
             row_slope += value
-            line[column] = value
+            row_margins[column] = value
         loss += np.float64(row_loss)
         slope += np.float64(row_slope)
     return loss, slope

@@ -2,11 +2,13 @@
 
 A *batch* is (blocks, 1 + p + p(p + 1)/2 + levels, LANES): for each component, the logarithm of its weight over its
 normalising constant, its mean, its packed precision, and the logarithm of each level's probability. Every `size` lanes
-in a row make one mixture, a *member*. Rows are `values` (n, p), with NaN at the gaps, and `codes` (n, categories),
+side by side make one mixture, a *member*. Rows are `values` (n, p), with NaN at the gaps, and `codes` (n, categories),
 each a place among all the levels or −1. `bags` (n, LANES) holds each row's weight in each lane's member, and `rows`
 lists those with any. Rows with one pattern of gaps should stand together, to share their solves.
 
 With precision P, gaps m and a residual r that is zero at m, the gaps' conditional mean is −P_mm⁻¹ (P r)_m.
+
+A row's *share* of a component is its responsibility. Its `turn` is its position in the tile of rows being worked on.
 """
 
 import math
@@ -41,18 +43,28 @@ _DROPPED = -1e9
 
 
 def lanes_for(*shape: int) -> Floats:
-    """An array of (*shape, LANES) that starts on a cache line, with nothing in it yet."""
+    """An array of (*shape, LANES) that is cache-aligned, with nothing in it yet."""
     return tables.empty(math.prod(shape), LANES, np.float32).reshape(*shape, LANES)
 
 
 def workspace(batch: Floats, width: int) -> tuple[Array, ...]:
-    """For a tile of rows. `places` has each one's gaps, its other columns, its count of gaps, the row whose solve it
-    shares, and a list of rows. `entries` has the offset of each entry in a packed matrix. By block and row: minus the
-    gaps' covariance, the completed residuals, the shares, and the scales that Student's t gives. Then scratch."""
-    indices = np.zeros((_TILE, width + 3), np.int64), gaussian.places(width) * LANES
-    own = (width * (width + 1) // 2 + 1,), (width + 1,), (), ()
-    scratch = (lanes_for(width + 1, _TILE) for _ in range(2))
-    return *indices, *(lanes_for(len(batch), _TILE, *each) for each in own), *scratch
+    """The arrays that the kernels work in, for one tile of rows, in the order of their arguments.
+
+    For each row, `places` holds its gaps and then its other columns, its count of gaps, and the row whose solve it
+    shares; its last column is a list of rows. `entries` holds the offset of each entry in a packed matrix.
+    """
+    places = np.zeros((_TILE, width + 3), np.int64)
+    entries = gaussian.places(width) * LANES
+
+    blocks = len(batch)
+    inverses = lanes_for(blocks, _TILE, width * (width + 1) // 2 + 1)  # minus the gaps' covariance
+    residuals = lanes_for(blocks, _TILE, width + 1)  # completed at the gaps
+    shares = lanes_for(blocks, _TILE)
+    scales = lanes_for(blocks, _TILE)  # the expected precisions under Student's t
+
+    work = lanes_for(width + 1, _TILE)
+    spare = lanes_for(width + 1, _TILE)
+    return places, entries, inverses, residuals, shares, scales, work, spare
 
 
 @kernel
@@ -72,8 +84,8 @@ def _log_product(pivots: Floats, count: int) -> Any:
     one, out = splat(pivots, 1), splat(pivots, 0)
     for first in range(0, count, 4):
         product = one
-        for at in range(first, min(first + 4, count)):
-            product = product * maximum(load(pivots, at * LANES), splat(pivots, 1e-9))
+        for index in range(first, min(first + 4, count)):
+            product = product * maximum(load(pivots, index * LANES), splat(pivots, 1e-9))
         out += _logarithm(product, one)
     return out
 
@@ -91,8 +103,8 @@ def _arrange(values: Floats, rows: Integers, places: Integers) -> None:
             places[turn, seen] = column
             seen += not np.isnan(values[row, column])
         places[turn, width] = gaps
-        for at in range(width + 1):
-            same &= places[turn, at] == places[turn - 1, at]
+        for index in range(width + 1):
+            same &= places[turn, index] == places[turn - 1, index]
         places[turn, width + 1] = places[turn - 1, width + 1] if same else turn
 
 
@@ -100,42 +112,45 @@ def _arrange(values: Floats, rows: Integers, places: Integers) -> None:
 def _softmax(shares: Floats, turn: int, size: int) -> None:
     """Of each member's log-likelihoods for one row of the tile, in place."""
     first, last, step = turn * LANES, shares.size, _TILE * LANES
-    top, whole, one, magic = load(shares, first), splat(shares, 0), splat(shares, 1), splat(shares, 1.5 * 2**23)
+    top, normaliser, one, magic = load(shares, first), splat(shares, 0), splat(shares, 1), splat(shares, 1.5 * 2**23)
     for place in range(first, last, step):
         top = maximum(load(shares, place), top)
     top = group_maximum(top, size)
     for place in range(first, last, step):
-        wanted = maximum(load(shares, place) - top, splat(one, -30))
-        power = wanted * splat(one, 1.442695041) + magic - magic  # which rounds it
-        rest = wanted - power * splat(one, 0.6931471806)
+        log_share = maximum(load(shares, place) - top, splat(one, -30))
+        power = log_share * splat(one, 1.442695041) + magic - magic  # which rounds it
+        rest = log_share - power * splat(one, 0.6931471806)
         series = splat(one, 1 / 2) + rest * (splat(one, 1 / 6) + rest * splat(one, 1 / 24))
         share = (one + rest * (one + rest * series)) * power_of_two(power)
         store(shares, place, share)
-        whole += share
-    whole = one / group_total(whole, size)
+        normaliser += share
+    normaliser = one / group_total(normaliser, size)
     for place in range(first, last, step):
-        store(shares, place, load(shares, place) * whole)
+        store(shares, place, load(shares, place) * normaliser)
 
 
 @kernel
 def _squares(batch: Floats, block: int, count: int, places: Integers, residuals: Floats, out: Floats) -> None:
     """rᵀPr for the `count` listed rows, four at a time so that they share the reading of P."""
     width, zero = places.shape[1] - 3, splat(batch, 0)
-    for at in range(0, count, 4):
-        first, second = block * _TILE + places[at, width + 2], block * _TILE + places[min(at + 1, count - 1), width + 2]
-        third = block * _TILE + places[min(at + 2, count - 1), width + 2]
-        fourth = block * _TILE + places[min(at + 3, count - 1), width + 2]
-        stride, line = (width + 1) * LANES, (block * batch.shape[1] + 1 + width) * LANES
+    for index in range(0, count, 4):
+        first, second = (
+            block * _TILE + places[index, width + 2],
+            block * _TILE + places[min(index + 1, count - 1), width + 2],
+        )
+        third = block * _TILE + places[min(index + 2, count - 1), width + 2]
+        fourth = block * _TILE + places[min(index + 3, count - 1), width + 2]
+        stride, row_start = (width + 1) * LANES, (block * batch.shape[1] + 1 + width) * LANES
         one = two = three = four = zero
         for column in range(0, width * LANES, LANES):
             a = b = c = d = zero
             for other in range(0, column + LANES, LANES):
-                entry = load(batch, line + other) * splat(batch, 1 + (other < column))
+                entry = load(batch, row_start + other) * splat(batch, 1 + (other < column))
                 a += entry * load(residuals, first * stride + other)
                 b += entry * load(residuals, second * stride + other)
                 c += entry * load(residuals, third * stride + other)
                 d += entry * load(residuals, fourth * stride + other)
-            line += column + LANES
+            row_start += column + LANES
             one += a * load(residuals, first * stride + column)
             two += b * load(residuals, second * stride + column)
             three += c * load(residuals, third * stride + column)
@@ -148,16 +163,19 @@ def _squares(batch: Floats, block: int, count: int, places: Integers, residuals:
 
 @kernel
 def _condition(
-    values: Floats, codes: Integers, rows: Integers, near: Booleans, batch: Floats, size: int, degrees_of_freedom: float,
+    values: Floats, codes: Integers, rows: Integers, near: Booleans, batch: Floats, size: int,
+    degrees_of_freedom: float,
     places: Integers, entries: Integers, inverses: Floats, residuals: Floats, shares: Floats, scales: Floats,
-    work: Floats, more: Floats,
+    work: Floats, spare: Floats,
 ) -> None:  # fmt: skip
-    """Fill the workspace for a tile of rows. A `degrees_of_freedom` of 0 is Gaussian. A row has no share of a block that it is not
-    `near` (n, blocks)."""
+    """Fill the workspace for a tile of rows. A `degrees_of_freedom` of 0 is Gaussian.
+
+    A row has no share of a block that it is not `near` (n, blocks).
+    """
     width, zero, one = values.shape[1], splat(batch, 0), splat(batch, 1)
     _arrange(values, rows, places)
     for block in range(len(batch)):
-        start, volume, listed, solved = block * batch.shape[1] * LANES, zero, 0 * block, -1
+        start, log_determinant, listed, solved = block * batch.shape[1] * LANES, zero, 0 * block, -1
         matrix = start + (1 + width) * LANES
         for turn in range(len(rows)):
             store(shares, (block * _TILE + turn) * LANES, splat(one, 2 * _DROPPED))
@@ -165,34 +183,34 @@ def _condition(
             listed += near[rows[turn], block]
         for place in range(listed):
             turn = places[place, width + 2]
-            row, own = rows[turn], (block * _TILE + turn) * (width + 1) * LANES
+            row, residual_at = rows[turn], (block * _TILE + turn) * (width + 1) * LANES
             for column in range(width):
                 residual = splat(batch, values[row, column]) - load(batch, start + (1 + column) * LANES)
-                store(residuals, own + column * LANES, zero if np.isnan(values[row, column]) else residual)
+                store(residuals, residual_at + column * LANES, zero if np.isnan(values[row, column]) else residual)
         _squares(batch, block, listed, places, residuals, shares)
         for place in range(listed):
             turn = places[place, width + 2]
-            row, gaps, slot = rows[turn], places[turn, width], block * _TILE + turn
-            own, square = slot * (width + 1) * LANES, load(shares, slot * LANES)
+            row, gaps, block_row = rows[turn], places[turn, width], block * _TILE + turn
+            residual_at, square = block_row * (width + 1) * LANES, load(shares, block_row * LANES)
             inverse = (block * _TILE + places[turn, width + 1]) * inverses.shape[2] * LANES
             if places[turn, width + 1] != solved:
-                for at in range(gaps):
-                    for other in range(at + 1):
-                        entry = load(batch, matrix + entries[places[turn, at], places[turn, other]])
-                        store(inverses, inverse + entries[at, other], entry)
-                invert(inverses, inverse, gaps, work, more)
-                volume, solved = _log_product(more, gaps), places[turn, width + 1]
-            for at in range(gaps):
-                gap, product = np.uint64(places[turn, at]), zero
+                for index in range(gaps):
+                    for other in range(index + 1):
+                        entry = load(batch, matrix + entries[places[turn, index], places[turn, other]])
+                        store(inverses, inverse + entries[index, other], entry)
+                invert(inverses, inverse, gaps, work, spare)
+                log_determinant, solved = _log_product(spare, gaps), places[turn, width + 1]
+            for index in range(gaps):
+                gap, product = np.uint64(places[turn, index]), zero
                 for other in range(width):
-                    product += load(batch, matrix + entries[gap, other]) * load(residuals, own + other * LANES)
-                store(work, at * LANES, product)
-            for at in range(gaps):
+                    product += load(batch, matrix + entries[gap, other]) * load(residuals, residual_at + other * LANES)
+                store(work, index * LANES, product)
+            for index in range(gaps):
                 residual = zero
                 for other in range(gaps):
-                    residual += load(inverses, inverse + entries[at, other]) * load(work, other * LANES)
-                store(residuals, own + places[turn, at] * LANES, residual)
-                square += residual * load(work, at * LANES)
+                    residual += load(inverses, inverse + entries[index, other]) * load(work, other * LANES)
+                store(residuals, residual_at + places[turn, index] * LANES, residual)
+                square += residual * load(work, index * LANES)
 
             scale = one
             if degrees_of_freedom > 0:
@@ -204,12 +222,12 @@ def _condition(
                     splat(one, count / degrees_of_freedom) / spread,
                     splat(one, count) * _logarithm(spread, one),
                 )
-            likelihood = load(batch, start) - splat(one, 0.5) * (volume + square)
+            likelihood = load(batch, start) - splat(one, 0.5) * (log_determinant + square)
             for category in range(codes.shape[1]):
                 if codes[row, category] >= 0:
                     likelihood += load(batch, matrix + (width * (width + 1) // 2 + codes[row, category]) * LANES)
-            store(shares, slot * LANES, likelihood)
-            store(scales, slot * LANES, scale)
+            store(shares, block_row * LANES, likelihood)
+            store(scales, block_row * LANES, scale)
     for turn in range(len(rows)):
         _softmax(shares, turn, size)
 
@@ -224,68 +242,68 @@ def accumulate(
     values: Floats, codes: Integers, rows: Integers, bags: Floats, near: Booleans, batch: Floats, size: int,
     degrees_of_freedom: float, sums: Floats,
     places: Integers, entries: Integers, inverses: Floats, residuals: Floats, shares: Floats, scales: Floats,
-    work: Floats, more: Floats,
+    work: Floats, spare: Floats,
 ) -> None:  # fmt: skip
     """The E-step: add each row's expected statistics about the present means, times its weight in each member.
 
-    sums has a batch's shape and one more line: shares, residuals, their packed squares, levels, and scaled shares.
+    sums is a batch with one more entry a block: shares, residuals, their packed squares, levels, and scaled shares.
     A row stops being `near` a block of which it has next to no share.
     """
     width, depth, zero, stride = values.shape[1], sums.shape[1], splat(sums, 0), _TILE * LANES
-    room = places, entries, inverses, residuals, shares, scales, work, more
+    scratch = places, entries, inverses, residuals, shares, scales, work, spare
     for first in range(0, len(rows), _TILE):
         tile = rows[first : first + _TILE]
-        _condition(values, codes, tile, near, batch, size, degrees_of_freedom, *room)
+        _condition(values, codes, tile, near, batch, size, degrees_of_freedom, *scratch)
         for block in range(len(batch)):
             start, kept = block * depth * LANES, 0
             matrix = start + (1 + width) * LANES
             for turn in range(len(tile)):
-                row, slot = tile[turn], block * _TILE + turn
-                share = load(shares, slot * LANES) * load(bags, row * LANES)
+                row, block_row = tile[turn], block * _TILE + turn
+                share = load(shares, block_row * LANES) * load(bags, row * LANES)
                 near[row, block] = total(share) >= _NEGLIGIBLE
                 if not near[row, block]:
                     continue
-                scaled = share * load(scales, slot * LANES)
+                scaled = share * load(scales, block_row * LANES)
                 _add(sums, start, share)
                 _add(sums, start + (depth - 1) * LANES, scaled)
                 for column in range(width):
-                    residual = load(residuals, (slot * (width + 1) + column) * LANES)
+                    residual = load(residuals, (block_row * (width + 1) + column) * LANES)
                     store(work, column * stride + kept, residual)
-                    store(more, column * stride + kept, scaled * residual)
+                    store(spare, column * stride + kept, scaled * residual)
                     _add(sums, start + (1 + column) * LANES, scaled * residual)
                 kept += LANES
                 for category in range(codes.shape[1]):
                     if codes[row, category] >= 0:
                         _add(sums, matrix + (width * (width + 1) // 2 + codes[row, category]) * LANES, share)
                 place = (block * _TILE + places[turn, width + 1]) * inverses.shape[2] * LANES
-                for at in range(places[turn, width]):
-                    line = matrix + places[turn, at] * (places[turn, at] + 1) // 2 * LANES
-                    for other in range(at + 1):
-                        _add(sums, line + places[turn, other] * LANES, zero - share * load(inverses, place))
+                for index in range(places[turn, width]):
+                    row_start = matrix + places[turn, index] * (places[turn, index] + 1) // 2 * LANES
+                    for other in range(index + 1):
+                        _add(sums, row_start + places[turn, other] * LANES, zero - share * load(inverses, place))
                         place += LANES
             for column in range(width):
-                line = matrix + column * (column + 1) // 2 * LANES
+                row_start = matrix + column * (column + 1) // 2 * LANES
                 for other in range(0, column + 1, 2):
                     even = odd = zero
-                    for at in range(0, kept, LANES):
-                        weighted = load(more, column * stride + at)
-                        even += weighted * load(work, other * stride + at)
-                        odd += weighted * load(work, min(other + 1, column) * stride + at)
-                    _add(sums, line + other * LANES, even)
+                    for index in range(0, kept, LANES):
+                        weighted = load(spare, column * stride + index)
+                        even += weighted * load(work, other * stride + index)
+                        odd += weighted * load(work, min(other + 1, column) * stride + index)
+                    _add(sums, row_start + other * LANES, even)
                     if other < column:
-                        _add(sums, line + (other + 1) * LANES, odd)
+                        _add(sums, row_start + (other + 1) * LANES, odd)
 
 
 @kernel
 def maximise(
-    sums: Floats, batch: Floats, width: int, size: int, ridge: float, fewest: float, ends: Integers, usual: Floats,
-    pooled: Floats, work: Floats, more: Floats,
+    sums: Floats, batch: Floats, width: int, size: int, ridge: float, fewest: float, ends: Integers,
+    level_shares: Floats, pooled: Floats, work: Floats, spare: Floats,
 ) -> None:  # fmt: skip
     """The M-step, in place. Each covariance is shrunk to its member's pooled one, and that to its diagonal by `ridge`
     rows. A component with under `fewest` rows is dropped.
 
-    `ends` says where each category's levels end, and `usual` holds their shares in the table. pooled (triangle, LANES)
-    starts at zero.
+    `ends` says where each category's levels end, and `level_shares` holds their shares in the table.
+    pooled (triangle, LANES) starts at zero.
     """
     zero, one, triangle = splat(sums, 0), splat(sums, 1), width * (width + 1) // 2
     depth, levels, together = batch.shape[1], 1 + width + triangle, zero
@@ -307,8 +325,8 @@ def maximise(
     together, pooling = group_total(together, size), splat(one, max(_POOLED_ROWS, _POOLED_ROWS_A_COLUMN * width))
     weight = pooling / maximum(together - splat(one, size), splat(one, 0.5) * together + splat(one, 1e-3))
     for block in range(len(batch)):
-        start, own, place = block * (depth + 1) * LANES, block * depth * LANES, 0
-        counts, matrix = load(sums, start), own + (1 + width) * LANES
+        start, batch_at, place = block * (depth + 1) * LANES, block * depth * LANES, 0
+        counts, matrix = load(sums, start), batch_at + (1 + width) * LANES
         share, apart = one / (maximum(counts - one, zero) + pooling), together / (together + splat(one, ridge))
         for column in range(width):
             for other in range(column + 1):
@@ -316,27 +334,29 @@ def maximise(
                 floor = splat(one, _LEAST_VARIANCE * (other == column))
                 store(batch, matrix + place, (load(batch, matrix + place) + prior) * share + floor)
                 place += LANES
-        invert(batch, matrix, width, work, more)
-        store(batch, own, _logarithm(counts + splat(one, 1e-3), one) - splat(one, 0.5) * _log_product(more, width))
+        invert(batch, matrix, width, work, spare)
+        store(
+            batch, batch_at, _logarithm(counts + splat(one, 1e-3), one) - splat(one, 0.5) * _log_product(spare, width)
+        )
         flaws = zero  # or NaN, where an entry is not finite
         for place in range(matrix, matrix + triangle * LANES, LANES):
             store(batch, place, zero - load(batch, place))
             flaws += zero * load(batch, place)
         store(work, 0, flaws)
         for category in range(len(ends)):
-            first, whole = ends[category - 1] if category else 0, splat(one, _LEVEL_ROWS)
+            first, level_total = ends[category - 1] if category else 0, splat(one, _LEVEL_ROWS)
             for level in range(first, ends[category]):
-                whole += load(sums, start + (levels + level) * LANES)
+                level_total += load(sums, start + (levels + level) * LANES)
             for level in range(first, ends[category]):
-                count = load(sums, start + (levels + level) * LANES) + splat(one, _LEVEL_ROWS * usual[level])
-                store(batch, own + (levels + level) * LANES, _logarithm(count / whole, one))
+                count = load(sums, start + (levels + level) * LANES) + splat(one, _LEVEL_ROWS * level_shares[level])
+                store(batch, batch_at + (levels + level) * LANES, _logarithm(count / level_total, one))
         for lane in range(LANES):
             sound = work[0, 0, lane] == 0 and sums[block, 0, lane] >= fewest
             for column in range(width):
-                sound &= more[column // _TILE, column % _TILE, lane] > 0
+                sound &= spare[column // _TILE, column % _TILE, lane] > 0
             if not sound:
-                for line in range(depth):
-                    batch[block, line, lane] = np.log(usual[line - levels]) if line >= levels else 0.0
+                for entry in range(depth):
+                    batch[block, entry, lane] = np.log(level_shares[entry - levels]) if entry >= levels else 0.0
                 for column in range(width):
                     batch[block, 1 + width + column * (column + 3) // 2, lane] = 1
                 batch[block, 0, lane] = _DROPPED
@@ -347,59 +367,59 @@ def predict(
     values: Floats, codes: Integers, rows: Integers, bags: Floats, near: Booleans, batch: Floats, size: int,
     degrees_of_freedom: float, probabilities: Floats, everywhere: bool, moments: Floats, out: Floats, chosen: Floats,
     places: Integers, entries: Integers, inverses: Floats, residuals: Floats, shares: Floats, scales: Floats,
-    work: Floats, more: Floats,
+    work: Floats, spare: Floats,
 ) -> None:  # fmt: skip
     """Add each member's mean, its square and its second moment, times its weight, to out (n, 3, p + levels).
 
     That is done at the gaps or `everywhere`: an observed number then gets its mean given the rest of the completed
-    row. chances (blocks, levels, LANES) are the levels' probabilities, and moments (2, p + levels, LANES) is scratch.
+    row. probabilities (blocks, levels, LANES) are those of the levels, and moments (2, p + levels, LANES) is scratch.
     If chosen (n, components) has any rows, it gets each row's share of each component.
     """
-    width, depth, whole, zero, one = values.shape[1], batch.shape[1], out.shape[2], splat(batch, 0), splat(batch, 1)
-    room = places, entries, inverses, residuals, shares, scales, work, more
+    width, depth, outputs, zero, one = values.shape[1], batch.shape[1], out.shape[2], splat(batch, 0), splat(batch, 1)
+    scratch = places, entries, inverses, residuals, shares, scales, work, spare
     for first in range(0, len(rows), _TILE):
         tile = rows[first : first + _TILE]
-        _condition(values, codes, tile, near, batch, size, degrees_of_freedom, *room)
+        _condition(values, codes, tile, near, batch, size, degrees_of_freedom, *scratch)
         for turn in range(len(tile)):
             row, gaps = tile[turn], places[turn, width]
             wanted = width if everywhere else gaps
-            for place in range(0, 2 * whole * LANES, LANES):
+            for place in range(0, 2 * outputs * LANES, LANES):
                 store(moments, place, zero)
             for block in range(len(batch)):
-                slot = block * _TILE + turn
-                share = load(shares, slot * LANES)
+                block_row = block * _TILE + turn
+                share = load(shares, block_row * LANES)
                 if len(chosen):
                     store(chosen, (row * len(batch) + block) * LANES, share)
                 if total(share) < _NEGLIGIBLE * _NEGLIGIBLE:
                     continue
-                start, own = block * depth * LANES, slot * (width + 1) * LANES
+                start, residual_at = block * depth * LANES, block_row * (width + 1) * LANES
                 inverse = (block * _TILE + places[turn, width + 1]) * inverses.shape[2] * LANES
-                matrix, stretch = start + (1 + width) * LANES, one / load(scales, slot * LANES)
-                for at in range(wanted):
-                    column = places[turn, at]
-                    mean = load(batch, start + (1 + column) * LANES) + load(residuals, own + column * LANES)
-                    if at < gaps:
-                        variance = zero - load(inverses, inverse + at * (at + 3) // 2 * LANES)
+                matrix, stretch = start + (1 + width) * LANES, one / load(scales, block_row * LANES)
+                for index in range(wanted):
+                    column = places[turn, index]
+                    mean = load(batch, start + (1 + column) * LANES) + load(residuals, residual_at + column * LANES)
+                    if index < gaps:
+                        variance = zero - load(inverses, inverse + index * (index + 3) // 2 * LANES)
                     else:
                         variance, product = one / load(batch, matrix + column * (column + 3) // 2 * LANES), zero
                         for other in range(width):
                             entry = load(batch, matrix + entries[column, other])
-                            product += entry * load(residuals, own + other * LANES)
+                            product += entry * load(residuals, residual_at + other * LANES)
                         mean -= variance * product
                     _add(moments, column * LANES, share * mean)
-                    _add(moments, (whole + column) * LANES, share * (mean * mean + stretch * variance))
-                for level in range(whole - width):
+                    _add(moments, (outputs + column) * LANES, share * (mean * mean + stretch * variance))
+                for level in range(outputs - width):
                     _add(
                         moments,
                         (width + level) * LANES,
-                        share * load(probabilities, (block * (whole - width) + level) * LANES),
+                        share * load(probabilities, (block * (outputs - width) + level) * LANES),
                     )
             weights = load(bags, row * LANES)
-            for at in range(wanted + whole - width):
-                column = places[turn, at] if at < wanted else width + at - wanted
+            for index in range(wanted + outputs - width):
+                column = places[turn, index] if index < wanted else width + index - wanted
                 parts = weights * load(moments, column * LANES)
                 out[row, 0, column] += total(parts)
                 out[row, 1, column] += total(parts * group_total(load(moments, column * LANES), size))
                 out[row, 2, column] += total(
-                    weights * load(moments, (whole + column) * LANES) if at < wanted else parts
+                    weights * load(moments, (outputs + column) * LANES) if index < wanted else parts
                 )

@@ -100,7 +100,7 @@ def weigh_residuals(values: Floats, weights: Floats, fitted: Floats) -> tuple[fl
 def pair_dots(left: Floats, right: Floats, rows: Integers, columns: Integers, out: Floats) -> None:
     """out[pair] = left[row] · right[column], in float64, for tables of any width."""
     for pair in range(len(out)):
-        ours, theirs, dot = left[rows[pair]], right[columns[pair]], 0.0
-        for place in range(len(ours)):
-            dot += np.float64(ours[place]) * np.float64(theirs[place])
+        row_factors, column_factors, dot = left[rows[pair]], right[columns[pair]], 0.0
+        for place in range(len(row_factors)):
+            dot += np.float64(row_factors[place]) * np.float64(column_factors[place])
         out[pair] = dot

@@ -55,7 +55,7 @@ def store(_, array, offset, vector):
 
 @intrinsic
 def prefetch(_, array, offset):
-    """Ask for the cache line at this offset, without waiting for it."""
+    """Bring the memory at this offset into the cache, without waiting for it."""
 
     def emit(context, builder, signature, arguments):
         pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
@@ -161,9 +161,9 @@ def _define(operators, instruction):
     def emit(context, builder, signature, arguments):
         return getattr(builder, instruction)(*arguments, flags=("contract",))
 
-    for each in operators:
-        type_callable(each)(typed)
-        lower_builtin(each, Vector, Vector)(emit)
+    for operation in operators:
+        type_callable(operation)(typed)
+        lower_builtin(operation, Vector, Vector)(emit)
 
 
 _define((operator.add, operator.iadd), "fadd")

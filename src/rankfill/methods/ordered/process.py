@@ -8,7 +8,7 @@ import scipy
 from scipy.linalg import cho_factor, cho_solve
 
 from rankfill.common.arrays import Floats, Integers
-from rankfill.engine.kernels.panel import condition_lines
+from rankfill.engine.kernels.panel import condition_trajectories
 
 DEGREES_OF_FREEDOM = 12.0
 # Logarithms of the variances of the constant, exponential, Matérn, seasonal and white parts, then of the two ranges.
@@ -72,7 +72,9 @@ class Trajectories:
         residuals = np.ascontiguousarray(self.values - means)
         found = np.empty(len(residuals)), np.zeros(residuals.shape), np.zeros((2, *precision.shape))
         slopes, precision = np.nan_to_num(residuals) @ precision, np.ascontiguousarray(precision)
-        loss = condition_lines(residuals, slopes, self._by_pattern, precision, DEGREES_OF_FREEDOM, *found, normals)
+        loss = condition_trajectories(
+            residuals, slopes, self._by_pattern, precision, DEGREES_OF_FREEDOM, *found, normals
+        )
         return Conditioned(residuals, *found, loss)
 
 
