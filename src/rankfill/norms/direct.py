@@ -33,9 +33,14 @@ def unevenness(probabilities_or_mask: ArrayLike) -> float:
         rates = sparse.csr_array(probabilities_or_mask)
     else:
         rates = as_matrix(probabilities_or_mask, limits.DENSE_OUTPUT_CELLS)
-    if rates.ndim != 2 or 0 in rates.shape or rates.dtype.kind == "c" or not 0 <= rates.min() <= rates.max() <= 1:
+
+    is_real_matrix = rates.ndim == 2 and 0 not in rates.shape and rates.dtype.kind != "c"
+    if not is_real_matrix or not 0 <= rates.min() <= rates.max() <= 1:
         raise InputError("Unevenness needs a matrix of probabilities from 0 to 1, or a mask of the observed cells.")
     if not rates.max():
         raise InputError("No cell is observed, so unevenness is undefined. Mark observed cells with True or 1.")
-    by_column, by_row = (rates.astype(np.float64, copy=False).mean(axis=axis) for axis in (0, 1))
+
+    rates = rates.astype(np.float64, copy=False)
+    by_column = rates.mean(axis=0)
+    by_row = rates.mean(axis=1)
     return float(np.sqrt(max(by_row.max(), by_column.max()) / by_row.mean()))

@@ -11,7 +11,7 @@ from rankfill.errors import InputError, LimitError
 
 
 def as_matrix(matrix: ArrayLike, most_cells: int) -> Array:
-    """A dense, finite float64 matrix. The size is checked before a sparse one is filled in."""
+    """A dense, finite float64 matrix. A sparse one that is too large is refused before it is filled in."""
     try:
         values: Any = sparse.coo_array(matrix) if sparse.issparse(matrix) else np.ma.asarray(matrix)
     except ValueError as error:
@@ -24,6 +24,7 @@ def as_matrix(matrix: ArrayLike, most_cells: int) -> Array:
     rows, columns = values.shape
     if rows * columns > most_cells:
         raise LimitError(f"This norm takes at most {most_cells:,} cells, not {rows:,} × {columns:,}. Use a submatrix.")
+
     values = values.astype(np.float64)
     dense = np.asarray(values.toarray() if sparse.issparse(values) else values.filled(np.nan))
     if not np.isfinite(dense).all():

@@ -28,20 +28,25 @@ def cut_norm(matrix: ArrayLike) -> Bracket:
     # (Alon and Naor 2004), and the sets are where the signs differ from the border's.
     bordered = np.column_stack([values, -values.sum(axis=1)])
     signs = _best_signs(np.vstack([bordered, -bordered.sum(axis=0)]))
+
     one_signed = float(max(values.sum(where=values > 0), -values.sum(where=values < 0)))
     lower = signs.lower / 4
     upper = max(min(signs.upper / 4, one_signed), lower)
-    return Bracket(
-        scale * lower, scale * upper, signs.rows[:-1] != signs.rows[-1], signs.columns[:-1] != signs.columns[-1]
-    )
+    rows = signs.rows[:-1] != signs.rows[-1]
+    columns = signs.columns[:-1] != signs.columns[-1]
+    return Bracket(scale * lower, scale * upper, rows, columns)
 
 
 def _best_signs(values: Array) -> Bracket:
     if values.shape[0] > values.shape[1]:
         flipped = _best_signs(values.T)
         return Bracket(flipped.lower, flipped.upper, flipped.columns, flipped.rows)
-    exact = 2 ** (len(values) - 1) * values.shape[1] <= limits.EXACT_NORM_WORK
-    rows, upper = (_enumerated(values), 0.0) if exact else _rounded(values)
+
+    if 2 ** (len(values) - 1) * values.shape[1] <= limits.EXACT_NORM_WORK:
+        rows = _enumerated(values)
+        upper = 0.0  # the lower bound is exact, and takes its place
+    else:
+        rows, upper = _rounded(values)
     columns = _signs(rows @ values)
     lower = float(rows @ values @ columns)
     return Bracket(lower, max(upper, lower), rows, columns)
@@ -49,7 +54,8 @@ def _best_signs(values: Array) -> Bracket:
 
 def _enumerated(values: Array) -> Array:
     """The best row signs, by trying all with the last one fixed. The columns' best reply is the sign of their sums."""
-    count, block = 2 ** (len(values) - 1), max(BLOCK_CELLS // values.shape[1], 1)
+    count = 2 ** (len(values) - 1)
+    block = max(BLOCK_CELLS // values.shape[1], 1)
 
     def best_from(first: int) -> Array:
         bits = np.arange(first, min(first + block, count))[:, None] >> np.arange(len(values)) & 1
@@ -61,7 +67,8 @@ def _enumerated(values: Array) -> Array:
 def _rounded(values: Array) -> tuple[Array, float]:
     """Good row signs, by cutting the Grothendieck relaxation with random hyperplanes, and that relaxation's bound."""
     relaxed = align_vectors(values, tol=1e-4, max_iterations=1000)
-    candidates = _signs(np.random.default_rng(0).standard_normal((ROUNDINGS, relaxed.rows.shape[1])) @ relaxed.rows.T)
+    hyperplanes = np.random.default_rng(0).standard_normal((ROUNDINGS, relaxed.rows.shape[1]))
+    candidates = _signs(hyperplanes @ relaxed.rows.T)
     for _ in range(POLISHING_SWEEPS):
         candidates = _signs(_signs(candidates @ values) @ values.T)
     return _best_of(candidates, values), relaxed.upper

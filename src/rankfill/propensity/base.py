@@ -55,7 +55,8 @@ class PropensityModel(ABC):
 
 def _probabilities(scores: Floats, offset: float, link: str, box: float) -> Floats:
     scores = offset + np.clip(scores.astype(np.float64), -box, box)
-    return np.clip(np.exp(scores) if link == "log" else LINKS[link].probability(scores), SMALLEST, 1)
+    probabilities = np.exp(scores) if link == "log" else LINKS[link].probability(scores)
+    return np.clip(probabilities, SMALLEST, 1)
 
 
 def _weigh(shard: Shard, left: Floats, right: Floats, offset: float, link: str, box: float) -> Shard:
@@ -65,7 +66,7 @@ def _weigh(shard: Shard, left: Floats, right: Floats, offset: float, link: str, 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FactoredPropensity(Propensity):
-    """θ = link(offset + Z), where Z is left · rightᵀ clipped to ±box. Each table's last line is for unseen ids."""
+    """θ = link(offset + Z), where Z is left · rightᵀ clipped to ±box. Each table's last row is for unseen ids."""
 
     offset: float
     left: Floats
@@ -86,12 +87,14 @@ class FactoredPropensity(Propensity):
         return np.asarray(self.right @ self.left[-1])
 
     def affinities(self, rows: Integers, columns: Integers) -> Floats:
-        """By line: how far a row's Z at a column exceeds the typical row's."""
-        rows, columns = np.minimum(rows, len(self.left) - 1), np.minimum(columns, len(self.right) - 1)
+        """By slot: how far a row's Z at a column exceeds the typical row's."""
+        rows = np.minimum(rows, len(self.left) - 1)
+        columns = np.minimum(columns, len(self.right) - 1)
         return np.asarray(tables.pair_products(self.left, self.right, rows, columns) - self._typical_scores[columns])
 
     def weigh(self, layout: Layout) -> Cells:
-        left, right = tables.padded(self.left, np.float32), tables.padded(self.right, np.float32)
+        left = tables.padded(self.left, np.float32)
+        right = tables.padded(self.right, np.float32)
         return layout.cells.derive(_weigh, Rows(left), right, self.offset, self.link, self.box)
 
     def verify(self) -> None:

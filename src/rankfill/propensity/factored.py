@@ -2,10 +2,12 @@
 
     minimise −ℓ(μ + UVᵀ) + λ/2 (‖U‖² + ‖V‖²),   optionally with ΣUVᵀ = 0, or with μ = 0
 
-which is the nuclear-norm problem (3.1) without its box, once the factors are wide enough.
+which is the nuclear-norm problem (3.1) without its box, once the factors are wide enough. Side 0 is the rows, whose
+factors U are `left`, and side 1 is the columns, whose factors V are `right`.
 """
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.special import logit
@@ -34,10 +36,15 @@ class Factors:
     rank: int = 0
     penalty: float = np.inf
 
+    def truncated(self) -> Self:
+        """Without the spare directions beyond the rank."""
+        return replace(self, left=self.left[:, : self.rank], right=self.right[:, : self.rank])
+
 
 def noise_edge(likelihood: Likelihood) -> float:
     """About the largest singular value that a uniform mask's residual would have."""
-    rate, (height, width) = likelihood.layout.rate, likelihood.layout.shape
+    rate = likelihood.layout.rate
+    height, width = likelihood.layout.shape
     return float(np.sqrt(rate * (1 - rate)) * (np.sqrt(height) + np.sqrt(width)))
 
 
@@ -66,20 +73,26 @@ def probe(
     The products come from the likelihood's own slopes: a column of V whose partner in U is zero changes no
     probability, and its partner's slope is the residual times that column.
     """
-    used, random = factors.left.shape[1], np.random.default_rng([seed, factors.left.shape[1]])
+    used = factors.left.shape[1]
+    random = np.random.default_rng([seed, used])
     roots = [np.sqrt(copies).astype(np.float32)[:, None] for copies in likelihood.copies]
     sides = factors.left, factors.right
     spans = [tables.orthonormal(side * root) if used else side for side, root in zip(sides, roots, strict=True)]
+
+    def outside_span(table: Floats, side: int) -> Floats:
+        return table - tables.times(spans[side], tables.gram(spans[side], table))
+
     image: Floats = random.standard_normal((len(factors.right), width), np.float32)
     for side in (1, 0) * rounds:
-        basis = tables.orthonormal(image - tables.times(spans[side], tables.gram(spans[side], image)))
-        both = [tables.zeros(len(each), used + width, np.float32) for each in sides]
-        both[0][:, :used], both[1][:, :used] = sides
-        both[side][:, used : used + basis.shape[1]] = basis / roots[side]
-        slopes = likelihood(factors.offset, *both)[2:]
-        image = -slopes[1 - side][:, used : used + basis.shape[1]] / roots[1 - side]
-    image = image - tables.times(spans[1], tables.gram(spans[1], image))
-    left, right, values = tables.balance(basis, image)
+        basis = tables.orthonormal(outside_span(image, side))
+        added = slice(used, used + basis.shape[1])
+        extended = [tables.zeros(len(table), used + width, np.float32) for table in sides]
+        extended[0][:, :used], extended[1][:, :used] = sides
+        extended[side][:, added] = basis / roots[side]
+        slopes = likelihood(factors.offset, *extended)[2:]
+        image = -slopes[1 - side][:, added] / roots[1 - side]
+
+    left, right, values = tables.balance(basis, outside_span(image, 1))
     scale = (1 / np.sqrt(values)).astype(np.float32)
     return left * scale / roots[0], right * scale / roots[1], values
 
@@ -93,90 +106,125 @@ def start(likelihood: Likelihood, intercept: bool) -> Factors:
 def widen(likelihood: Likelihood, factors: Factors, penalty: float, width: int, seed: int, rounds: int = 2) -> Factors:
     """Add up to `width` directions, each at about the size that would pay for its penalty."""
     left, right, values = probe(likelihood, factors, width, seed, rounds)
+
     row_curvatures, column_curvatures = _curvatures(likelihood)
-    by_cell = (row_curvatures @ left**2) * (column_curvatures @ right**2) / row_curvatures.sum()
-    sizes = np.sqrt(0.5 * np.maximum(values - penalty, 0.1 * penalty) / np.maximum(by_cell, likelihood.layout.rate / 9))
+    curvatures = (row_curvatures @ left**2) * (column_curvatures @ right**2) / row_curvatures.sum()
+    excess = np.maximum(values - penalty, 0.1 * penalty)
+    sizes = np.sqrt(0.5 * excess / np.maximum(curvatures, likelihood.layout.rate / 9))
     # Logits bend: a step that looks right at zero can be far too long for the most extreme cell.
-    sizes = np.minimum(sizes, 2 / np.sqrt(np.abs(left).max(0, initial=0) * np.abs(right).max(0, initial=0)))
-    left, right = np.hstack([factors.left, left * sizes]), np.hstack([factors.right, right * sizes])
-    return replace(factors, left=left.astype(np.float32), right=right.astype(np.float32))
+    most_extreme = np.abs(left).max(0, initial=0) * np.abs(right).max(0, initial=0)
+    sizes = np.minimum(sizes, 2 / np.sqrt(most_extreme))
+
+    left = np.hstack([factors.left, left * sizes]).astype(np.float32)
+    right = np.hstack([factors.right, right * sizes]).astype(np.float32)
+    return replace(factors, left=left, right=right)
+
+
+class _ScaledObjective:
+    """The objective as a function of one vector: the offset, then U, then V, each variable scaled by its curvature.
+
+    `sides` holds U and V, unscaled, at the vector that was last unpacked.
+    """
+
+    def __init__(
+        self, likelihood: Likelihood, factors: Factors, penalty: float, intercept: bool, zero_sum: bool
+    ) -> None:
+        self.likelihood = likelihood
+        self.penalty = penalty
+        self.intercept = intercept
+        self.zero_sum = zero_sum
+        self.multiplier = factors.multiplier
+        self.sides = [tables.padded(side, np.float32) for side in (factors.left, factors.right)]
+        self.copies = [copies.astype(np.float32) for copies in likelihood.copies]
+        self.cell_count = float(np.prod(likelihood.layout.shape, dtype=np.float64))
+        self.tasks = [(side, rows) for side in (0, 1) for rows in tables.slices(*self.sides[side].shape)]
+
+        curvatures = _curvatures(likelihood)
+        self.stiffness = float(curvatures[0] @ self.copies[0])  # the offset's curvature
+        self.offset_unit: float = self.stiffness**-0.5
+        mean_squares = [
+            curvature @ side**2 / curvature.sum() for curvature, side in zip(curvatures, self.sides, strict=True)
+        ]
+        self.units = [
+            1 / np.sqrt((np.outer(curvature, other_squares) + penalty) * copies[:, None], dtype=np.float32)
+            for curvature, other_squares, copies in zip(curvatures, mean_squares[::-1], self.copies, strict=True)
+        ]
+
+    def _views(self, vector: Floats) -> list[Floats]:
+        left, right = self.sides
+        return [vector[1 : 1 + left.size].reshape(left.shape), vector[1 + left.size :].reshape(right.shape)]
+
+    def pack(self, offset: float) -> Floats:
+        scaled = [(side / unit).ravel() for side, unit in zip(self.sides, self.units, strict=True)]
+        return np.concatenate([[offset / self.offset_unit], *scaled], dtype=np.float32)
+
+    def unpack(self, vector: Floats) -> float:
+        """Set `sides`, and return the offset."""
+        scaled = self._views(vector)
+
+        def unscale(task: tuple[int, slice]) -> None:
+            side, rows = task
+            np.multiply(scaled[side][rows], self.units[side][rows], out=self.sides[side][rows])
+
+        threads.each(unscale, self.tasks)
+        return float(vector[0]) * self.offset_unit
+
+    def violation(self) -> tuple[float, list[Floats]]:
+        """The mean of Z, and the sums of U's rows and of V's that give it. Without the constraint, zero and none."""
+        if not self.zero_sum:
+            return 0.0, []
+        totals: list[Floats] = [copies @ side for copies, side in zip(self.copies, self.sides, strict=True)]
+        return float(totals[0] @ totals[1]) / self.cell_count, totals
+
+    def __call__(self, vector: Floats) -> tuple[float, Floats]:
+        offset = self.unpack(vector)
+        # Under the constraint the logits use Z less its mean, which an augmented Lagrangian then drives to zero.
+        mean, totals = self.violation()
+        loss, offset_slope, *slopes = self.likelihood(offset - mean, *self.sides)
+        sum_slope = (self.multiplier + self.stiffness * mean - offset_slope) / self.cell_count
+
+        gradient = np.empty_like(vector)
+        gradient[0] = offset_slope * self.offset_unit if self.intercept else 0
+        gradients = self._views(gradient)
+
+        def penalise(task: tuple[int, slice]) -> float:
+            """Write these rows' gradient, and return their share of ‖U‖² + ‖V‖²."""
+            side, rows = task
+            weighted = self.sides[side][rows] * self.copies[side][rows, None]
+            slope = slopes[side][rows] + self.penalty * weighted
+            if self.zero_sum:
+                slope += np.outer(self.copies[side][rows], sum_slope * totals[1 - side])
+            np.multiply(slope, self.units[side][rows], out=gradients[side][rows])
+            return float(np.vdot(weighted, self.sides[side][rows]))
+
+        squares = sum(threads.each(penalise, self.tasks))
+        return loss + self.penalty / 2 * squares + self.multiplier * mean + self.stiffness / 2 * mean**2, gradient
+
+    def loss_within(self, value: float, mean: float) -> float:
+        """The likelihood's part of the objective's `value` at `sides`, where Z has this `mean`."""
+        squares = sum(
+            float(copies @ np.sum(side**2, axis=1, dtype=np.float64))
+            for copies, side in zip(self.copies, self.sides, strict=True)
+        )
+        return value - self.penalty / 2 * squares - self.multiplier * mean - self.stiffness / 2 * mean**2
 
 
 def descend(
     likelihood: Likelihood, factors: Factors, penalty: float, steps: int, intercept: bool, zero_sum: bool
 ) -> Factors:
-    """One round of quasi-Newton steps, on variables scaled by their curvature."""
-    sides = [tables.padded(side, np.float32) for side in (factors.left, factors.right)]
-    curvatures, copies = _curvatures(likelihood), [each.astype(np.float32) for each in likelihood.copies]
-    stiffness = float(curvatures[0] @ copies[0])
-    cell_count = float(np.prod(likelihood.layout.shape, dtype=np.float64))
-    spreads = [curvature @ side**2 / curvature.sum() for curvature, side in zip(curvatures, sides, strict=True)]
-    units = [
-        1 / np.sqrt((np.outer(curvature, spread) + penalty) * count[:, None], dtype=np.float32)
-        for curvature, spread, count in zip(curvatures, spreads[::-1], copies, strict=True)
-    ]
-    offset_unit: float = stiffness**-0.5
-    work = [(side, rows) for side in (0, 1) for rows in tables.slices(*sides[side].shape)]
+    """One round of quasi-Newton steps, and then an update of the multiplier."""
+    objective = _ScaledObjective(likelihood, factors, penalty, intercept, zero_sum)
+    point, value = lbfgs.minimise(objective, objective.pack(factors.offset), steps)
 
-    def views(vector: Floats) -> list[Floats]:
-        return [
-            vector[1 : 1 + sides[0].size].reshape(sides[0].shape),
-            vector[1 + sides[0].size :].reshape(sides[1].shape),
-        ]
+    offset = objective.unpack(point)
+    mean, _ = objective.violation()
+    loss = objective.loss_within(value, mean)
+    multiplier = factors.multiplier + objective.stiffness * mean
 
-    def unpack(vector: Floats) -> float:
-        scaled = views(vector)
-        threads.each(lambda at: np.multiply(scaled[at[0]][at[1]], units[at[0]][at[1]], out=sides[at[0]][at[1]]), work)
-        return float(vector[0]) * offset_unit
-
-    def mean_of_z() -> tuple[float, list[Floats]]:
-        totals: list[Floats] = [count @ side for count, side in zip(copies, sides, strict=True)]
-        return float(totals[0] @ totals[1]) / cell_count, totals
-
-    def evaluate(vector: Floats) -> tuple[float, Floats]:
-        offset = unpack(vector)
-        # Under the constraint the logits use Z less its mean, which an augmented Lagrangian then drives to zero.
-        mean, totals = mean_of_z() if zero_sum else (0.0, [])
-        loss, offset_slope, *slopes = likelihood(offset - mean, *sides)
-        sum_slope = (factors.multiplier + stiffness * mean - offset_slope) / cell_count
-        gradient = np.empty_like(vector)
-        gradient[0] = offset_slope * offset_unit if intercept else 0
-        gradients = views(gradient)
-
-        def finish(at: tuple[int, slice]) -> float:
-            side, rows = at
-            weighted = sides[side][rows] * copies[side][rows, None]
-            slope = slopes[side][rows] + penalty * weighted
-            if zero_sum:
-                slope += np.outer(copies[side][rows], sum_slope * totals[1 - side])
-            np.multiply(slope, units[side][rows], out=gradients[side][rows])
-            return float(np.vdot(weighted, sides[side][rows]))
-
-        squares = sum(threads.each(finish, work))
-        return loss + penalty / 2 * squares + factors.multiplier * mean + stiffness / 2 * mean**2, gradient
-
-    scaled = [(side / unit).ravel() for side, unit in zip(sides, units, strict=True)]
-    point = np.concatenate([[factors.offset / offset_unit], *scaled], dtype=np.float32)
-    point, objective = lbfgs.minimise(evaluate, point, steps)
-    offset = unpack(point)
-    mean = mean_of_z()[0] if zero_sum else 0.0
-    squares = sum(
-        float(count @ np.sum(side**2, axis=1, dtype=np.float64)) for count, side in zip(copies, sides, strict=True)
-    )
-    loss = objective - penalty / 2 * squares - factors.multiplier * mean - stiffness / 2 * mean**2
-    left, right, strengths = _balanced(likelihood, *sides)
+    left, right, strengths = _balanced(likelihood, *objective.sides)
     # A direction counts once it moves the residual's singular value by a hundredth of the penalty.
-    rank = int(np.sum(strengths * stiffness / cell_count > 0.01 * penalty))
-    return Factors(
-        offset,
-        left,
-        right,
-        factors.multiplier + stiffness * mean,
-        loss,
-        loss + penalty * strengths.sum(),
-        rank,
-        penalty,
-    )
+    rank = int(np.sum(strengths * objective.stiffness / objective.cell_count > 0.01 * penalty))
+    return Factors(offset, left, right, multiplier, loss, loss + penalty * strengths.sum(), rank, penalty)
 
 
 def solve(
@@ -193,13 +241,13 @@ def solve(
     for _ in range(_MOST_ROUNDS):
         width = factors.left.shape[1]
         if width < widest and (factors.penalty != penalty or factors.rank == width):
-            kept = replace(factors, left=factors.left[:, : factors.rank], right=factors.right[:, : factors.rank])
-            wanted = ((factors.rank * 3 // 2 + _SPARE) // LANES + 1) * LANES
-            factors = replace(
-                widen(likelihood, kept, penalty, min(wanted, widest) - kept.rank, seed, 1 + (not kept.rank)),
-                objective=np.inf,
-            )
-        previous, factors = factors, descend(likelihood, factors, penalty, _ROUND_STEPS, intercept, intercept)
+            wanted_width = ((factors.rank * 3 // 2 + _SPARE) // LANES + 1) * LANES
+            added = min(wanted_width, widest) - factors.rank
+            widened = widen(likelihood, factors.truncated(), penalty, added, seed, rounds=1 if factors.rank else 2)
+            factors = replace(widened, objective=np.inf)
+
+        previous = factors
+        factors = descend(likelihood, factors, penalty, _ROUND_STEPS, intercept, zero_sum=intercept)
         if abs(previous.objective - factors.objective) <= tolerance * factors.objective:
             break
     return factors

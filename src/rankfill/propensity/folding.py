@@ -11,40 +11,72 @@ from rankfill.engine.shard import Shard
 from rankfill.propensity.links import LINKS, Link
 
 _MOST_STEPS = 50
-_NEAR, _SETTLED = 1.0, 1e-6  # gains in twice the log-likelihood
+_MOST_HALVINGS = 30
+# A step's gain is its Newton decrement, in twice the log-likelihood.
+_NEAR = 1.0
+_SETTLED = 1e-6
 
 
 def _newton(signs: Floats, weights: Floats, offset: float, right: Floats, link: Link, penalty: float) -> Floats:
     """Minimise Σ weight · loss(sign · (offset + u·v)) + penalty/2 ‖u‖² for each row, by damped Newton steps."""
 
-    def at(rows: Integers, left: Floats) -> tuple[Floats, Floats]:
-        """The margins and the objective."""
+    def margins_and_objective(rows: Integers, left: Floats) -> tuple[Floats, Floats]:
         margins = signs[rows] * (offset + left @ right.T)
         return margins, np.vecdot(weights[rows], link.loss(margins)) + penalty / 2 * np.vecdot(left, left)
 
-    left, active = np.zeros((len(signs), right.shape[1])), np.arange(len(signs))
-    single, kept = right.astype(np.float32), np.empty((len(signs), *2 * right.shape[1:]))
-    gains, (margins, objective) = np.zeros(0), at(active, left)
+    count, rank = len(signs), right.shape[1]
+    single_right = right.astype(np.float32)
+    left = np.zeros((count, rank))
+    hessians = np.empty((count, rank, rank))
+    active = np.arange(count)
+    gains = np.zeros(0)
+    margins, objective = margins_and_objective(active, left)
+
     for done in range(_MOST_STEPS):
         slopes = link.negative_gradient(margins)
         descent = (weights[active] * signs[active] * slopes) @ right - penalty * left[active]
         if not done or np.any(gains > _NEAR):  # near the end, the last curvature serves
-            roots = single * np.sqrt(weights[active] * link.curvature(margins, slopes), dtype=np.float32)[:, :, None]
-            kept[active] = roots.swapaxes(1, 2) @ roots + penalty * np.eye(right.shape[1])
-        steps = np.linalg.solve(kept[active], descent[:, :, None])[:, :, 0]
-        gains, before = np.vecdot(steps, descent), objective
-        margins, objective = at(active, left[active] + steps)
-        for _ in range(30):
-            if not (worse := (objective > before) & (gains > 0.1)).any():
+            curvatures = weights[active] * link.curvature(margins, slopes)
+            roots = single_right * np.sqrt(curvatures, dtype=np.float32)[:, :, None]
+            hessians[active] = roots.swapaxes(1, 2) @ roots + penalty * np.eye(rank)
+        steps = np.linalg.solve(hessians[active], descent[:, :, None])[:, :, 0]
+        gains = np.vecdot(steps, descent)
+
+        before = objective
+        margins, objective = margins_and_objective(active, left[active] + steps)
+        for _ in range(_MOST_HALVINGS):
+            worse = (objective > before) & (gains > 0.1)
+            if not worse.any():
                 break
             steps[worse] /= 2
-            margins[worse], objective[worse] = at(active[worse], left[active[worse]] + steps[worse])
+            margins[worse], objective[worse] = margins_and_objective(active[worse], left[active[worse]] + steps[worse])
         left[active] += steps
-        going = gains > _SETTLED
-        if not len(active := active[going]):
+
+        unsettled = gains > _SETTLED
+        if not unsettled.any():
             break
-        margins, objective = margins[going], objective[going]
+        active, margins, objective = active[unsettled], margins[unsettled], objective[unsettled]
     return left
+
+
+def _by_own_rate(mask: Shard, offset: float, right: Floats, copies: Floats) -> Floats:
+    """Under the row-by-column model, a row's factors are its own log rate, beside a constant."""
+    rates = np.maximum(mask.pattern.row_sums(mask.weights), 0.5) / copies.sum()
+    multiplies_ones = np.all(right == 1, axis=0)
+    return np.where(multiplies_ones, (np.log(rates) - offset)[:, None], 1)
+
+
+def _by_likelihood(mask: Shard, offset: float, right: Floats, copies: Floats, link: Link, penalty: float) -> Floats:
+    cells = mask.pattern.rows(), mask.pattern.indices
+    signs = np.full((len(mask.pattern), len(right)), -1.0)
+    signs[cells] = 1
+    weights = np.tile(copies, (len(mask.pattern), 1))
+    weights[cells] = mask.weights
+
+    # Rows with one pattern share a solve, and a random projection tells the patterns apart.
+    keys = (signs * (1 + weights)) @ np.random.default_rng(0).random(len(right))
+    _, first, patterns = np.unique(keys.round(9), return_index=True, return_inverse=True)
+    return _newton(signs[first], weights[first], offset, right, link, penalty)[patterns]
 
 
 def _fold_shard(
@@ -57,23 +89,19 @@ def _fold_shard(
     link: str,
     penalty: float,
 ) -> None:
-    chosen, kept = np.flatnonzero(wanted), shard.select(np.repeat(wanted, shard.pattern.counts))
-    shard = replace(kept, pattern=replace(kept.pattern, starts=np.r_[kept.pattern.starts[chosen], len(kept.values)]))
+    wanted_rows = np.flatnonzero(wanted)
+    selected = shard.select(np.repeat(wanted, shard.pattern.counts))
+    starts = np.r_[selected.pattern.starts[wanted_rows], len(selected.values)]
+    compacted = replace(selected, pattern=replace(selected.pattern, starts=starts))
 
-    def block(rows: slice) -> None:
-        part, rows_at = shard.rows_between(rows.start, rows.stop), chosen[rows]
-        cells = part.pattern.rows(), part.pattern.indices
-        signs, weights = np.full((len(part.pattern), len(right)), -1.0), np.tile(copies, (len(part.pattern), 1))
-        signs[cells], weights[cells] = 1, part.weights
-        if link == "log":  # row by column: the row's own rate, beside a constant
-            rates = np.maximum(part.pattern.row_sums(part.weights), 0.5) / copies.sum()
-            left[rows_at] = np.where(np.all(right == 1, axis=0), (np.log(rates) - offset)[:, None], 1)
+    def fold_block(rows: slice) -> None:
+        mask = compacted.rows_between(rows.start, rows.stop)
+        if link == "log":
+            left[wanted_rows[rows]] = _by_own_rate(mask, offset, right, copies)
         else:
-            keys = (signs * (1 + weights)) @ np.random.default_rng(0).random(len(right))
-            _, first, patterns = np.unique(keys.round(9), return_index=True, return_inverse=True)
-            left[rows_at] = _newton(signs[first], weights[first], offset, right, LINKS[link], penalty)[patterns]
+            left[wanted_rows[rows]] = _by_likelihood(mask, offset, right, copies, LINKS[link], penalty)
 
-    threads.each(block, tables.slices(len(chosen), right.size // 16, least=1))
+    threads.each(fold_block, tables.slices(len(wanted_rows), right.size // 16, least=1))
 
 
 def fold_factors(
@@ -81,15 +109,8 @@ def fold_factors(
 ) -> Floats:
     """For every row, or for those `wanted`."""
     left = np.zeros((mask.shape[0], right.shape[1]))
+    if wanted is None:
+        wanted = np.ones(len(left), bool)
     if left.size:
-        mask.run(
-            _fold_shard,
-            Updated(left),
-            Rows(np.ones(len(left), bool) if wanted is None else wanted),
-            offset,
-            right,
-            copies,
-            link,
-            penalty,
-        )
+        mask.run(_fold_shard, Updated(left), Rows(wanted), offset, right, copies, link, penalty)
     return left

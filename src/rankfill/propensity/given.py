@@ -38,24 +38,31 @@ class CellTable:
 
     def at(self, rows: Integers, columns: Integers) -> Floats:
         """NaN where the user gave no number."""
-        found = self.table.find(
-            np.where(rows < 0, -1, self.rows[rows]), np.where(columns < 0, -1, self.columns[columns])
-        )
-        return np.append(self.table.values, np.nan)[found]
+        table_rows = np.where(rows < 0, -1, self.rows[rows])
+        table_columns = np.where(columns < 0, -1, self.columns[columns])
+        places = self.table.find(table_rows, table_columns)
+        return np.append(self.table.values, np.nan)[places]
 
     def observed(self, most: float) -> Floats:
+        """The numbers at the data's cells, which must all be above 0 and at most `most`."""
         numbers = self.at(self.data.rows, self.data.columns)
-        if (wrong := np.flatnonzero(~((numbers > 0) & (numbers <= most)))).size:
-            row, column = self.data.rows[wrong[0]], self.data.columns[wrong[0]]
-            cell = f"({self.data.row_labels.show(row)}, {self.data.column_labels.show(column)})"
-            has = "none" if np.isnan(numbers[wrong[0]]) else f"{numbers[wrong[0]]:g}"
-            limit = f" and at most {most:g}" if np.isfinite(most) else ""
-            raise InputError(f"The {self.name} must be above 0{limit} at every observed cell, but {cell} has {has}.")
-        return numbers
+        invalid = np.flatnonzero(~((numbers > 0) & (numbers <= most)))
+        if not invalid.size:
+            return numbers
+
+        first = invalid[0]
+        row = self.data.row_labels.show(self.data.rows[first])
+        column = self.data.column_labels.show(self.data.columns[first])
+        number = "none" if np.isnan(numbers[first]) else f"{numbers[first]:g}"
+        limit = f" and at most {most:g}" if np.isfinite(most) else ""
+        raise InputError(
+            f"The {self.name} must be above 0{limit} at every observed cell, but ({row}, {column}) has {number}."
+        )
 
 
 def weighted_cells(layout: Layout, data: Matrix, weights: Floats) -> Cells:
-    rows, columns = layout.rows.slots[data.rows], layout.columns.slots[data.columns]
+    rows = layout.rows.slots[data.rows]
+    columns = layout.columns.slots[data.columns]
     return local_cells(rows, columns, data.values, layout.cells.shape, weights)
 
 

@@ -63,7 +63,8 @@ class Logistic(Link):
         return np.asarray(descent * (1 - descent))
 
     def entropy(self, descent: Array) -> Array:
-        tiny, rest = np.finfo(descent.dtype).tiny, 1 - descent
+        tiny = np.finfo(descent.dtype).tiny
+        rest = 1 - descent
         return np.asarray(-descent * np.log(descent + tiny) - rest * np.log(rest + tiny))
 
 

@@ -24,7 +24,8 @@ from rankfill.propensity.simple import UniformPropensity
 _QUANTILE_CELLS = 500_000
 _FLOOD = 16
 # In factored form: AIC's choice lies within a few times the noise's edge, and the rough ranks allow no fine search.
-_FIRST_EDGES, _REFINEMENTS = 3.4, 1
+_FIRST_EDGES = 3.4
+_REFINEMENTS = 1
 STAGE = "missing mechanism"
 
 Curve = list[tuple[float, float, int]]
@@ -71,13 +72,17 @@ class LowRankPropensity(PropensityModel):
 
     def untrimmed(self, layout: Layout, seed: int) -> FactoredPropensity:
         """Problem (3.1): densely and with a certificate where the matrix is small, and otherwise in factored form."""
-        if (problem := self._dense_problem(layout)) is not None:
+        problem = self._dense_problem(layout)
+        if problem is not None:
             return self._solve_dense(layout, problem, self.penalty)
         if not self.factorable:
             raise LimitError(
                 f"The probit link, alpha1, alpha2 and the printed solver take at most {limits.DENSE_SOLVER_CELLS:,} "
                 "cells, on one machine. Leave them unset: the logistic link without bounds has no such limit."
             )
+        return self._solve_factored(layout, seed)
+
+    def _solve_factored(self, layout: Layout, seed: int) -> FactoredPropensity:
         likelihood = Likelihood(layout, seed)
         start = factored.start(likelihood, self.intercept)
         tolerance = self.tol / 10
@@ -95,14 +100,16 @@ class LowRankPropensity(PropensityModel):
 
         curve: Curve = []
         if self.penalty is None:
-            largest = 1.01 * factored.probe(likelihood, start, 8, seed, 4)[2].max(initial=0)
+            _, _, singular_values = factored.probe(likelihood, start, width=8, seed=seed, rounds=4)
+            largest = 1.01 * singular_values.max(initial=0)
             edge = factored.noise_edge(likelihood)
             penalty, factors, curve = choose_by_aic(
                 along_path, float(largest), layout.mask.shape, STAGE, _FIRST_EDGES * edge, _REFINEMENTS, edge
             )
             factors = solve(penalty, factors)
         else:
-            penalty, factors = self.penalty, solve(self.penalty, None)
+            penalty = self.penalty
+            factors = solve(penalty, None)
         return described(layout, factors, penalty, curve, "logistic", factors.rank)
 
     def trimmed(self, layout: Layout, fit: FactoredPropensity, seed: int) -> FactoredPropensity:
@@ -110,13 +117,16 @@ class LowRankPropensity(PropensityModel):
         if self.trim is None or not fit.left.any():
             return fit
         beta = _quantile(fit, 1 - self.t, seed) if self.beta is None else self.beta
-        problem = self._dense_problem(layout) if self.trim == "re-estimate" and beta > 0 else None
+        wants_refit = self.trim == "re-estimate" and beta > 0
+
+        problem = self._dense_problem(layout) if wants_refit else None
         if problem is not None:
             problem = replace(problem, box=beta, offset=fit.offset, zero_sum=False)
-            again = self._solve_dense(layout, problem, self.refit_penalty)
-            return replace(again, description=f"{again.description}, re-estimated within ±{beta:.3g}")
+            refit = self._solve_dense(layout, problem, self.refit_penalty)
+            return replace(refit, description=f"{refit.description}, re-estimated within ±{beta:.3g}")
+
         description = f"{fit.description}, winsorised at ±{beta:.3g}"
-        if self.trim == "re-estimate" and beta > 0:
+        if wants_refit:
             description += f" (re-estimation takes at most {limits.DENSE_SOLVER_CELLS:,} cells, on one machine)"
         return replace(fit, box=min(beta, fit.box), description=description)
 
@@ -124,7 +134,9 @@ class LowRankPropensity(PropensityModel):
         height, width = layout.mask.shape
         if height * width > limits.DENSE_SOLVER_CELLS or layout.data is None:
             return None
-        mask, applies = np.zeros((height, width), bool), np.ones((height, width), bool)
+
+        mask = np.zeros((height, width), bool)
+        applies = np.ones((height, width), bool)
         for shard in layout.mask.run(lambda shard: shard):
             cells = shard.first + shard.pattern.rows(), shard.pattern.indices
             mask[cells] = applies[cells] = shard.weights > 0
@@ -152,6 +164,7 @@ class LowRankPropensity(PropensityModel):
             )
         else:
             solution = solve(penalty)
+
         reason = Stop.of(solution.converged)
         reason.warn("The missing mechanism's solver", "Raise its tol or its penalty.", solution.gap, self.tol)
         certificate = Certificate(

@@ -1,6 +1,6 @@
 """The mechanism as the default method uses it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rankfill.common.progress import announce
 from rankfill.engine.layout import Layout
@@ -11,9 +11,12 @@ from rankfill.propensity.low_rank import STAGE, described
 from rankfill.propensity.simple import UniformPropensity
 
 _PENALTY = 0.8  # as a share of the noise's largest singular value
-_WIDTH, _STEPS = 24, [8, 8, 8]
+_WIDTH = 24
+_STEPS = [8, 8, 8]  # in each round
 # With many cells and long sides, there is more to find and a better start to find it from.
-_WIDER, _FEWER_STEPS, _WIDER_FROM_CELLS = 64, [10], 500_000
+_WIDER_FROM_CELLS = 500_000
+_WIDER = 64
+_FEWER_STEPS = [10]
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,16 @@ class QuickPropensity(PropensityModel):
         likelihood = Likelihood(layout, seed)
         penalty = _PENALTY * factored.noise_edge(likelihood)
         announce(STAGE, 0)
+
         if layout.cells.size >= _WIDER_FROM_CELLS and min(layout.mask.shape) >= _WIDER:
-            factors, rounds = correspondence.start(likelihood, _WIDER, seed), _FEWER_STEPS
+            factors = correspondence.start(likelihood, _WIDER, seed)
+            rounds = _FEWER_STEPS
         else:
-            width, rounds = min(_WIDTH, *layout.mask.shape), _STEPS
-            factors = factored.widen(likelihood, factored.start(likelihood, True), penalty, width, seed, rounds=1)
+            rank_zero = factored.start(likelihood, intercept=True)
+            factors = factored.widen(likelihood, rank_zero, penalty, min(_WIDTH, *layout.mask.shape), seed, rounds=1)
+            rounds = _STEPS
+
         for done, steps in enumerate(rounds, 1):
             factors = factored.descend(likelihood, factors, penalty, steps, intercept=True, zero_sum=False)
             announce(STAGE, done, len(rounds))
-        factors = replace(factors, left=factors.left[:, : factors.rank], right=factors.right[:, : factors.rank])
-        return described(layout, factors, penalty, [], "logistic", factors.rank)
+        return described(layout, factors.truncated(), penalty, [], "logistic", factors.rank)

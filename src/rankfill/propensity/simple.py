@@ -20,17 +20,20 @@ class UniformPropensity(PropensityModel):
 
 @dataclass(frozen=True)
 class RowColumnPropensity(PropensityModel):
-    """θ = the row's rate × the column's rate / the overall rate, at most 1. An empty line counts half a cell."""
+    """θ = the row's rate × the column's rate / the overall rate, at most 1.
+
+    An empty row or column counts half a cell.
+    """
 
     def fit(self, layout: Layout, seed: int) -> FactoredPropensity:
         height, width = layout.shape
         rate = layout.cells.size / (height * width)
-        rows, columns = (
-            np.log(np.maximum(counts, 0.5) / length / rate)
-            for counts, length in zip(layout.cells.counts, (width, height), strict=True)
-        )
-        left = with_typical(np.column_stack([rows, np.ones(len(rows))]), layout.rows)
-        right = with_typical(np.column_stack([np.ones(len(columns)), columns]), layout.columns)
+        row_counts, column_counts = layout.cells.counts
+        row_effects = np.log(np.maximum(row_counts, 0.5) / width / rate)
+        column_effects = np.log(np.maximum(column_counts, 0.5) / height / rate)
+
+        left = with_typical(np.column_stack([row_effects, np.ones(len(row_effects))]), layout.rows)
+        right = with_typical(np.column_stack([np.ones(len(column_effects)), column_effects]), layout.columns)
         return FactoredPropensity(
             layout.rows, layout.columns, "row by column", np.log(rate), left, right, "log", rank=2
         )

@@ -46,6 +46,7 @@ def solve(
         )
     if start is not None and (len(start.left), len(start.right)) != problem.mask.shape:
         raise InputError("The starting solution belongs to a mask of another shape. Leave `start` out.")
+
     cells = Mask(problem, np.float32)
     # Rounding errs by so much a cell, and the objective per cell is about the share of the rarer outcome.
     if solver == "printed" or tol * min(cells.observed_share, 1 - cells.observed_share) < SINGLE_PRECISION_ERROR:

@@ -10,13 +10,16 @@ from rankfill.propensity.dense.problem import Point, Solution
 def split_forces(cells: Mask, iterate: Point) -> tuple[Array, Array, Array]:
     """Write the multipliers as observed − missing − box: what the likelihood can supply from inside the box, on its
     two kinds of cell, and the rest."""
-    box, offset, force = cells.problem.box, iterate.offset, iterate.multiplier + iterate.sum_multiplier
-    (missing_low, observed_low), (missing_high, observed_high) = (
-        cells.link.negative_gradient(np.array([-offset, offset]) + edge).astype(cells.dtype) for edge in (box, -box)
-    )
+    box = cells.problem.box
+    margins = np.array([-iterate.offset, iterate.offset])  # of a missing cell and an observed one, at Z = 0
+    missing_low, observed_low = cells.link.negative_gradient(margins + box).astype(cells.dtype)
+    missing_high, observed_high = cells.link.negative_gradient(margins - box).astype(cells.dtype)
+
+    force = iterate.multiplier + iterate.sum_multiplier
     observed = np.clip(force, observed_low, observed_high) * (cells.signs > 0)
     missing = np.clip(-force, missing_low, missing_high) * (cells.signs < 0)
-    return observed, missing, observed - missing - force if box < np.inf else np.zeros_like(force)
+    box_force = observed - missing - force if box < np.inf else np.zeros_like(force)
+    return observed, missing, box_force
 
 
 def fitted_rank(cells: Mask, iterate: Point, deviations: Array) -> int:
@@ -30,14 +33,13 @@ def fitted_rank(cells: Mask, iterate: Point, deviations: Array) -> int:
     margins = cells.signs * (iterate.offset + cells.clip(deviations))
     curvature = cells.applicable(cells.link.curvature(margins, cells.link.negative_gradient(margins)))
 
-    def along_each(forces: Array, power: int) -> Array:
-        left, right = (
-            iterate.left**power * cells.row_copies[:, None],
-            iterate.right**power * cells.column_copies[:, None],
-        )
+    def by_direction(forces: Array, power: int) -> Array:
+        left = iterate.left**power * cells.row_copies[:, None]
+        right = iterate.right**power * cells.column_copies[:, None]
         return np.asarray(np.sum(left * (forces @ right), axis=0))
 
-    return int(np.count_nonzero(along_each(curvature, 2) + along_each(split_forces(cells, iterate)[2], 1) > 0))
+    _, _, box_force = split_forces(cells, iterate)
+    return int(np.count_nonzero(by_direction(curvature, 2) + by_direction(box_force, 1) > 0))
 
 
 def lower_bound(cells: Mask, iterate: Point, penalty: float) -> float:
@@ -49,8 +51,9 @@ def lower_bound(cells: Mask, iterate: Point, penalty: float) -> float:
 
     at every feasible point. The iterate's multipliers are split into R and B, and repaired until they qualify.
     """
-    problem, link = cells.problem, cells.link
-    box, offset = float(problem.box), iterate.offset
+    problem = cells.problem
+    box = float(problem.box)
+    offset = iterate.offset
     observed, missing, box_force = split_forces(cells, iterate)
 
     upward, downward = cells.total(observed), cells.total(missing)
@@ -69,12 +72,13 @@ def lower_bound(cells: Mask, iterate: Point, penalty: float) -> float:
     norm = cells.operator_norm(observed - missing - box_force - iterate.sum_multiplier)
     scale = penalty / norm if norm > penalty else 1.0
     box_cost = box * cells.total(np.abs(box_force)) if box < np.inf else 0.0
-    return cells.total(link.entropy(scale * (observed + missing))) - scale * (box_cost + offset_cost)
+    return cells.total(cells.link.entropy(scale * (observed + missing))) - scale * (box_cost + offset_cost)
 
 
 def infeasibility(cells: Mask, deviations: Array) -> float:
     outside = float(max(deviations.max(), -deviations.min())) - cells.problem.box
-    return max(outside, abs(cells.total(deviations)) / cells.count if cells.problem.zero_sum else 0.0)
+    off_centre = abs(cells.total(deviations)) / cells.count if cells.problem.zero_sum else 0.0
+    return max(outside, off_centre)
 
 
 def certify(cells: Mask, iterate: Point, penalty: float, tol: float, iterations: int) -> Solution:

@@ -31,11 +31,14 @@ class Thresholder:
         row_scale, column_scale = self.cells.row_scale, self.cells.column_scale
         while True:
             image = row_scale * (matrix @ (column_scale * self.basis))
-            left = linalg.qr(image, mode="economic", overwrite_a=True, check_finite=False)[0]
+            left, _ = linalg.qr(image, mode="economic", overwrite_a=True, check_finite=False)
             right = column_scale * ((row_scale * left).T @ matrix).T
+
             squares, rotation = linalg.eigh(right.T @ right, check_finite=False, driver="evd")
-            values, rotation = np.sqrt(np.maximum(squares[::-1], 1e-20)), np.ascontiguousarray(rotation[:, ::-1])
+            values = np.sqrt(np.maximum(squares[::-1], 1e-20))
+            rotation = np.ascontiguousarray(rotation[:, ::-1])
             right = right @ rotation / values
+
             rank = int(np.count_nonzero(values > max(threshold, 1e-9)))
             self.basis = self._resized(right, rank)
             # If every direction tried is above the threshold there may be more: look again, more widely.
@@ -63,6 +66,7 @@ def likelihood_step(
     # Far out in a tail the curvature is no guide to what lies ahead.
     np.clip(moved, -LONGEST_STEP, LONGEST_STEP, out=moved)
     moved += boxed
+
     if cells.problem.zero_sum:
         reach = 1 / stiffness
         shift = cells.total(cells.clip(moved)) / cells.total(reach)
@@ -75,33 +79,48 @@ def likelihood_step(
     return moved, offset, sum_multiplier
 
 
+def _adapted_coupling(
+    coupling: float, natural: float, apart: float, moved: float, must_stiffen: bool, iteration: int
+) -> float:
+    """Stiffen while X and Z disagree more than Z moves, and soften otherwise; ever more gently, so that it settles."""
+    imbalance = min(max((apart + 1e-30) / (moved + 1e-30), 1 / 5), 5)
+    if must_stiffen:
+        imbalance = max(imbalance, 2)
+    power = 0.25 / (1 + (iteration / 50) ** 2)
+    adapted: float = max(coupling * imbalance**power, natural / 100)
+    return adapted
+
+
 def solve_fast(cells: Mask, penalty: float, tol: float, max_iterations: int, start: Solution | None) -> Solution:
-    """Minimise −ℓ(μJ + X) + penalty · ‖Z‖* subject to X = Z, with the box and the zero sum imposed on X."""
+    """Minimise −ℓ(μJ + X) + penalty · ‖Z‖* subject to X = Z, with the box and the zero sum imposed on X (`boxed`)."""
     first = start or cells.null_iterate()
     offset = cells.clip_offset(first.offset)
     sum_multiplier = first.sum_multiplier if cells.problem.zero_sum else 0.0
     deviations = np.asarray(first.left @ first.right.T, cells.dtype)
     boxed = cells.clip(deviations)
     threshold = Thresholder(cells, first.right)
+
     loss = cells.loss(offset + boxed)
     # The coupling should be near the loss's mean curvature, which rises and falls with the mean loss.
     natural = cells.link.largest_curvature * max(loss, 1.0) / cells.count
     coupling = natural
     dual = np.asarray(first.multiplier / coupling, cells.dtype)
-    certify_below, certify_by = tol / 2 * max(loss, 1.0), 0
+    certify_below = tol / 2 * max(loss, 1.0)
+    certify_by = 0
 
     for iteration in range(1, max_iterations + 1):
-        boxed, offset, sum_multiplier = likelihood_step(
-            cells, boxed, offset, sum_multiplier, deviations - dual, coupling
-        )
+        anchor = deviations - dual
+        boxed, offset, sum_multiplier = likelihood_step(cells, boxed, offset, sum_multiplier, anchor, coupling)
         dual += RELAXATION * boxed
         dual += (1 - RELAXATION) * deviations
         left, right, values = threshold(dual, penalty / coupling)
-        before, deviations = deviations, left @ right.T
+        before = deviations
+        deviations = left @ right.T
         dual -= deviations
-        apart, moved = (cells.total(np.square(deviations - other)) for other in (boxed, before))
 
-        # A certificate costs several iterations, so the residuals first say whether it has a chance.
+        # A certificate costs several iterations, so the residuals first say whether it is likely to succeed.
+        apart = cells.total(np.square(deviations - boxed))
+        moved = cells.total(np.square(deviations - before))
         estimate = coupling * (apart + moved * max(coupling / natural, 1))
         promising = estimate <= certify_below or 0 < certify_by <= iteration
         outside = promising and infeasibility(cells, deviations) > tol**0.5
@@ -114,11 +133,8 @@ def solve_fast(cells: Mask, penalty: float, tol: float, max_iterations: int, sta
             certify_below = estimate * (tol / max(solution.gap, 1.5 * tol)) ** 2
             certify_by = iteration + 8 + iteration // 2
 
-        # Stiffen while X and Z disagree more than Z moves, and soften otherwise; ever more gently, so that it settles.
-        imbalance = min(max((apart + 1e-30) / (moved + 1e-30), 1 / 5), 5)
-        if outside and estimate <= certify_below:
-            imbalance = max(imbalance, 2)
-        adapted = max(coupling * imbalance ** (0.25 / (1 + (iteration / 50) ** 2)), natural / 100)
+        must_stiffen = outside and estimate <= certify_below
+        adapted = _adapted_coupling(coupling, natural, apart, moved, must_stiffen, iteration)
         dual *= coupling / adapted
         coupling = adapted
     return solution

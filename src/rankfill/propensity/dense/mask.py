@@ -10,18 +10,25 @@ from rankfill.propensity.dense.problem import MaskProblem, Point
 from rankfill.propensity.links import LINKS
 
 
+def _copies(given: Array | None, length: int, dtype: type[np.floating[Any]]) -> Array:
+    return np.ones(length, dtype) if given is None else np.asarray(given, dtype)
+
+
 class Mask:
     """Arrays hold one entry per merged cell; every sum, norm and factorisation is that of the expanded matrix."""
 
     def __init__(self, problem: MaskProblem, dtype: type[np.floating[Any]]) -> None:
-        self.problem, self.link, self.dtype = problem, LINKS[problem.link], dtype
+        self.problem = problem
+        self.link = LINKS[problem.link]
+        self.dtype = dtype
+        # 1 at an observed cell, −1 at a missing one, and 0 at one that does not apply.
         self.signs: Array = np.ascontiguousarray(problem.mask, dtype) * 2 - 1
         if problem.applies is not None:
             self.signs *= problem.applies
-        self.row_copies, self.column_copies = (
-            np.ones(length, dtype) if copies is None else np.asarray(copies, dtype)
-            for copies, length in zip((problem.row_copies, problem.column_copies), problem.mask.shape, strict=True)
-        )
+
+        height, width = problem.mask.shape
+        self.row_copies = _copies(problem.row_copies, height, dtype)
+        self.column_copies = _copies(problem.column_copies, width, dtype)
         self.count = float(self.row_copies.sum()) * float(self.column_copies.sum())
         self.observed_share = self.total(np.maximum(self.signs, 0)) / self.total(np.abs(self.signs))
         # Scaling rows and columns by the roots of their copies gives the expanded matrix's singular values.
@@ -55,7 +62,8 @@ class Mask:
     def operator_norm(self, values: Array) -> float:
         scaled = self.scaled(values)
         gram = scaled.T @ scaled if len(scaled) > scaled.shape[1] else scaled @ scaled.T
-        return float(max(linalg.eigvalsh(gram, overwrite_a=True, check_finite=False, driver="ev")[-1], 0) ** 0.5)
+        eigenvalues = linalg.eigvalsh(gram, overwrite_a=True, check_finite=False, driver="ev")
+        return float(max(eigenvalues[-1], 0) ** 0.5)
 
     def balanced(self, left: Array, singular_values: Array, right: Array) -> tuple[Array, Array]:
         """Factors of Z from the singular vectors of its scaled form."""

@@ -52,8 +52,11 @@ def algorithm_1(
     """Minimise ½‖Z − target‖² + threshold · ‖Z‖* under ΣZ = 0 and the box. Returns Z and the multipliers."""
     u = COUPLING
     z = soft_threshold(cells, target - forces.box - forces.sum, threshold)
-    centred, boxed = z.deviations - cells.total(z.deviations) / cells.count, cells.clip(z.deviations)
-    centred_dual, boxed_dual = np.full_like(target, -forces.sum), z.removed + forces.sum
+    centred = z.deviations - cells.total(z.deviations) / cells.count
+    boxed = cells.clip(z.deviations)
+    centred_dual = np.full_like(target, -forces.sum)
+    boxed_dual = z.removed + forces.sum
+
     for _ in range(MOST_INNER_STEPS):
         # Step 1. Z is tied to two copies, which halves the threshold; the supplement prints it without the 2.
         z = soft_threshold(cells, (centred + boxed + (centred_dual + boxed_dual) / u) / 2, threshold / (2 * u))
@@ -78,7 +81,9 @@ def algorithm_2(
     """Minimise ½‖Z − target‖² + threshold · ‖Z‖* under the box, equation (S1.1). Returns as `algorithm_1` does."""
     u = COUPLING
     z = soft_threshold(cells, target - forces.box, threshold)
-    boxed, dual = cells.clip(z.deviations), z.removed
+    boxed = cells.clip(z.deviations)
+    dual = z.removed
+
     for _ in range(MOST_INNER_STEPS):
         # Step 1
         z = soft_threshold(cells, boxed + dual / u, threshold / u)
@@ -103,7 +108,9 @@ def solve_printed(cells: Mask, penalty: float, tol: float, max_iterations: int, 
     first = start or cells.null_iterate()
     offset = old_offset = cells.clip_offset(first.offset)
     deviations = old_deviations = np.asarray(first.left @ first.right.T, np.float64)
-    lipschitz, momentum, movement = cells.link.largest_curvature / BACKTRACKING**2, 1.0, 1.0
+    lipschitz = cells.link.largest_curvature / BACKTRACKING**2
+    momentum = 1.0
+    movement = 1.0
     forces = Forces()
 
     for iteration in range(1, max_iterations + 1):
@@ -115,7 +122,8 @@ def solve_printed(cells: Mask, penalty: float, tol: float, max_iterations: int, 
             new_offset = cells.clip_offset(old_offset + cells.total(gradient) / (lipschitz * cells.count))
             target = old_deviations + gradient / lipschitz
             z, multiplier, forces = proximal_step(cells, target, penalty / lipschitz, accuracy, forces)
-            offset_step, step = new_offset - old_offset, z.deviations - old_deviations
+            offset_step = new_offset - old_offset
+            step = z.deviations - old_deviations
             model = cells.total(lipschitz / 2 * (offset_step**2 + step**2) - gradient * (offset_step + step))
             if cells.loss(new_offset + z.deviations) <= old_loss * (1 + 1e-12) + model:
                 break
@@ -130,5 +138,7 @@ def solve_printed(cells: Mask, penalty: float, tol: float, max_iterations: int, 
         reach = (momentum - 1) / next_momentum
         old_offset = new_offset + reach * (new_offset - offset)
         old_deviations = z.deviations + reach * (z.deviations - deviations)
-        offset, deviations, momentum, movement = new_offset, z.deviations, next_momentum, float(np.abs(step).max())
+        offset, deviations = new_offset, z.deviations
+        momentum = next_momentum
+        movement = float(np.abs(step).max())
     return solution

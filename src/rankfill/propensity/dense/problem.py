@@ -1,4 +1,4 @@
-"""What the dense solvers are asked, and what they answer."""
+"""What the dense solvers are asked, and what they answer. Z, the scores' departures from μ, is called `deviations`."""
 
 from dataclasses import dataclass, field
 
@@ -17,7 +17,7 @@ class MaskProblem:
     Equation (3.1) leaves `offset` None, so that μ is free within ±`offset_bound`, and sets `zero_sum`, ΣZ = 0.
     Equation (3.4) fixes `offset` at the μ from (3.1). The 1-bit form fixes it at 0.
 
-    `row_copies` and `column_copies` say how many identical rows or columns each one stands for. Mask where `applies`
+    `row_copies` and `column_copies` say how many identical rows or columns each one stands for. Cells where `applies`
     is False are left out of the likelihood, though not out of the constraints.
     """
 
