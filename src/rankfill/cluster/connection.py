@@ -39,6 +39,7 @@ def connect(scheduler: str | None = None, workers: int | None = None) -> Iterato
         )
     if workers is not None:
         require_count("workers", workers)
+
     distributed = require_dask()
     if scheduler is None:
         with _local_cluster(workers) as cluster, distributed.Client(cluster, set_as_default=False) as client:
@@ -48,7 +49,8 @@ def connect(scheduler: str | None = None, workers: int | None = None) -> Iterato
         client = distributed.Client(scheduler or "?://", set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
-            f"Cannot reach a Dask scheduler at {scheduler!r} ({error}). Give a running one's address, as tcp://HOST:PORT."
+            f"Cannot reach a Dask scheduler at {scheduler!r} ({error}). "
+            "Give a running one's address, as tcp://HOST:PORT."
         ) from None
     with client:
         yield client

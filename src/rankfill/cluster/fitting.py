@@ -43,16 +43,17 @@ from rankfill.validation.holdout import HeldOut
 def _refuse(options: Options, skip: Any) -> None:
     """Refuse what needs all the cells on one machine, before any are read."""
     weights = getattr(options.method, "weights", None)
+    needs_dense_solver = isinstance(weights, LowRankPropensity) and not weights.factorable
     refused = {
         "skip": skip is not None,
         "a reference sample": options.reference is not None,
         "detection limits": options.method.censored,
         "weights or propensities given cell by cell": options.method.holds_cells,
-        "the probit link, alpha1, alpha2 or the printed solver": isinstance(weights, LowRankPropensity)
-        and not weights.factorable,
+        "the probit link, alpha1, alpha2 or the printed solver": needs_dense_solver,
     }
-    for name in filter(refused.get, refused):
-        raise InputError(f"A cluster cannot take {name}. Leave that out, or fit on one machine.")
+    for name, is_asked in refused.items():
+        if is_asked:
+            raise InputError(f"A cluster cannot take {name}. Leave that out, or fit on one machine.")
 
 
 def _on_block(shard: Shard, positions: Integers, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -68,9 +69,8 @@ def _decided(schema: Schema, layout: Layout) -> Schema:
     def occupied_area() -> int:
         return math.prod(int(np.count_nonzero(counts)) for counts in layout.cells.counts)
 
-    return decide(
-        replace(schema, order=None), CellSource(run, (layout.rows.labels, layout.columns.labels), occupied_area)
-    )
+    source = CellSource(run, (layout.rows.labels, layout.columns.labels), occupied_area)
+    return decide(replace(schema, order=None), source)
 
 
 def _gathered(layout: Layout, schema: Schema, notes: tuple[str, ...]) -> Observations:
@@ -82,16 +82,21 @@ def _gathered(layout: Layout, schema: Schema, notes: tuple[str, ...]) -> Observa
 
 def _on_slots(shard: Shard, slots: Integers, width: int) -> Shard:
     shard = shard.select(slots[shard.pattern.indices] >= 0)
-    rows, columns = shard.pattern.rows() + shard.first, slots[shard.pattern.indices]
-    order, span = np.argsort(columns, kind="stable"), range(shard.first, shard.first + len(shard.pattern))
+    rows = shard.pattern.rows() + shard.first
+    columns = slots[shard.pattern.indices]
+    order = np.argsort(columns, kind="stable")
+    span = range(shard.first, shard.first + len(shard.pattern))
     return shard_of(rows[order], columns[order], shard.values[order], shard.weights[order], span, width)
 
 
 def ease_from(model: Model, layout: Layout) -> Model:
     """From cells on the workers, whose columns are matched to the model's by label."""
-    own, width = np.full(layout.cells.shape[1], -1), len(model.column_counts)
-    own[layout.columns.slots] = model.columns.at(model.columns.labels.search(layout.columns.labels.values))
-    cells = layout.cells.derive(_on_slots, np.where(model.column_counts[own] > 0, own, -1), width)
+    model_slots = np.full(layout.cells.shape[1], -1)
+    model_slots[layout.columns.slots] = model.columns.at(model.columns.labels.search(layout.columns.labels.values))
+    fitted_slots = np.where(model.column_counts[model_slots] > 0, model_slots, -1)
+
+    width = len(model.column_counts)
+    cells = layout.cells.derive(_on_slots, fitted_slots, width)
     cells.shape = cells.shape[0], width
     return with_ease(model, cells)
 
@@ -138,5 +143,6 @@ def fit_on_cluster(options: Options, data: Any, client: Any, skip: Any, columns:
             model, held = fit(options, _gathered(layout, schema, notes), None)
         else:
             model, held = fit_layout(options, layout, decided, layout.shape[1], notes)
+
     mode = mode_of(file_system(data)[1]) if isinstance(data, str | os.PathLike) else 0o777
     return Completion(FitState(model, None, options, held, options.threads, mode, source))

@@ -30,13 +30,16 @@ Piece = tuple[Integers, Integers, Floats]
 
 @dataclass(frozen=True, eq=False)
 class _Records:
-    """A partition's records that have a value. On each side, `codes` point into the partition's own distinct `ids`."""
+    """A partition's records that have a value. On each side, `codes` point into the partition's own distinct `ids`.
+
+    `missing` counts the records with no value. `checksum` shows whether a second reading gave the same records.
+    """
 
     ids: list[pl.Series]
     codes: list[Integers]
     values: Floats
     missing: int
-    mark: int
+    checksum: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,17 +68,25 @@ def _coded(ids: pl.Series) -> tuple[Integers, pl.Series]:
 
 
 def _records(frame: pl.DataFrame) -> _Records:
-    values = (
-        parse_numbers(polars_table(frame[:, 2:]), [0], Spelling())[:, 0] if frame.width > 2 else np.ones(len(frame))
+    if frame.width > 2:
+        values = parse_numbers(polars_table(frame[:, 2:]), [0], Spelling())[:, 0]
+    else:  # clicks
+        values = np.ones(len(frame))
+    present = ~np.isnan(values)
+    sides = [_coded(ids) for ids in frame.get_columns()[:2]]
+    return _Records(
+        ids=[ids for _, ids in sides],
+        codes=[codes[present] for codes, _ in sides],
+        values=values[present],
+        missing=len(values) - int(present.sum()),
+        checksum=zlib.crc32(frame.hash_rows().to_numpy().tobytes()),
     )
-    present, sides = ~np.isnan(values), [_coded(ids) for ids in frame.get_columns()[:2]]
-    missing, mark = len(values) - int(present.sum()), zlib.crc32(frame.hash_rows().to_numpy().tobytes())
-    return _Records([ids for _, ids in sides], [codes[present] for codes, _ in sides], values[present], missing, mark)
 
 
-def _union(groups: Sequence[Sequence[pl.Series]]) -> list[pl.Series]:
-    sides = ([ids.to_frame() for ids in side if len(ids)] or [side[0].to_frame()] for side in zip(*groups, strict=True))
-    return [pl.concat(side, how="vertical_relaxed").to_series().unique().sort() for side in sides]
+def _union(ids_by_partition: Sequence[pl.Series]) -> pl.Series:
+    """The distinct ids of one side, sorted."""
+    frames = [ids.to_frame() for ids in ids_by_partition if len(ids)] or [ids_by_partition[0].to_frame()]
+    return pl.concat(frames, how="vertical_relaxed").to_series().unique().sort()
 
 
 def partitions(team: Team, table: LongTable) -> Remote[pl.DataFrame]:
@@ -89,68 +100,90 @@ def _count(records: _Records, indexes: list[_Index], *totals: Integers) -> int:
     return records.missing
 
 
-def _cut(records: _Records, mark: Integers, indexes: list[_Index], edges: list[int]) -> list[Piece]:
+def _cut(records: _Records, checksum: Integers, indexes: list[_Index], edges: list[int]) -> list[Piece]:
     """A piece for each shard, with rows counted from the shard's first. Records keep their order."""
-    if records.mark != mark[0]:
+    if records.checksum != checksum[0]:
         raise InputError(
             "A worker was lost, and the data that it held has changed since it was first read. Leave the files "
             "alone during a fit; write a Dask frame that is shuffled or sampled to Parquet first."
         )
-    rows, columns = (index.of(ids) for index, ids in zip(indexes, records.ids, strict=True))
-    targets = np.searchsorted(edges, rows, side="right") - 1
-    rows = (rows - np.take(edges, targets)).astype(np.int32)
-    targets = targets.astype(np.min_scalar_type(len(edges)))[records.codes[0]]
-    order = np.argsort(targets, kind="stable")
-    cells = rows[records.codes[0][order]], columns[records.codes[1][order]], records.values[order]
-    ends = np.searchsorted(targets[order], np.arange(len(edges)))
-    return [(cells[0][first:last], cells[1][first:last], cells[2][first:last]) for first, last in pairwise(ends)]
+
+    row_slots, column_slots = (index.of(ids) for index, ids in zip(indexes, records.ids, strict=True))
+    shard_of_id = np.searchsorted(edges, row_slots, side="right") - 1
+    row_in_shard = (row_slots - np.take(edges, shard_of_id)).astype(np.int32)
+
+    row_codes, column_codes = records.codes
+    shard_of_record = shard_of_id.astype(np.min_scalar_type(len(edges)))[row_codes]
+    order = np.argsort(shard_of_record, kind="stable")
+    rows = row_in_shard[row_codes[order]]
+    columns = column_slots[column_codes[order]]
+    values = records.values[order]
+
+    ends = np.searchsorted(shard_of_record[order], np.arange(len(edges)))
+    return [(rows[first:last], columns[first:last], values[first:last]) for first, last in pairwise(ends)]
 
 
 def _join(
     pieces: Sequence[Piece], slots: Integers, row_ids: Array, column_ids: Array, duplicates: str | None
 ) -> tuple[Shard, list[str]]:
-    rows, columns, values = (np.concatenate(each) for each in zip(*pieces, strict=True))
+    rows, columns, values = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
     rows, columns, values, notes = arrange(rows, columns, values, Labels(row_ids), Labels(column_ids), duplicates)
     pattern = Pattern(np.searchsorted(rows, np.arange(len(slots) + 1, dtype=rows.dtype)), columns, len(column_ids))
     return Shard(int(slots[0]), pattern, values, np.broadcast_to(1.0, len(values))), notes
 
 
-def _item(joined: tuple[Shard, list[str]], at: int) -> Any:
-    return joined[at]
+def _item(joined: tuple[Shard, list[str]], index: int) -> Any:
+    return joined[index]
+
+
+def _require_loadable(row_ids: pl.Series, column_ids: pl.Series) -> None:
+    if not len(row_ids):
+        raise InputError("There are no rows of data.")
+    if max(len(row_ids), len(column_ids)) > limits.SIDE_LENGTH:
+        raise LimitError(f"The table is past the limit of {limits.SIDE_LENGTH:,} rows or columns.")
+
+
+def _notes(table: LongTable, missing: int, repeat_notes: list[str], repeats: int) -> tuple[str, ...]:
+    notes = ["Long layout: rows from column {!r}, columns from {!r}, values from {!r}.".format(*table.names, "value")]
+    if missing:
+        notes.append(f"The value is missing in {missing:,} of the records.")
+    if repeat_notes:  # each shard's note opens with its own count, and says "exact" unless values had to be merged
+        _, _, wording = min(repeat_notes, key=lambda note: "exact" in note).partition(" ")
+        notes.append(f"{repeats:,} {wording}")
+    return tuple(notes)
 
 
 def load(team: Team, table: LongTable, duplicates: str | None, merge: bool = True) -> tuple[Layout, tuple[str, ...]]:
     """The layout, and notes on how the table was read. Without `merge`, ids that have no cells keep their own slots."""
     records = partitions(team, table).derive(_records)
-    groups, marks = zip(*records.run(lambda own: (own.ids, own.mark)), strict=True)
-    if not len((ids := _union(groups))[0]):
-        raise InputError("There are no rows of data.")
-    if max(map(len, ids)) > limits.SIDE_LENGTH:
-        raise LimitError(f"The table is past the limit of {limits.SIDE_LENGTH:,} rows or columns.")
+    ids_by_partition, checksums = zip(*records.run(lambda part: (part.ids, part.checksum)), strict=True)
+    ids = [_union(side) for side in zip(*ids_by_partition, strict=True)]
+    _require_loadable(*ids)
+
     positions, labels = zip(*map(_factorize, ids), strict=True)
     counts = [np.zeros(len(side), np.int64) for side in labels]
     missing = sum(records.run(_count, list(map(_Index, ids, positions)), *map(Total, counts)))
     if merge and not counts[0].any():
-        raise InputError("There is no observed cell, so there is nothing to learn from. Check what counts as missing.")
+        raise InputError("There is no observed cell, so there is nothing to learn from. See what counts as missing.")
+
     rows, columns = (Axis.merging(side, (count > 0) | (not merge)) for side, count in zip(labels, counts, strict=True))
-    indexes = [_Index(ids[at], axis.slots[positions[at]]) for at, axis in enumerate((rows, columns))]
-    names = [axis.labels.take(np.unique(axis.slots, return_index=True)[1]) for axis in (rows, columns)]
-    shape = len(names[0]), len(names[1])
+    indexes = [_Index(ids[side], axis.slots[positions[side]]) for side, axis in enumerate((rows, columns))]
+    row_ids = rows.labels.take(rows.first_positions)
+    column_ids = columns.labels.take(columns.first_positions)
+    shape = len(row_ids), len(column_ids)
 
     def cut(edges: list[int]) -> tuple[Remote[Shard], list[str]]:
-        arguments = Rows(np.arange(shape[0], dtype=np.int32)), Rows(names[0]), names[1], duplicates
-        pieces = records.derive(_cut, Rows(np.array(marks)), indexes, edges)
-        joined = pieces.exchanged(shape, edges).derive(_join, *arguments)
+        pieces = records.derive(_cut, Rows(np.array(checksums)), indexes, edges)
+        slots = np.arange(shape[0], dtype=np.int32)
+        joined = pieces.exchanged(shape, edges).derive(_join, Rows(slots), Rows(row_ids), column_ids, duplicates)
         return joined.derive(_item, 0), [note for notes in joined.run(_item, 1) for note in notes]
 
-    cells, repeats = cut(shard_edges(np.bincount(rows.slots, counts[0]).astype(np.int64), shape[1]))
-    if (edges := shard_edges(cells.counts[0], shape[1])) != cells.edges:  # repeated records were counted at first
+    record_counts = np.bincount(rows.slots, counts[0]).astype(np.int64)
+    cells, repeat_notes = cut(shard_edges(record_counts, shape[1]))
+    edges = shard_edges(cells.counts[0], shape[1])
+    if edges != cells.edges:  # repeated records were counted at first
         del cells
-        cells, repeats = cut(edges)
-    notes = ["Long layout: rows from column {!r}, columns from {!r}, values from {!r}.".format(*table.names, "value")]
-    if missing:
-        notes.append(f"The value is missing in {missing:,} of the records.")
-    if repeats:  # each shard's note opens with its own count, and says "exact" unless values had to be merged
-        rest = min(repeats, key=lambda note: "exact" in note).partition(" ")[2]
-        notes.append(f"{int(counts[0].sum()) - cells.size:,} {rest}")
-    return Layout(rows, columns, cells, cells), tuple(notes)
+        cells, repeat_notes = cut(edges)
+
+    repeats = int(counts[0].sum()) - cells.size if repeat_notes else 0
+    return Layout(rows, columns, cells, cells), _notes(table, missing, repeat_notes, repeats)

@@ -33,27 +33,27 @@ Write = Callable[[Iterable[pl.DataFrame], int], int]
 def predict(
     fit: Completion, pairs: Any, out_folder: Source, *, client: Any, columns: Any = None, level: float | None = None
 ) -> int:
-    """Write row, column, value and supported for each pair of ids, in their order. Returns the number of lines.
+    """Write row, column, value and supported for each pair of ids, in their order. Returns the number of records.
 
     `pairs` is a Parquet folder or a Dask frame, and `columns` names its (row, column). `level` adds the low and high
     ends of intervals. `out_folder` must be new or empty.
     """
     table = open_table(pairs, columns, 2, _id_names(fit))
-    fit.prediction_batches([], [], level)  # checks the level, and calibrates if it must
+    fit.prediction_batches([], [], level)  # refuses a bad level, and calibrates if it must
+
     with _staged(out_folder, fit, pairs) as write, Team(client) as team:
         numbers = Rows(np.arange(len(table.partitions)))
-        lines, unseen = np.sum(
-            partitions(team, table).run(_predict, numbers, Completion(state_of(fit).without_cells()), level, write),
-            axis=0,
-        )
+        counts = partitions(team, table).run(_predict, numbers, _for_workers(fit), level, write)
+
+    records, unseen = np.sum(counts, axis=0)
     if unseen:
         message = "of the pairs have an id that was never seen. They rest on offsets alone; `supported` marks them."
         warnings.warn(f"{unseen:,} {message}", UnseenWarning, stacklevel=2)
-    return int(lines)
+    return int(records)
 
 
 def top(fit: Completion, data: Any, out_folder: Source, *, client: Any, count: int = 10, columns: Any = None) -> int:
-    """Write `fit.top` for every row, and return the number of lines.
+    """Write `fit.top` for every row, and return the number of records.
 
     `data` holds the observed cells, as for `rankfill.complete`. `out_folder` must be new or empty.
     """
@@ -75,7 +75,12 @@ def recommend(
     return _lists(fit, data, out_folder, client, count, columns, (candidates, exclude))
 
 
+def _for_workers(fit: Completion) -> Completion:
+    return Completion(state_of(fit).without_cells())
+
+
 def _lists(fit: Completion, data: Any, out_folder: Source, client: Any, count: int, columns: Any, choices: Any) -> int:
+    """`choices` is `recommend`'s (candidates, exclude), or None for `top`."""
     require_count("count", count)
     table = open_table(data, columns, 3, _id_names(fit))
     with _staged(out_folder, fit, data) as write, Team(client) as team:
@@ -85,18 +90,23 @@ def _lists(fit: Completion, data: Any, out_folder: Source, client: Any, count: i
             state.learn_ease()
         if choices is not None and state.model.ease is None:
             state.model = ease_from(state.model, layout)
-        rows, edges = layout.rows.labels, layout.cells.edges
+
+        rows = layout.rows.labels
+        edges = layout.cells.edges
         numbers = np.repeat(np.arange(len(edges) - 1, dtype=np.int32), np.diff(edges))
-        shared = rows.name, layout.columns.labels, Completion(state_of(fit).without_cells()), count, choices, write
+        shared = rows.name, layout.columns.labels, _for_workers(fit), count, choices, write
         return sum(layout.cells.run(_list, Rows(numbers), Rows(rows.values), *shared))
 
 
 def _predict(pairs: pl.DataFrame, number: Integers, fit: Completion, level: float | None, write: Write) -> list[int]:
-    model = state_of(fit).model
-    sides = zip((model.rows.labels, model.columns.labels), pairs, strict=True)
+    """Write one part. Returns its count of pairs, and of those with an id that was never seen."""
+    row_ids, column_ids = pairs[:, 0], pairs[:, 1]
     with warnings.catch_warnings(action="ignore", category=UnseenWarning):  # the client warns, once
-        write(fit.prediction_batches(pairs[:, 0], pairs[:, 1], level), number[0])
-    return [len(pairs), int(np.sum(np.minimum(*(labels.locate(ids) for labels, ids in sides)) < 0))]
+        write(fit.prediction_batches(row_ids, column_ids, level), number[0])
+
+    model = state_of(fit).model
+    unseen = (model.rows.labels.locate(row_ids) < 0) | (model.columns.labels.locate(column_ids) < 0)
+    return [len(pairs), int(np.sum(unseen))]
 
 
 def _list(
@@ -110,10 +120,13 @@ def _list(
     choices: Any,
     write: Write,
 ) -> int:
-    cells, rows = (shard.pattern.rows(), shard.pattern.indices[:], shard.values[:]), Labels(ids, name)
+    rows = Labels(ids, name)
+    cells = shard.pattern.rows(), shard.pattern.indices[:], shard.values[:]
     fit = fit.given(Observations(*cells, rows, columns, schema=Schema("long")))
-    asked = [within_rows(each, rows) for each in choices or ()]
-    return write(fit.recommend_batches(count, *asked) if choices else fit.top_batches(count), number[0])
+    if not choices:
+        return write(fit.top_batches(count), number[0])
+    candidates, exclude = (within_rows(given, rows) for given in choices)
+    return write(fit.recommend_batches(count, candidates, exclude), number[0])
 
 
 def _id_names(fit: Any) -> tuple[str | None, str | None]:
@@ -123,17 +136,27 @@ def _id_names(fit: Any) -> tuple[str | None, str | None]:
     return model.rows.labels.name, model.columns.labels.name
 
 
-@contextmanager
-def _staged(address: Source, fit: Completion, source: Any) -> Iterator[Write]:
-    """Parts go into a hidden folder, which takes the target's place only once they are all there."""
-    (system, target), source = file_system(address), source if isinstance(source, str | os.PathLike) else None
-    parent, is_local = target.rpartition("/")[0], "file" in system.protocol
+def _require_new_folder(address: Source, system: Any, target: str, source: Source | None) -> None:
+    """`system` and `target` are the file system and path of the `address`."""
     if source and f"{target}/".startswith(f"{file_system(source)[1]}/"):
         raise InputError(f"The output {address} is, or is inside, the input {source}. Choose another place.")
     if address == "-" or (system.exists(target) and (not system.isdir(target) or system.ls(target))):
         raise InputError(f"A cluster writes a new folder, and {address} is taken. Remove it, or name another.")
-    if is_local and not (system.isdir(parent) and os.access(parent, os.W_OK)):
+    parent = target.rpartition("/")[0]
+    if "file" in system.protocol and not (system.isdir(parent) and os.access(parent, os.W_OK)):
         raise InputError(f"Cannot write {address}: the folder {parent} must exist, and be writable.")
+
+
+@contextmanager
+def _staged(address: Source, fit: Completion, source: Any) -> Iterator[Write]:
+    """Parts go into a hidden folder, which takes the target's place only once they are all there."""
+    system, target = file_system(address)
+    if not isinstance(source, str | os.PathLike):
+        source = None
+    _require_new_folder(address, system, target, source)
+
+    is_local = "file" in system.protocol
+    parent = target.rpartition("/")[0]
     folder = f"{parent}/.rankfill-{secrets.token_hex(6)}.partial"
 
     def write(batches: Iterable[pl.DataFrame], number: int) -> int:

@@ -21,7 +21,7 @@ _FAN_IN = 4
 
 
 def _aligned(shape: tuple[int, ...], dtype: Any, fill: Any) -> Array:
-    """An array that starts on a cache line, as the kernels like their tables."""
+    """An array that is cache-aligned, as the kernels like their tables."""
     count = int(np.prod(shape))
     array = tables.empty(1, count, dtype)[0, :count].reshape(shape)
     array[...] = fill
@@ -36,78 +36,96 @@ class Parcel:
 
         buffers: list[pickle.PickleBuffer] = []
         self.head = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-        self.buffers = [np.array(each.raw()) for each in buffers]
+        self.buffers = [np.array(buffer.raw()) for buffer in buffers]
 
     def __sizeof__(self) -> int:
         return len(self.head) + sum(map(len, self.buffers))
 
     def open(self) -> Any:
-        return pickle.loads(self.head, buffers=[_aligned(each.shape, np.uint8, each) for each in self.buffers])
+        return pickle.loads(self.head, buffers=[_aligned(buffer.shape, np.uint8, buffer) for buffer in self.buffers])
 
 
 @dataclass(frozen=True)
 class _Zeros:
+    """Travels in place of an array of zeros."""
+
     shape: tuple[int, ...]
     dtype: Any
 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """A task's result for each of its parts, the lines that it updated, and its totals."""
+    """A task's result for each of its parts, and its totals.
+
+    `updated` has, for each group, that group's rows of the Updated arrays, by their position among the arguments.
+    """
 
     parts: list[Any]
-    lines: Sequence[dict[int, Array]] = ()
+    updated: Sequence[dict[int, Array]] = ()
     totals: Sequence[Array] = ()
 
     def __sizeof__(self) -> int:
         """So that Dask knows what moving it would cost."""
-        return _bytes([self.parts, *(list(each.values()) for each in self.lines), list(self.totals)], 6)
+        return _bytes([self.parts, *(list(arrays.values()) for arrays in self.updated), list(self.totals)], 6)
 
 
-def _bytes(thing: Any, depth: int) -> int:
-    within = thing if isinstance(thing, list | tuple) else getattr(thing, "__dict__", {}).values()
-    return int(getattr(thing, "nbytes", 64)) + sum(_bytes(each, depth - 1) for each in (within if depth else ()))
+def _bytes(value: Any, depth: int) -> int:
+    size = int(getattr(value, "nbytes", 64))
+    if not depth:
+        return size
+    children = value if isinstance(value, list | tuple) else getattr(value, "__dict__", {}).values()
+    return size + sum(_bytes(child, depth - 1) for child in children)
 
 
 @dataclass(eq=False)
 class _Held:
-    """Rows that stay on the workers, as the lines at `place` of each group's answer."""
+    """Rows that stay on the workers, as the updated array at `place` in each group's answer."""
 
     futures: list[Any]
     place: int
 
 
-def _run(group: Answer, edges: list[int], shared: Parcel, own: Parcel, *held: list[Answer]) -> Answer:
-    """The group's parts run in order and add to the same totals, which then travel once."""
-    (function, arguments, marks), sources = shared.open(), iter(held)
+def _joined(answers: list[Answer], place: int) -> Array:
+    """Held rows, from the answers that hold them."""
+    pieces = [answer.updated[0][place] for answer in answers]
+    rows = _aligned((sum(map(len, pieces)), *pieces[0].shape[1:]), pieces[0].dtype, 0)
+    np.concatenate(pieces, out=rows)
+    return rows
+
+
+def _run(group: Answer, edges: list[int], shared: Parcel, sliced: Parcel, *held: list[Answer]) -> Answer:
+    """The group's parts run in order and add to the same totals, which then travel once.
+
+    `shared` is the call as every group gets it, and `sliced` has this group's rows of the marked arrays, by position.
+    """
+    function, arguments, marks = shared.open()
     arguments = list(arguments)
-    for at, each in [*enumerate(arguments), *own.open().items()]:
-        if isinstance(each, _Held):
-            pieces = [answer.lines[0][each.place] for answer in next(sources)]
-            each = _aligned((sum(map(len, pieces)), *pieces[0].shape[1:]), pieces[0].dtype, 0)
-            np.concatenate(pieces, out=each)
-        arguments[at] = _aligned(each.shape, each.dtype, 0) if isinstance(each, _Zeros) else each
+    holders = iter(held)
+    for position, argument in [*enumerate(arguments), *sliced.open().items()]:
+        if isinstance(argument, _Held):
+            arguments[position] = _joined(next(holders), argument.place)
+        elif isinstance(argument, _Zeros):
+            arguments[position] = _aligned(argument.shape, argument.dtype, 0)
+        else:
+            arguments[position] = argument
+
+    marked = list(zip(arguments, marks, strict=True))
     results = []
     for part, (first, last) in zip(group.parts, pairwise(edges), strict=True):
-        lines = slice(first - edges[0], last - edges[0])
-        results.append(
-            function(
-                part,
-                *(
-                    each[lines] if mark in (Rows, Updated) else each
-                    for each, mark in zip(arguments, marks, strict=True)
-                ),
-            )
-        )
-    updated = {at: arguments[at] for at, mark in enumerate(marks) if mark is Updated}
-    return Answer(results, [updated], [arguments[at] for at, mark in enumerate(marks) if mark is Total])
+        rows = slice(first - edges[0], last - edges[0])
+        part_arguments = [argument[rows] if mark in (Rows, Updated) else argument for argument, mark in marked]
+        results.append(function(part, *part_arguments))
+
+    updated = {position: argument for position, (argument, mark) in enumerate(marked) if mark is Updated}
+    totals = [argument for argument, mark in marked if mark is Total]
+    return Answer(results, [updated], totals)
 
 
 def _merged(*answers: Answer) -> Answer:
-    totals = [sum(each[1:], each[0]) for each in zip(*(answer.totals for answer in answers), strict=True)]
-    return Answer(
-        [part for each in answers for part in each.parts], [own for each in answers for own in each.lines], totals
-    )
+    parts = [part for answer in answers for part in answer.parts]
+    updated = [arrays for answer in answers for arrays in answer.updated]
+    totals = [sum(terms[1:], terms[0]) for terms in zip(*(answer.totals for answer in answers), strict=True)]
+    return Answer(parts, updated, totals)
 
 
 def _unpacked(parts: Parcel) -> Answer:
@@ -126,70 +144,94 @@ def _same(value: Any) -> Any:
     return value
 
 
+def _as_shared(value: Any, mark: type | None) -> Any:
+    """What every group is sent for an argument. Marked rows are left out, since each group gets its own."""
+    if isinstance(value, _Held):
+        return _Held([], value.place)
+    if mark is Total:
+        return _Zeros(value.shape, value.dtype)
+    if mark in (Rows, Updated):
+        return None
+    return value
+
+
+def _as_sliced(rows: Array, mark: type | None) -> Array | _Zeros:
+    if mark is Updated and not rows.view(np.uint8).any():
+        return _Zeros(rows.shape, rows.dtype)
+    return rows
+
+
 class Remote(Sharded[Part]):
     """Group g holds the parts from `cuts[g]` to `cuts[g + 1]`."""
 
     def __init__(
         self, team: Team, shape: tuple[int, int], edges: list[int], cuts: list[int], groups: list[Any]
     ) -> None:
-        self.team, self.shape, self.edges, self.cuts, self.groups = team, shape, edges, cuts, groups
+        self.team = team
+        self.shape = shape
+        self.edges = edges
+        self.cuts = cuts
+        self.groups = groups
 
     @classmethod
     def of(cls, team: Team, parts: list[Any]) -> "Remote[Any]":
-        """From small things, or futures, one to a line."""
+        """From small things, or futures, each of which counts as one row."""
         cuts = team.cuts(len(parts))
-        groups = [team.submit(lambda *own: Answer(list(own)), *parts[first:last]) for first, last in pairwise(cuts)]
+        groups = [team.submit(lambda *items: Answer(list(items)), *parts[first:last]) for first, last in pairwise(cuts)]
         return cls(team, (len(parts), 0), list(range(len(parts) + 1)), cuts, groups)
 
     def _spans(self) -> list[slice]:
         return [slice(self.edges[first], self.edges[last]) for first, last in pairwise(self.cuts)]
 
     def _submit(self, function: Callable[..., Any], arguments: Sequence[Any]) -> list[Any]:
-        marks = [type(each) if isinstance(each, Rows | Total) else None for each in arguments]
-        values = [each.array if mark else each for each, mark in zip(arguments, marks, strict=True)]
-        held = {at: each for at, each in enumerate(values) if isinstance(each, _Held)}
-        cut = [at for at, mark in enumerate(marks) if mark in (Rows, Updated) and at not in held]
-        common = [
-            _Zeros(each.shape, each.dtype) if mark is Total else each for each, mark in zip(values, marks, strict=True)
-        ]
-        common = [
-            None if at in cut else _Held([], held[at].place) if at in held else each for at, each in enumerate(common)
-        ]
-        shared, futures = self.team.submit(_same, Parcel((function, common, marks))), []
+        """A future for each group."""
+        marks = [type(argument) if isinstance(argument, Rows | Total) else None for argument in arguments]
+        values = [argument.array if mark else argument for argument, mark in zip(arguments, marks, strict=True)]
+        held = {position: value for position, value in enumerate(values) if isinstance(value, _Held)}
+        to_slice = [position for position, mark in enumerate(marks) if mark in (Rows, Updated) and position not in held]
+        shared_values = [_as_shared(value, mark) for value, mark in zip(values, marks, strict=True)]
+        shared = self.team.submit(_same, Parcel((function, shared_values, marks)))
+
+        futures = []
         for group, (span, (first, last)) in enumerate(zip(self._spans(), pairwise(self.cuts), strict=True)):
-            own = {at: values[at][span] for at in cut}
-            own |= {
-                at: _Zeros(own[at].shape, own[at].dtype)
-                for at in cut
-                if marks[at] is Updated and not own[at].view(np.uint8).any()
-            }
-            sources = [each.futures[group : group + 1] if marks[at] else each.futures for at, each in held.items()]
-            futures.append(
-                self.team.submit(
-                    _run, self.groups[group], self.edges[first : last + 1], shared, Parcel(own), *sources, like=function
-                )
-            )
+            edges = self.edges[first : last + 1]
+            sliced = Parcel({position: _as_sliced(values[position][span], marks[position]) for position in to_slice})
+            # A held array that is marked gives the group its own rows. Unmarked, it is passed whole.
+            holders = [
+                rows.futures[group : group + 1] if marks[position] else rows.futures for position, rows in held.items()
+            ]
+            futures.append(self.team.submit(_run, self.groups[group], edges, shared, sliced, *holders, like=function))
+        return futures
+
+    def _merged_on_workers(self, futures: list[Any]) -> list[Any]:
+        """Down to one future, so that only one copy of the totals reaches the client."""
+        while len(futures) > 1:
+            batches = [futures[first : first + _FAN_IN] for first in range(0, len(futures), _FAN_IN)]
+            futures = [self.team.submit(_merged, *batch) for batch in batches]
         return futures
 
     def run(self, function: Callable[..., Other], *arguments: Any) -> list[Other]:
         """A call that updates held rows is only queued, and gives nothing back."""
-        futures, updated = (
-            self._submit(function, arguments),
-            [(at, each.array) for at, each in enumerate(arguments) if isinstance(each, Updated)],
-        )
-        if any(isinstance(array, _Held) for _, array in updated):
-            for at, held in updated:
-                held.futures, held.place = futures, at
+        futures = self._submit(function, arguments)
+        updated = {
+            position: argument.array for position, argument in enumerate(arguments) if isinstance(argument, Updated)
+        }
+        if any(isinstance(array, _Held) for array in updated.values()):
+            for position, held in updated.items():
+                held.futures = futures
+                held.place = position
             return []
-        totals = [each.array for each in arguments if isinstance(each, Total)]
-        while totals and len(futures) > 1:
-            futures = [self.team.submit(_merged, *futures[at : at + _FAN_IN]) for at in range(0, len(futures), _FAN_IN)]
+
+        totals = [argument.array for argument in arguments if isinstance(argument, Total)]
+        if totals:
+            futures = self._merged_on_workers(futures)
         answer = _merged(*self.team.gather(futures))
-        for span, lines in zip(self._spans(), answer.lines, strict=True):
-            for at, array in updated:
-                array[span] = lines[at]
-        for total, own in zip(totals, answer.totals, strict=True):
-            total += own
+
+        for span, group_rows in zip(self._spans(), answer.updated, strict=True):
+            for position, array in updated.items():
+                array[span] = group_rows[position]
+        for total, addition in zip(totals, answer.totals, strict=True):
+            total += addition
         return answer.parts
 
     def derive(self, function: Callable[..., Other], *arguments: Any) -> "Remote[Other]":
@@ -201,11 +243,12 @@ class Remote(Sharded[Part]):
 
     def release(self, held: Any, array: Array) -> None:
         for span, answer in zip(self._spans(), self.team.gather(held.futures), strict=True):
-            array[span] = answer.lines[0][held.place]
+            array[span] = answer.updated[0][held.place]
 
     def exchanged(self, shape: tuple[int, int], edges: list[int]) -> "Remote[Any]":
         """Each part is a list with a piece for each range between `edges`. Each new part has all its own pieces."""
-        cuts, groups = self.team.cuts(len(edges) - 1), []
+        cuts = self.team.cuts(len(edges) - 1)
+        groups = []
         for span in pairwise(cuts):
             pieces = [self.team.submit(_pieces_for, group, *span) for group in self.groups]
             groups.append(self.team.submit(_transposed, *pieces))

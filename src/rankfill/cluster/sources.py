@@ -1,7 +1,7 @@
 """A long table, as Parquet at any address or as a Dask frame, read by the workers a partition at a time."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,9 @@ class LongTable:
 
 class _RowGroups:
     def __init__(self, system: Any, path: str, numbers: list[int]) -> None:
-        self.system, self.path, self.numbers = system, path, numbers
+        self.system = system
+        self.path = path
+        self.numbers = numbers
 
 
 def file_system(address: Any) -> tuple[Any, str]:
@@ -49,7 +51,55 @@ def _chosen(header: list[str], columns: Any, count: int, usual: Sequence[str | N
     places = assign_roles(header, len(header), keys)
     if keys[2:] == (None,) and len(header) > 4 and not plays(header[places[2]], "value"):
         raise InputError(f"Say which of {header[:20]} to use: --row, --column and --value, or columns= in Python.")
-    return tuple(header[at] for at in places)
+    return tuple(header[place] for place in places)
+
+
+def _open_frame(frame: Any, columns: Any, count: int, usual: Sequence[str | None]) -> LongTable:
+    if frame.index.name is not None and frame.index.name not in frame.columns:
+        frame = frame.reset_index()
+    frame = frame.rename(columns=str)
+    names = _chosen(list(frame.columns), columns, count, usual)
+    texts = tuple(name for name in frame.columns if frame.dtypes[name].kind in "OU" and name not in names)
+    return LongTable(frame[[*names, *texts]].to_delayed(), names, texts)
+
+
+def _partitions_of(system: Any, path: str, metadata: Any) -> list[_RowGroups]:
+    """A file's row groups, in runs of about PARTITION_RECORDS records. A file with none has one empty run."""
+    numbers = list(range(metadata.num_row_groups))
+    step = max(1, metadata.num_row_groups * PARTITION_RECORDS // max(metadata.num_rows, 1))
+    return [_RowGroups(system, path, numbers[first : first + step]) for first in range(0, len(numbers) or 1, step)]
+
+
+def _require_keys_in_files(relative_path: str, in_files: Collection[str], wanted: Sequence[Any]) -> None:
+    """Refuse a table whose folders, as in user=7/part.parquet, are the only place where a needed column is kept."""
+    folders = relative_path.split("/")[:-1]
+    keys = [folder.partition("=")[0] for folder in folders if "=" in folder]
+    for key in keys:
+        if key not in in_files and (key in wanted or any(plays(key, role) for role in ROLES)):
+            raise InputError(
+                f"The column {key!r} is kept in the names of the folders. Give dask.dataframe.read_parquet(folder)."
+            )
+
+
+def _open_parquet(address: Any, columns: Any, count: int, usual: Sequence[str | None]) -> LongTable:
+    import pyarrow.parquet
+
+    system, root = file_system(address)
+    if not system.exists(root):
+        raise InputError(f"Cannot read {address}: there is no such folder.")
+    files = parts_among(system.find(root), root, system.open) if system.isdir(root) else [root]
+
+    partitions: list[Any] = []
+    for path in reversed(files):  # which leaves the first file's metadata, to give the types
+        with decoding(f"Parquet file, {path}"), system.open(path) as stream:
+            metadata = pyarrow.parquet.read_metadata(stream)
+        partitions[:0] = _partitions_of(system, path, metadata)
+
+    types = {field.name: str(field.type) for field in metadata.schema.to_arrow_schema()}
+    _require_keys_in_files(files[0].removeprefix(root), types, (*(columns or ()), *usual))
+    names = _chosen(list(types), columns, count, usual)
+    texts = tuple(name for name in types if "string" in types[name] and name not in names)
+    return LongTable(partitions, names, texts)
 
 
 def open_table(data: Any, columns: Any, count: int = 3, usual: Sequence[str | None] = ()) -> LongTable:
@@ -57,64 +107,58 @@ def open_table(data: Any, columns: Any, count: int = 3, usual: Sequence[str | No
     if columns is not None and not (isinstance(columns, tuple | list) and len(columns) == count):
         raise InputError(f"columns must name the ({', '.join(ROLES[:count])}) columns; got {columns!r}.")
     if hasattr(data, "__dask_graph__") and hasattr(data, "columns"):
-        data = data.reset_index() if data.index.name is not None and data.index.name not in data.columns else data
-        data = data.rename(columns=str)
-        names = _chosen(list(data.columns), columns, count, usual)
-        texts = tuple(name for name in data.columns if data.dtypes[name].kind in "OU" and name not in names)
-        return LongTable(data[[*names, *texts]].to_delayed(), names, texts)
-    if not isinstance(data, str | os.PathLike):
-        raise InputError(
-            f"A cluster reads a Parquet folder or a Dask frame, with a line for each cell; got {type(data).__name__}. "
-            "Data that is already in memory needs no client."
-        )
+        return _open_frame(data, columns, count, usual)
+    if isinstance(data, str | os.PathLike):
+        return _open_parquet(data, columns, count, usual)
+    raise InputError(
+        f"A cluster reads a Parquet folder or a Dask frame, with a record for each cell; got {type(data).__name__}. "
+        "Data that is already in memory needs no client."
+    )
+
+
+def _read_row_groups(part: _RowGroups, wanted: list[str]) -> pl.DataFrame:
     import pyarrow.parquet
 
-    system, root = file_system(data)
-    if not system.exists(root):
-        raise InputError(f"Cannot read {data}: there is no such folder.")
-    files = parts_among(system.find(root), root, system.open) if system.isdir(root) else [root]
-    partitions: list[Any] = []
-    for path in files[::-1]:
-        with decoding(f"Parquet file, {path}"), system.open(path) as stream:
-            metadata = pyarrow.parquet.read_metadata(stream)
-        numbers, step = (
-            list(range(metadata.num_row_groups)),
-            max(1, metadata.num_row_groups * PARTITION_RECORDS // max(metadata.num_rows, 1)),
-        )
-        partitions[:0] = [_RowGroups(system, path, numbers[at : at + step]) for at in range(0, len(numbers) or 1, step)]
-    types = {field.name: str(field.type) for field in metadata.schema.to_arrow_schema()}
-    for key in (part.partition("=")[0] for part in files[0].removeprefix(root).split("/")[:-1] if "=" in part):
-        if key not in types and (key in (*(columns or ()), *usual) or any(plays(key, role) for role in ROLES)):
-            raise InputError(
-                f"The column {key!r} is kept in the names of the folders. Give dask.dataframe.read_parquet(folder)."
-            )
-    names = _chosen(list(types), columns, count, usual)
-    return LongTable(partitions, names, tuple(name for name in types if "string" in types[name] and name not in names))
+    path = part.path
+    if not part.system.exists(path):
+        raise InputError(f"A worker cannot read {path}. Every worker must see it at the client's address.")
+    with decoding(f"Parquet file, {path}"), part.system.open(path) as stream:
+        file = pyarrow.parquet.ParquetFile(stream)
+        absent = set(wanted) - set(file.schema_arrow.names)
+        if absent:
+            raise InputError(f"{path} has no column {min(absent)!r}. Keep only parts of one table in the folder.")
+        return pl.DataFrame(file.read_row_groups(part.numbers, wanted))
+
+
+def _require_uncensored(texts: pl.Series, where: str) -> None:
+    signs = relation_signs(texts)
+    if signs is not None and signs.any():
+        raise InputError(f"{where}: column {texts.name!r} marks censored values. Fit those on one machine.")
+
+
+def _require_ids(ids: pl.Series, where: str) -> None:
+    if ids.dtype.is_nested() or ids.dtype == pl.Binary:
+        raise InputError(f"{where}: Column {ids.name!r} holds {ids.dtype}, which cannot be ids.")
+    if ids.has_nulls():
+        raise InputError(f"{where}: A record has no id in {ids.name!r}. Give it one, or remove it.")
 
 
 def read_partition(part: Any, number: Any, table: LongTable) -> pl.DataFrame:
-    wanted = [*table.names, *table.texts]
     if isinstance(part, _RowGroups):
-        import pyarrow.parquet
-
-        if not part.system.exists(where := part.path):
-            raise InputError(f"A worker cannot read {where}. Every worker must see it at the client's address.")
-        with decoding(f"Parquet file, {where}"), part.system.open(where) as stream:
-            file = pyarrow.parquet.ParquetFile(stream)
-            if absent := set(wanted) - set(file.schema_arrow.names):
-                raise InputError(f"{where} has no column {min(absent)!r}. Keep only parts of one table in the folder.")
-            frame = pl.DataFrame(file.read_row_groups(part.numbers, wanted))
+        frame = _read_row_groups(part, [*table.names, *table.texts])
+        where = part.path
     else:
-        plain = {name: object for name, dtype in part.dtypes.items() if dtype == "category"}
-        frame, where = pl.from_pandas(part.astype(plain)), f"Partition {number[0]}"
+        plain_types = {name: object for name, dtype in part.dtypes.items() if dtype == "category"}
+        frame = pl.from_pandas(part.astype(plain_types))
+        where = f"Partition {number[0]}"
+
     frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
-    frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))  # blank lines, as `rankfill.read` passes over
-    for name in table.texts if len(table.names) > 2 else ():
-        if (signs := relation_signs(frame[name])) is not None and signs.any():
-            raise InputError(f"{where}: column {name!r} marks censored values. Fit those on one machine.")
+    frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))  # blank records, as `rankfill.read` passes over
+
+    has_values = len(table.names) > 2
+    if has_values:
+        for name in table.texts:
+            _require_uncensored(frame[name], where)
     for ids in frame.select(table.names[:2]):
-        if ids.dtype.is_nested() or ids.dtype == pl.Binary:
-            raise InputError(f"{where}: Column {ids.name!r} holds {ids.dtype}, which cannot be ids.")
-        if ids.has_nulls():
-            raise InputError(f"{where}: A record has no id in {ids.name!r}. Give it one, or remove it.")
+        _require_ids(ids, where)
     return frame.select(table.names).rechunk()

@@ -33,13 +33,15 @@ class Team:
             raise InputError(
                 f"client must be an open, blocking Dask client, as from rankfill.cluster.connect; got {client!r}."
             )
-        self.client, self.stack = client, ExitStack()
+        self.client = client
+        self.stack = ExitStack()
 
     def __enter__(self) -> Self:
         import dask.config
 
         self.stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}))
-        pulse = threading.Thread(target=self._pulse, args=[done := threading.Event()], daemon=True)
+        done = threading.Event()
+        pulse = threading.Thread(target=self._pulse, args=[done], daemon=True)
         pulse.start()
         self.stack.callback(done.set)
         return self
@@ -60,7 +62,8 @@ class Team:
 
     def submit(self, function: Callable[..., Any], *arguments: Any, like: Any = None) -> Any:
         """The task is named for the dashboard after its function, or the one that it is `like`."""
-        key = f"rankfill_{getattr(like or function, '__name__', 'step').strip('<>_')}-{secrets.token_hex(16)}"
+        name = getattr(like or function, "__name__", "step").strip("<>_")
+        key = f"rankfill_{name}-{secrets.token_hex(16)}"
         return self.client.submit(_task, rankfill.__version__, function, *arguments, key=key)
 
     def gather(self, futures: list[Any]) -> list[Any]:

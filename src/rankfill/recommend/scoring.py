@@ -17,7 +17,10 @@ _DISCOUNTS = 1 / np.log2(np.arange(LENGTH) + 2)
 
 @dataclass(frozen=True)
 class ListScore:
-    """Means over rows, for lists of ten. `auc` is the chance that a liked test cell is put above another of its row."""
+    """Means over rows, for lists of ten.
+
+    `auc` is the probability that a liked test cell is put above one of its row that was not liked.
+    """
 
     ndcg: float
     recall: float
@@ -32,14 +35,19 @@ def least_liked(data: Matrix) -> float:
 
 
 def _auc(rows: Integers, liked: Booleans, scores: Floats) -> float | None:
-    _, levels, sizes = np.unique(np.column_stack([rows, scores]), axis=0, return_inverse=True, return_counts=True)
+    """The mean of Mann and Whitney's statistic, over the rows that have both a liked cell and another."""
+    _, ties, tie_sizes = np.unique(np.column_stack([rows, scores]), axis=0, return_inverse=True, return_counts=True)
     counts = np.bincount(rows)
-    ranks = (np.cumsum(sizes) - (sizes + 1) / 2)[levels.ravel()] - (np.cumsum(counts) - counts)[rows]
-    good = np.bincount(rows, liked)
-    if not (both := (good > 0) & (good < counts)).any():
+    midranks = (np.cumsum(tie_sizes) - (tie_sizes + 1) / 2)[ties.ravel()]
+    ranks_in_row = midranks - (np.cumsum(counts) - counts)[rows]
+
+    liked_counts = np.bincount(rows, liked)
+    has_both = (liked_counts > 0) & (liked_counts < counts)
+    if not has_both.any():
         return None
-    wins = np.bincount(rows, ranks * liked) - good * (good - 1) / 2
-    return float(np.mean(wins[both] / (good * (counts - good))[both]))
+    wins = np.bincount(rows, ranks_in_row * liked) - liked_counts * (liked_counts - 1) / 2
+    pairs = liked_counts * (counts - liked_counts)
+    return float(np.mean(wins[has_both] / pairs[has_both]))
 
 
 class RankingScorer:

@@ -10,39 +10,56 @@ from rankfill.model.model import Model
 from rankfill.propensity import FactoredPropensity
 from rankfill.tables.roles import unused_name
 
-_HALF_KNOWN = 10  # cells, in a sparse table
+_HALF_KNOWN = 10  # in a sparse table, a column with this many cells has its similarity halved
 
 
-def _correlations(left: Floats, right: Floats, line: int) -> Floats:
+def _correlations(left: Floats, right: Floats, slot: int) -> Floats:
     """Of one column of left · rightᵀ with each, over the rows."""
     left = left - left.mean(axis=0, dtype=np.float64)
     turned = right @ (left.T @ left)
     lengths = np.sqrt(np.maximum(np.sum(turned * right, axis=1), 1e-300))
-    return np.asarray(turned @ right[line] / (lengths * lengths[line]))
+    return np.asarray(turned @ right[slot] / (lengths * lengths[slot]))
+
+
+def _mean_correlations(model: Model, scorer: Factored, position: int) -> Floats:
+    """Of one column with each: in their predicted values and, in a sparse table, in their propensities."""
+    is_sparse = model.schema.regime.is_sparse
+    slots = model.columns.slots[: model.shape[1]]
+    slot = int(model.columns.slots[position])
+    correlations = []
+
+    left, right, offsets, _ = scorer.factors()
+    if not is_sparse:
+        left = np.column_stack([left, offsets])
+        right = np.column_stack([right, np.ones(len(right))])
+    if left.size and not model.clicks:
+        correlations.append(_correlations(left, right, slot)[slots])
+
+    propensity = model.scorer.propensity
+    if is_sparse and isinstance(propensity, FactoredPropensity) and propensity.link != "log":
+        # The first factor is mostly a row's activity times a column's popularity.
+        left = propensity.left[:-1, 1:]
+        right = propensity.right[:, 1:]
+        if left.size:
+            correlations.append(_correlations(left, right, min(slot, len(right) - 1))[slots])
+
+    return np.asarray(np.mean(correlations, axis=0)) if correlations else np.zeros(len(slots))
 
 
 def similar(model: Model, position: int, count: int) -> pl.DataFrame:
     """By the correlation of the columns' predicted values. In a sparse table that is without the rows' offsets, is
-    averaged with the like for being chosen, and is shrunk for columns with few cells."""
+    averaged with the correlation of their propensities, and is shrunk for columns with few cells."""
     if not isinstance(model.scorer, Factored) or not model.row_counts.any():
         raise InputError("This model holds no rows to compare columns by. Use the fit that it came from.")
-    left, right, offsets, _ = model.scorer.factors()
-    lines, propensity = model.columns.slots[: model.shape[1]], model.scorer.propensity
-    sparse = model.schema.regime.is_sparse
-    if not sparse:
-        left, right = np.column_stack([left, offsets]), np.column_stack([right, np.ones(len(right))])
-    line = int(model.columns.slots[position])
-    parts = [_correlations(left, right, line)[lines]] * bool(left.size and not model.clicks)
-    if sparse and isinstance(propensity, FactoredPropensity) and propensity.link != "log":
-        # The first factor is mostly a row's activity times a column's popularity.
-        left, right = propensity.left[:-1, 1:], propensity.right[:, 1:]
-        parts += [_correlations(left, right, min(line, len(right) - 1))[lines]] * bool(left.size)
-    found, counts = np.mean(parts or [np.zeros(len(lines))], axis=0), model.column_counts[lines]
-    found = np.where(
-        model.are_amounts(np.arange(len(lines))), found * counts / (counts + _HALF_KNOWN * sparse + 1e-9), np.nan
-    )
-    order = np.argsort(-found, kind="stable")
-    order = order[(order != position) & ~np.isnan(found[order])][:count]
+
+    correlations = _mean_correlations(model, model.scorer, position)
+    counts = model.column_counts[model.columns.slots[: model.shape[1]]]
+    prior_count = _HALF_KNOWN if model.schema.regime.is_sparse else 0
+    shrunk = correlations * counts / (counts + prior_count + 1e-9)
+    similarities = np.where(model.are_amounts(np.arange(len(counts))), shrunk, np.nan)
+
+    order = np.argsort(-similarities, kind="stable")
+    order = order[(order != position) & ~np.isnan(similarities[order])][:count]
     name = unused_name(model.columns.labels.name or "column", ("rank", "similarity"))
     ids = model.columns.labels.series.gather(order)
-    return pl.DataFrame({name: ids, "rank": np.arange(1, len(order) + 1), "similarity": found[order]})
+    return pl.DataFrame({name: ids, "rank": np.arange(1, len(order) + 1), "similarity": similarities[order]})
