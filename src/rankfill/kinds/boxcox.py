@@ -23,23 +23,22 @@ def choose_power_transform(values: Floats, shared: bool = False) -> tuple[Floats
     A column is taken to be normal about its mean, after the transform. If the columns are `shared` by one variable,
     there is one choice for all, and the values are normal about a row effect plus a column effect (Box and Cox 1964).
 
-    A variable with zeros is shifted by its lowest decile above zero, since no power's likelihood is finite at zero.
+    A variable with zeros is shifted by its lowest decile above zero. The zeros themselves have no say: they are a point
+    mass, whose density any stronger power would seem to raise.
     """
     sample = values[:: 1 + len(values) // _MOST_ROWS]
+    sample = np.where(sample > 0, sample, np.nan)
     lowest = np.fmin.reduce(values.reshape(-1, 1) if shared else values, axis=0)
-    by_variable = sample.reshape(-1, len(lowest))
-    positives = np.sort(np.where(by_variable > 0, by_variable, np.nan), axis=0)
+    positives = np.sort(sample.reshape(-1, len(lowest)), axis=0)
     counts = np.sum(~np.isnan(positives), axis=0)
     deciles = np.nan_to_num(positives[counts // 10, np.arange(len(counts))], nan=1)
     shifts = np.where(lowest > 0, 0, deciles)
 
     gains = np.array([_log_likelihood(sample + shifts, power, shared) for power in POWERS])
     gains -= gains[0]
-    worthwhile = (gains.max(axis=0) * np.sum(~np.isnan(by_variable), axis=0) > _SIGNIFICANT) & (
-        counts >= _FEWEST_VALUES
-    )
+    worthwhile = (gains.max(axis=0) * counts > _SIGNIFICANT) & (counts >= _FEWEST_VALUES)
     powers = np.where(worthwhile, np.take(POWERS, gains.argmax(axis=0)), 1.0)
-    return powers, np.where(powers == 0, shifts, 0.0)
+    return powers, np.where(powers == 1, 0.0, shifts)
 
 
 def _log_likelihood(positives: Floats, power: float, shared: bool) -> Floats:

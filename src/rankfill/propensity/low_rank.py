@@ -53,8 +53,10 @@ class LowRankPropensity(PropensityModel):
     tol: float = 1e-3
 
     def __post_init__(self) -> None:
-        require_positive(self, "penalty", "refit_penalty", "tol")
-        require_positive(self, "t", "beta", "alpha1", "alpha2", zero=True)
+        require_positive(self, "penalty", "refit_penalty")
+        require_positive(self, "tol", required=True)
+        require_positive(self, "t", zero=True, required=True)
+        require_positive(self, "beta", "alpha1", "alpha2", zero=True)
         require_choice("trim", self.trim, ("winsorise", "re-estimate", None))
         require_choice("link", self.link, LINKS)
         require_choice("solver", self.solver, dense.SOLVERS)
