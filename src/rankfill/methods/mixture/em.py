@@ -1,4 +1,9 @@
-"""Fitting one batch of mixtures by EM. engine/kernels/mixture.py gives the layout."""
+"""Fitting one batch of mixtures by EM.
+
+A *member* is one mixture. A *batch* holds as many members as fill whole vectors, with a component in each *lane* and
+`LANES` components in a *block*. `bags` are the rows' weights in each member, as in bagging. engine/kernels/mixture.py
+gives the layout.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,46 +15,56 @@ from rankfill.engine import tables
 from rankfill.engine.kernels import mixture
 from rankfill.engine.kernels.vectors import LANES
 
-_STEPS, _GAUSSIAN_STEPS = 12, 8
-_MANY_INDICATORS, _FEW_GAPS = 30, 1 / 3
+_MIXTURE_STEPS = 12
+_GAUSSIAN_STEPS = 8
+_MANY_INDICATORS = 30
+_FEW_GAPS = 1 / 3  # as a share of the cells
 _FEWEST_ROWS = 2.5  # a component with fewer could give one of them away, and is dropped
-_FIRST_PRECISION, _FIRST_LEVEL = 40.0, 5.0  # the first is shared out among the columns
-_PACKED_COLUMNS = 15
+_FEWEST_ROWS_MIDWAY = 0.1  # the same before the last step, while a component may still grow
+_INITIAL_PRECISION = 40.0  # shared out among the columns
+_INITIAL_LOG_ODDS = 5.0  # for the levels of the row that a component starts from
+_PACKED_COLUMNS = 15  # a pattern of gaps in this many fits the bits of an int16
 
 
 @dataclass(frozen=True, eq=False)
 class Coded:
-    """Rows as the kernels take them, with `sizes` levels in each category."""
+    """Rows as the kernels take them.
+
+    `values` has the numbers' scores, with NaN at the gaps. `codes` has, for each category, the place of the row's
+    level among the levels of all categories, or −1 at a gap.
+    """
 
     values: Floats
     codes: Integers
-    sizes: Integers
+    level_counts: Integers
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, rows: Integers | slice) -> "Coded":
-        return Coded(self.values[rows], self.codes[rows], self.sizes)
+        return Coded(self.values[rows], self.codes[rows], self.level_counts)
 
     @cached_property
     def by_pattern(self) -> Integers:
-        marks = np.isnan(self.values)
-        if marks.shape[1] > _PACKED_COLUMNS:
-            keys = marks @ np.random.default_rng(0).random(marks.shape[1])
+        """An order in which rows with one pattern of gaps stand together, and so share their solves."""
+        gaps = np.isnan(self.values)
+        if gaps.shape[1] > _PACKED_COLUMNS:
+            keys = gaps @ np.random.default_rng(0).random(gaps.shape[1])
         else:
-            keys = marks @ 2 ** np.arange(marks.shape[1], dtype=np.int16)
+            keys = gaps @ 2 ** np.arange(gaps.shape[1], dtype=np.int16)
         return np.argsort(keys, kind="stable")
 
     @cached_property
-    def shares(self) -> Floats:
-        counts = np.bincount(self.codes[self.codes >= 0], minlength=self.sizes.sum()) + 0.5
-        owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        return np.asarray(counts / np.bincount(owners, counts)[owners])
+    def level_shares(self) -> Floats:
+        """Each level's smoothed share of its category."""
+        counts = np.bincount(self.codes[self.codes >= 0], minlength=self.level_counts.sum()) + 0.5
+        categories = np.repeat(np.arange(len(self.level_counts)), self.level_counts)
+        return np.asarray(counts / np.bincount(categories, counts)[categories])
 
 
 @dataclass(frozen=True)
 class Shape:
-    """`size` components, Student's t with this `degrees_of_freedom` or, at 0, Gaussian.
+    """`size` components, Student's t with these degrees of freedom or, at 0, Gaussian.
 
     Each covariance is shrunk to the pooled one, and that to its diagonal by `ridge` rows for each column.
     """
@@ -65,71 +80,104 @@ class Shape:
 
 
 def aligned(batch: Floats) -> Floats:
-    out = mixture.lanes_for(*batch.shape[:2])
-    out[:] = batch
-    return out
+    """A copy at an address that suits the kernels' vector loads."""
+    copy = mixture.lanes_for(*batch.shape[:2])
+    copy[:] = batch
+    return copy
 
 
 def lanes_of(batch: Floats) -> Floats:
+    """The batch as (parameters, components)."""
     return batch.transpose(1, 0, 2).reshape(batch.shape[1], len(batch) * LANES)
 
 
-def _in_blocks(points: Floats, members: Integers) -> Integers:
-    """An order in which each block's points lie close together, so that a row is near few blocks."""
-    if len(members) <= LANES:
-        return members
-    halves = np.split(members[tables.along_spread(points[members])], [len(members) // LANES // 2 * LANES])
-    return np.concatenate([_in_blocks(points, half) for half in halves])
+def _in_blocks(points: Floats, components: Integers) -> Integers:
+    """An order in which the components of each block lie close together, so that a row is near few blocks."""
+    if len(components) <= LANES:
+        return components
+    ordered = components[tables.along_spread(points[components])]
+    middle = len(components) // LANES // 2 * LANES
+    return np.concatenate([_in_blocks(points, half) for half in np.split(ordered, [middle])])
 
 
-def _first(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator) -> Floats:
-    """Random rows as centres, with each member's columns weighted at random, so that members cut the table unlike."""
-    width, size = rows.values.shape[1], shape.size
-    centres = np.concatenate(
-        [random.choice(np.flatnonzero(bag), size, bool(size > np.count_nonzero(bag))) for bag in bags.T]
+def _initial_batch(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator) -> Floats:
+    """Components centred on random rows. Each member weights the columns at random, to cut the table its own way."""
+    width = rows.values.shape[1]
+    size = shape.size
+    centre_rows = np.concatenate(
+        [random.choice(np.flatnonzero(bag), size, replace=bool(size > np.count_nonzero(bag))) for bag in bags.T]
     )
-    strengths = np.repeat(random.standard_exponential((width + len(rows.sizes), bags.shape[1])) + 0.02, size, axis=1)
-    high, low = np.tril_indices(width)
-    precisions = np.where(
-        (high == low)[:, None],
-        _FIRST_PRECISION / max(width, 5) * strengths[high] if size > 1 else np.ones(len(centres)),
-        0,
-    )
-    levels = np.zeros((rows.sizes.sum() + 1, len(centres)))
-    levels[rows.codes[centres].T, np.arange(len(centres))] = _FIRST_LEVEL * strengths[width:]
-    means = np.nan_to_num(rows.values[centres].T) * (size > 1)
-    lanes = np.vstack([np.zeros(len(centres)), means, precisions, levels[:-1]])
-    lanes = lanes[:, _in_blocks(np.vstack([means, levels > 0]).T, np.arange(len(centres)))]
+    components = np.arange(len(centre_rows))
+    weights_by_member = random.standard_exponential((width + len(rows.level_counts), bags.shape[1])) + 0.02
+    column_weights = np.repeat(weights_by_member, size, axis=1)
+
+    # A single Gaussian starts as the standard one.
+    means = np.nan_to_num(rows.values[centre_rows].T) * (size > 1)
+    entry_rows, entry_columns = np.tril_indices(width)
+    diagonal = _INITIAL_PRECISION / max(width, 5) * column_weights[entry_rows] if size > 1 else np.ones(len(components))
+    precisions = np.where((entry_rows == entry_columns)[:, None], diagonal, 0)
+
+    # The spare last row takes the gaps' code of −1.
+    log_odds = np.zeros((rows.level_counts.sum() + 1, len(components)))
+    log_odds[rows.codes[centre_rows].T, components] = _INITIAL_LOG_ODDS * column_weights[width:]
+
+    log_weights = np.zeros(len(components))
+    lanes = np.vstack([log_weights, means, precisions, log_odds[:-1]])
+    lanes = lanes[:, _in_blocks(np.vstack([means, log_odds > 0]).T, components)]
     return aligned(lanes.reshape(len(lanes), -1, LANES).transpose(1, 0, 2))
 
 
 def by_lane(bags: Array, shape: Shape) -> tuple[Integers, Floats, Booleans]:
     """From (rows, members): the rows with any weight, their weights by lane, and the blocks that each is near."""
-    near = np.ones((len(bags), max(shape.size // LANES, 1)), bool)
-    return np.flatnonzero(bags.any(axis=1)), np.repeat(bags.astype(np.float32), min(shape.size, LANES), axis=1), near
+    weighted_rows = np.flatnonzero(bags.any(axis=1))
+    lane_weights = np.repeat(bags.astype(np.float32), min(shape.size, LANES), axis=1)
+    is_near = np.ones((len(bags), max(shape.size // LANES, 1)), bool)
+    return weighted_rows, lane_weights, is_near
 
 
-def _steps(rows: Coded, shape: Shape) -> int:
-    """Indicators make one Gaussian wide and costly. They say little of each other, so with few gaps it soon settles."""
+def _step_count(rows: Coded, shape: Shape) -> int:
     if shape.size > 1:
-        return _STEPS
-    values, gaps = rows.values, np.isnan(rows.values)
-    ends = (values == np.fmin.reduce(values)) | (values == np.fmax.reduce(values))
-    quick = np.sum(np.all(ends | gaps, axis=0)) > max(_MANY_INDICATORS, values.shape[1] / 2) and gaps.mean() < _FEW_GAPS
-    return _GAUSSIAN_STEPS // 2 if quick else _GAUSSIAN_STEPS
+        return _MIXTURE_STEPS
+
+    # Indicators make one Gaussian wide and costly. They say little of each other, so with few gaps it soon settles.
+    values = rows.values
+    gaps = np.isnan(values)
+    is_extreme = (values == np.fmin.reduce(values)) | (values == np.fmax.reduce(values))
+    indicator_count = np.sum(np.all(is_extreme | gaps, axis=0))
+    settles_soon = indicator_count > max(_MANY_INDICATORS, values.shape[1] / 2) and gaps.mean() < _FEW_GAPS
+    return _GAUSSIAN_STEPS // 2 if settles_soon else _GAUSSIAN_STEPS
+
+
+def _fewest_rows(shape: Shape, is_last_step: bool) -> float:
+    """That a component needs, not to be dropped."""
+    if shape.size == 1:
+        return 0.0
+    return _FEWEST_ROWS if is_last_step else _FEWEST_ROWS_MIDWAY
 
 
 def fit_batch(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator) -> Floats:
     """`bags` (rows, members) holds each row's weight in each member. The rows stand in the order of their patterns."""
-    batch, width, steps = _first(rows, bags, shape, random), rows.values.shape[1], _steps(rows, shape)
-    room, cells = mixture.workspace(batch, width), (rows.values, rows.codes, *by_lane(bags, shape))
-    sums, pooled = mixture.lanes_for(len(batch), batch.shape[1] + 1), mixture.lanes_for(width * (width + 1) // 2)
-    levels = np.cumsum(rows.sizes), rows.shares
-    for step in range(steps):
-        sums[:] = pooled[:] = 0
+    batch = _initial_batch(rows, bags, shape, random)
+    width = rows.values.shape[1]
+    step_count = _step_count(rows, shape)
+    ridge = shape.ridge * width
+    weighted_rows, lane_weights, is_near = by_lane(bags, shape)
+    data = rows.values, rows.codes, weighted_rows, lane_weights, is_near
+    levels = np.cumsum(rows.level_counts), rows.level_shares
+
+    workspace = mixture.workspace(batch, width)
+    scratch = workspace[-2:]
+    statistics = mixture.lanes_for(len(batch), batch.shape[1] + 1)
+    pooled_scatter = mixture.lanes_for(width * (width + 1) // 2)
+
+    for step in range(step_count):
+        statistics[:] = 0
+        pooled_scatter[:] = 0
         if step == 1:  # from then on, a row passes over the blocks of components that it has left
-            cells[-1][:] = True
-        mixture.accumulate(*cells, batch, shape.size, float(shape.degrees_of_freedom if step else 0), sums, *room)
-        fewest = 0.0 if shape.size == 1 else _FEWEST_ROWS if step == steps - 1 else 0.1
-        mixture.maximise(sums, batch, width, shape.size, shape.ridge * width, fewest, *levels, pooled, *room[-2:])
+            is_near[:] = True
+        degrees_of_freedom = float(shape.degrees_of_freedom if step else 0)
+        mixture.accumulate(*data, batch, shape.size, degrees_of_freedom, statistics, *workspace)
+
+        fewest_rows = _fewest_rows(shape, step == step_count - 1)
+        mixture.maximise(statistics, batch, width, shape.size, ridge, fewest_rows, *levels, pooled_scatter, *scratch)
     return batch

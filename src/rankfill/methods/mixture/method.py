@@ -1,45 +1,81 @@
 """Choosing the ensembles that suit a table, fitting them, and weighting them on rows that they did not see."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.arrays import Array, Booleans, Floats, Integers
 from rankfill.engine import threads
 from rankfill.engine.kernels.vectors import LANES
 from rankfill.engine.repeats import originals
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.mixture.em import Coded, Shape, fit_batch
 from rankfill.methods.mixture.ensemble import Ensemble
-from rankfill.methods.mixture.scorer import MixtureScorer, as_scores, tabulate
+from rankfill.methods.mixture.scorer import MixtureScorer, tabulate
+from rankfill.methods.mixture.weighting import Stack, stack_ensembles
 from rankfill.methods.scorer import Scorer
-from rankfill.methods.stacking import column_grams, owners_and_units, shrunk_weights
 from rankfill.transforms.transform import Transform
 
 MOST_COLUMNS = 160  # of one Gaussian
 _MOST_MIXED_COLUMNS = 48  # of a Gaussian with others beside it
-_FOLDS, _FEWEST_ROWS = 5, 15
-_ROWS_A_COMPONENT = ((150, 16), (40, 48), (12, 128))  # and the most components
-_FITTED_ROWS, _JUDGED_ROWS = 12_000, 2_000
-_JUDGING_WORK = 4e6  # rows × squared columns
-_NEARLY_AS_LIKELY = 0.06  # in twice the log-likelihood of a cell
-_MOST_PASSES = 8
-_PRIOR_CELLS = 100
-_DEGREES_OF_FREEDOM, _STRONG_RIDGE = 8.0, 3.0
-_HEAVY_TAIL_DEGREES, _DIAGONAL_RIDGE = 3.0, 100.0
-_MOST_JOINED = 32  # columns and indicators, for categories to stand within each component's Gaussian
-_EXCESS = 0.5  # the share of the members' disagreement that is taken back
-_MANY_ROWS, _LEAST_GAIN = 30_000, 0.01  # with this many rows to fill, larger mixtures must show such a gain first
+_MOST_WITH_INDICATORS = 32  # columns and indicators, for categories to stand within each component's Gaussian
+_FEWEST_ROWS = 15
 _FEW_ROWS = 500
-_MUCH_WORK, _SOME_GAIN = 1.5e6, 0.002  # and a lesser one with this many rows × squared columns to fit
+_FOLDS = 5
+
+_MIXTURE_SIZES = ((150, 16), (40, 48), (12, 128))  # rows for each component, and the most components
+_DEGREES_OF_FREEDOM = 8.0
+_HEAVY_TAIL_DEGREES = 3.0
+_WEAK_RIDGE = 0.1
+_STRONG_RIDGE = 3.0
+_DIAGONAL_RIDGE = 100.0
+
+_TRAINING_ROWS = 12_000
+_VALIDATION_ROWS = 2_000
+_VALIDATION_WORK = 4e6  # rows × squared columns
 _FILLING_WORK = 1e10  # rows × components × squared columns
+# Where mixtures are costly, the smallest must first show a gain over a single Gaussian.
+_MANY_ROWS = 30_000  # to fill
+_GAIN_FOR_MANY_ROWS = 0.01
+_MUCH_WORK = 1.5e6  # rows × squared columns, to fit
+_GAIN_FOR_MUCH_WORK = 0.002
 
 
-def _size(rows: int, each: int, most: int) -> int:
-    """A number of components that fills whole vectors, or divides one."""
-    wanted = min(rows / each, most)
-    return int(2 ** round(np.log2(max(wanted, 1)))) if wanted < LANES else LANES * round(wanted / LANES)
+@dataclass(frozen=True, eq=False)
+class _Training:
+    """The rows to fit, and the column slots of their numbers, of each category, and of each variable of any kind."""
+
+    dense: Floats
+    transform: Transform
+    numbers: Integers
+    categories: list[Integers]
+    variables: list[Integers]
+    seed: int
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        """With distinct rows, in random order."""
+        layout = problem.layout
+        row_counts, column_counts = layout.cells.counts
+        transform = problem.transform.standardised(layout.cells, True)
+        is_distinct = originals(layout.cells, transform.levels()) == np.arange(layout.cells.shape[0])
+        random = np.random.default_rng([problem.seed, _FOLDS])
+        rows = random.permutation(np.flatnonzero(is_distinct & (row_counts > 0)))[:_TRAINING_ROWS]
+
+        categories = [slots for slots in problem.indicator_slots if column_counts[slots[0]]]
+        numbers = np.setdiff1d(np.flatnonzero(column_counts), np.concatenate([[], *categories]))
+        # The numbers that encode one variable are hidden together, as they go missing together.
+        joint = [slots for slots in problem.encoded_slots if len(slots) > 1 and slots[0] in numbers]
+        single = np.setdiff1d(numbers, np.concatenate([[], *joint]))
+        variables = [*single[:, None], *joint, *categories]
+        return cls(layout.dense[rows], transform, numbers, categories, variables, problem.seed)
+
+    def fit_stack(self, planned: list[Ensemble], members: int) -> Stack:
+        ensembles, bags = _fit_members(planned, self.dense, members, self.seed)
+        affordable_rows = _VALIDATION_WORK / self.dense.shape[1] ** 2
+        row_count = int(np.clip(affordable_rows, _VALIDATION_ROWS / 2, _VALIDATION_ROWS))
+        return stack_ensembles(ensembles, bags, self.dense[:row_count], self.transform, self.variables, self.categories)
 
 
 @dataclass(frozen=True)
@@ -67,149 +103,121 @@ class Mixture(Method):
         return bool(numbers <= MOST_COLUMNS and columns <= 4 * MOST_COLUMNS and rows >= max(_FEWEST_ROWS, numbers / 2))
 
     def fit(self, problem: Problem) -> Scorer:
-        layout, random = problem.layout, np.random.default_rng([problem.seed, _FOLDS])
-        transform = problem.transform.standardised(layout.cells, True)
-        distinct = originals(layout.cells, transform.levels()) == np.arange(layout.cells.shape[0])
-        dense = layout.dense[random.permutation(np.flatnonzero(distinct & (layout.cells.counts[0] > 0)))[:_FITTED_ROWS]]
-        categories = [lines for lines in problem.indicator_slots if layout.cells.counts[1][lines[0]]]
-        numbers = np.setdiff1d(np.flatnonzero(layout.cells.counts[1]), np.concatenate([[], *categories]))
-        judged = int(np.clip(_JUDGING_WORK / dense.shape[1] ** 2, _JUDGED_ROWS / 2, _JUDGED_ROWS))
-        # The numbers that encode one variable are hidden together, as they go missing together.
-        joint = [slots for slots in problem.encoded_slots if len(slots) > 1 and slots[0] in numbers]
-        variables = [*np.setdiff1d(numbers, np.concatenate([[], *joint]))[:, None], *joint, *categories]
-        planned = _planned(problem, transform, self.power_transform, numbers, categories, len(dense))
+        training = _Training.of(problem)
+        power_transform = self.power_transform
+        if power_transform is not None:
+            power_transform = power_transform.standardised(problem.layout.cells, True)
+        planned, members = self._within_budget(_plan(training, power_transform), training)
+        stack = training.fit_stack(planned, members)
 
-        def tried(planned: list[Ensemble], members: int) -> tuple[list[Ensemble], Floats, int, float]:
-            ensembles, bags = _fitted(planned, dense, members, problem.seed)
-            return ensembles, *_weighted(ensembles, bags, dense[:judged], transform, variables, categories)
-
-        members, work = self.members, max(self.rows, 1) * (len(numbers) + 4) ** 2
-        if self.rows > _MANY_ROWS or len(dense) * len(numbers) ** 2 > _MUCH_WORK:
-            least = min((each.shape.size for each in planned if each.shape.size > 1), default=1)
-            first = tried([each for each in planned if each.shape.size <= least], 1)
-            if first[3] <= (_LEAST_GAIN if self.rows > _MANY_ROWS else _SOME_GAIN):
-                planned = [each for each in planned if each.shape.size == 1]
-            members = int(np.clip(_FILLING_WORK / work / sum(each.shape.size for each in planned), 1, members))
-        ensembles, weights, sampler, _ = tried(planned, members)
-        kept = np.flatnonzero(weights.any(axis=1))
-        chosen = tuple(ensembles[at] for at in kept)
+        kept = np.flatnonzero(stack.weights.any(axis=1))
+        ensembles = tuple(stack.ensembles[number] for number in kept)
+        weights = stack.weights[kept]
+        sizes = sorted({ensemble.shape.size for ensemble in ensembles})
         return MixtureScorer(
-            transform=transform,
-            description=f"mixtures of {', '.join(map(str, sorted({each.shape.size for each in chosen})))} components",
-            table=tabulate(chosen, weights[kept], transform, layout.dense, problem.slot_counts[0]),
-            ensembles=chosen,
-            weights=weights[kept],
-            sampler=ensembles[sampler],
+            transform=training.transform,
+            description=f"mixtures of {', '.join(map(str, sizes))} components",
+            table=tabulate(ensembles, weights, training.transform, problem.layout.dense, problem.slot_counts[0]),
+            ensembles=ensembles,
+            weights=weights,
+            sampler=stack.ensembles[stack.sampler],
             method=self,
         )
 
+    def _within_budget(self, planned: list[Ensemble], training: _Training) -> tuple[list[Ensemble], int]:
+        """The ensembles that are worth their cost, and how many members each can have."""
+        width = len(training.numbers)
+        has_many_rows = self.rows > _MANY_ROWS
+        if not has_many_rows and len(training.dense) * width**2 <= _MUCH_WORK:
+            return planned, self.members
 
-def _fitted(planned: list[Ensemble], dense: Floats, count: int, seed: int) -> tuple[list[Ensemble], list[Booleans]]:
-    """The ensembles with at least `count` members, and for each, which rows each member saw."""
-    bags, tasks = [], []
-    for at, ensemble in enumerate(planned):
-        each, rows = ensemble.shape.members, ensemble.coded(dense)
-        members = np.arange(-(-count // each) * each)
-        # The first members of every ensemble leave out the same rows, on which they can all be compared.
-        folds = np.tile(np.arange(len(dense)) % _FOLDS, (len(members) // _FOLDS + 1, 1))
-        folds[1:] = np.random.default_rng([seed, at]).permuted(folds[1:], axis=1)
-        bags.append((members % _FOLDS != folds[members // _FOLDS].T) | (len(dense) < 2))
-        ordered = rows.take(rows.by_pattern)
-        tasks += [(at, first, ordered, bags[-1][rows.by_pattern, first : first + each]) for first in members[::each]]
+        smallest = min((ensemble.shape.size for ensemble in planned if ensemble.shape.size > 1), default=1)
+        pilot = training.fit_stack([ensemble for ensemble in planned if ensemble.shape.size <= smallest], members=1)
+        if pilot.gain <= (_GAIN_FOR_MANY_ROWS if has_many_rows else _GAIN_FOR_MUCH_WORK):
+            planned = [ensemble for ensemble in planned if ensemble.shape.size == 1]
 
-    def run(task: tuple[int, int, Coded, Floats]) -> Floats:
-        at, first, rows, own = task
-        return fit_batch(rows, own, planned[at].shape, np.random.default_rng([seed, at, first]))
-
-    batches = list(zip(tasks, threads.each(run, tasks), strict=True))
-    return [each.with_batches([own for task, own in batches if task[0] == at]) for at, each in enumerate(planned)], bags
+        work_per_component = max(self.rows, 1) * (width + 4) ** 2
+        components = sum(ensemble.shape.size for ensemble in planned)
+        return planned, int(np.clip(_FILLING_WORK / work_per_component / components, 1, self.members))
 
 
-def _planned(
-    problem: Problem,
-    transform: Transform,
-    power_transform: Transform | None,
-    numbers: Integers,
-    categories: list[Integers],
-    rows: int,
-) -> list[Ensemble]:
+def _plan(training: _Training, power_transform: Transform | None) -> list[Ensemble]:
     """Ensembles with no member yet. Categories are indicators within the Gaussian, or independent beside it."""
-    transforms = [transform]
-    if power_transform is not None:
-        transforms.append(power_transform.standardised(problem.layout.cells, True))
-    everything, planned = np.concatenate([numbers, *categories]), []
+    plain = training.transform
+    transforms = [plain] if power_transform is None else [plain, power_transform]
+    all_slots = np.concatenate([training.numbers, *training.categories])
+    has_few_rows = len(training.dense) < 50 * len(all_slots)
+    planned = []
 
-    def add(shape: Shape, own: Transform, joined: bool) -> None:
-        apart = () if joined else tuple(categories)
-        planned.append(Ensemble(shape, own, everything if joined else numbers, apart, np.zeros(0)))
+    def add(shape: Shape, transform: Transform, as_indicators: bool) -> None:
+        numbers = all_slots if as_indicators else training.numbers
+        categories = () if as_indicators else tuple(training.categories)
+        planned.append(Ensemble(shape, transform, numbers, categories, np.zeros(0)))
 
-    few, joined = rows < 50 * len(everything), len(everything) <= MOST_COLUMNS
-    add(Shape(1, ridge=0.1), transforms[-1], joined)
-    if few or power_transform is not None:
-        add(Shape(1, ridge=_STRONG_RIDGE if few else 0.1), transform, joined)
-    sizes = (
-        sorted({_size(rows, *each) for each in _ROWS_A_COMPONENT} - {1}) if len(numbers) <= _MOST_MIXED_COLUMNS else []
-    )
+    fits_one_gaussian = len(all_slots) <= MOST_COLUMNS
+    add(Shape(1, ridge=_WEAK_RIDGE), transforms[-1], as_indicators=fits_one_gaussian)
+    if has_few_rows or power_transform is not None:
+        add(Shape(1, ridge=_STRONG_RIDGE if has_few_rows else _WEAK_RIDGE), plain, as_indicators=fits_one_gaussian)
+    if len(training.numbers) > _MOST_MIXED_COLUMNS:
+        return planned
+
+    sizes = sorted({_component_count(len(training.dense), *limits) for limits in _MIXTURE_SIZES} - {1})
     for size in sizes:
-        for own in transforms:
-            add(Shape(size, _DEGREES_OF_FREEDOM), own, False)
-        if few and size == sizes[-1]:  # too few rows to learn each component's correlations
-            add(Shape(size, _HEAVY_TAIL_DEGREES, _DIAGONAL_RIDGE), transform, False)
-        if categories and len(everything) <= _MOST_JOINED and size <= 2 * LANES:
-            add(Shape(size, _DEGREES_OF_FREEDOM), transforms[-1], True)
+        for transform in transforms:
+            add(Shape(size, _DEGREES_OF_FREEDOM), transform, as_indicators=False)
+        if has_few_rows and size == sizes[-1]:  # too few rows to learn each component's correlations
+            add(Shape(size, _HEAVY_TAIL_DEGREES, _DIAGONAL_RIDGE), plain, as_indicators=False)
+        if training.categories and len(all_slots) <= _MOST_WITH_INDICATORS and size <= 2 * LANES:
+            add(Shape(size, _DEGREES_OF_FREEDOM), transforms[-1], as_indicators=True)
     return planned
 
 
-def _weighted(
-    ensembles: list[Ensemble],
-    bags: list[Booleans],
-    dense: Floats,
-    transform: Transform,
-    variables: list[Integers],
-    categories: list[Integers],
-) -> tuple[Floats, int, float]:
-    """Each ensemble's weight for each line; the place of the one whose whole predictive distribution is best; and the
-    share of the squared error that the blend saves over the best single Gaussian.
+def _component_count(rows: int, rows_per_component: int, most: int) -> int:
+    """A number of components that fills whole vectors, or divides one."""
+    wanted = min(rows / rows_per_component, most)
+    if wanted < LANES:
+        return int(2 ** round(np.log2(max(wanted, 1))))
+    return LANES * round(wanted / LANES)
 
-    In each of a few passes, every row has other variables hidden, and is predicted by the members that never saw it.
-    """
-    fair = np.all([~each[: len(dense)].all(axis=1) for each in bags], axis=0) | (len(dense) < 2)
-    dense, bags = dense[fair], [each[: len(fair)][fair] for each in bags]
-    width, passes = len(transform.scales), min(max(len(variables), 1), _MOST_PASSES)
-    (owners, units), turns = owners_and_units(categories, transform.scales), np.full((len(dense), dense.shape[1]), -1)
-    drawn = np.random.default_rng(0).permuted(np.tile(np.arange(len(variables)) % passes, (len(dense), 1)), axis=1)
-    for lines, own in zip(variables, drawn.T, strict=True):
-        turns[:, lines] = own[:, None]
-    rows, columns = np.nonzero(~np.isnan(dense) & (transform.scales[: dense.shape[1]] > 0))
-    truth = transform.scores(dense[rows, columns], columns)
-    stacked = np.where(turns == np.arange(passes)[:, None, None], np.nan, dense).reshape(-1, dense.shape[1])
-    copies = turns[rows, columns] * len(dense) + rows
 
-    def judged(at: int) -> Floats:
-        ensemble, unseen = ensembles[at], ~bags[at] | bags[at].all(axis=1, keepdims=True)
-        places = np.zeros(width, int)
-        places[ensemble.lines] = np.arange(len(ensemble.lines))
-        found = ensemble.moments(stacked, np.tile(unseen, (passes, 1)), (copies, places[columns]))
-        found = as_scores(found, transform, columns)
-        # The few members that did not see a row disagree more than all of them will.
-        count = unseen.sum(axis=1)[rows]
-        excess = found[1] / np.maximum(count - 1, 1) * (1 - count / ensemble.members)
-        return np.array([found[0] - truth, excess, found[1] + found[2]])
+class _BatchTask(NamedTuple):
+    ensemble: int
+    first_member: int
+    rows: Coded
+    bags: Floats
 
-    errors, excess, variances = np.array(threads.each(judged, range(len(ensembles)))).transpose(1, 0, 2)
-    grams = column_grams(errors, owners[columns], units[columns] ** 2, width)
-    for at, own in enumerate(excess):
-        grams[:, at, at] -= _EXCESS * np.minimum(
-            np.bincount(owners[columns], own * units[columns] ** 2, width), 0.3 * grams[:, at, at]
-        )
-    counts = np.bincount(owners[columns], minlength=width) / np.maximum(np.bincount(owners, minlength=width), 1)
-    weights = shrunk_weights(
-        grams.sum(axis=0) / max(counts.sum(), 1) + 1e-12 * np.eye(len(errors)), grams, counts, _PRIOR_CELLS
-    )
-    losses = np.sum(np.minimum(errors**2 / (variances + 1e-3), 50) + np.log(variances + 1e-3), axis=1)
-    # Too few components blunt an interaction, so of those that are nearly as likely, the largest draws.
-    near = np.flatnonzero(losses <= losses.min() + _NEARLY_AS_LIKELY * len(truth))
-    sampler = int(min(near, key=lambda at: (-ensembles[at].shape.size, losses[at])))
-    single = grams.diagonal(axis1=1, axis2=2)[:, [each.shape.size == 1 for each in ensembles]].min(axis=1).sum()
-    saved = 1 - np.einsum("ic,cij,jc->", weights, grams, weights) / max(single, 1e-300)
-    return weights[:, owners], sampler, float(saved)
+
+def _fit_members(
+    planned: list[Ensemble], dense: Floats, least_members: int, seed: int
+) -> tuple[list[Ensemble], list[Booleans]]:
+    """The ensembles with whole batches of members, and for each, which rows each member saw."""
+    bags = []
+    tasks = []
+    for number, ensemble in enumerate(planned):
+        per_batch = ensemble.shape.members
+        members = np.arange(-(-least_members // per_batch) * per_batch)
+        ensemble_bags = _draw_bags(len(dense), members, np.random.default_rng([seed, number]))
+        bags.append(ensemble_bags)
+
+        rows = ensemble.coded(dense)
+        ordered_rows = rows.take(rows.by_pattern)
+        for first in members[::per_batch]:
+            batch_bags = ensemble_bags[rows.by_pattern, first : first + per_batch]
+            tasks.append(_BatchTask(number, first, ordered_rows, batch_bags))
+
+    def run(task: _BatchTask) -> Floats:
+        random = np.random.default_rng([seed, task.ensemble, task.first_member])
+        return fit_batch(task.rows, task.bags, planned[task.ensemble].shape, random)
+
+    batches: list[list[Floats]] = [[] for _ in planned]
+    for task, batch in zip(tasks, threads.each(run, tasks), strict=True):
+        batches[task.ensemble].append(batch)
+    return [ensemble.with_batches(batches[number]) for number, ensemble in enumerate(planned)], bags
+
+
+def _draw_bags(row_count: int, members: Integers, random: np.random.Generator) -> Array:
+    """(rows, members): whether the member sees the row. Members leave out the folds in turn, as in repeated k-fold."""
+    folds = np.tile(np.arange(row_count) % _FOLDS, (len(members) // _FOLDS + 1, 1))
+    # The first members of every ensemble leave out the same rows, on which they can all be compared.
+    folds[1:] = random.permuted(folds[1:], axis=1)
+    return np.asarray((members % _FOLDS != folds[members // _FOLDS].T) | (row_count < 2))

@@ -22,10 +22,10 @@ _BOOTSTRAP_ROWS = 20_000
 _DETERMINED = 0.01  # a column with less of its variance left is drawn last, by the ensemble that knows it best
 
 
-def as_scores(moments: Floats, transform: Transform, lines: Integers) -> Floats:
-    """From an ensemble's means and deviations to scores and their variances, in place."""
-    slopes = transform.slopes(moments[0], lines)
-    moments[0] = transform.scores(moments[0], lines)
+def as_scores(moments: Floats, transform: Transform, slots: Integers) -> Floats:
+    """From an ensemble's means and standard deviations to scores and their variances, in place."""
+    slopes = transform.slopes(moments[0], slots)
+    moments[0] = transform.scores(moments[0], slots)
     moments[1:] = (moments[1:] / np.where(slopes > 0, slopes, np.inf)) ** 2
     return moments
 
@@ -33,30 +33,43 @@ def as_scores(moments: Floats, transform: Transform, lines: Integers) -> Floats:
 def tabulate(
     ensembles: tuple[Ensemble, ...], weights: Floats, transform: Transform, dense: Floats, height: int
 ) -> Floats:
-    """The table for these rows and then, up to `height`, for rows with no cell."""
-    lines = np.sort(ensembles[0].lines)
+    """The scorer's table for these rows and then, up to `height`, for rows with no cell."""
+    slots = np.sort(ensembles[0].slots)
     table = np.zeros((3, height, len(transform.scales)), np.float32)
     table[2] = 1
 
-    def block(rows: slice) -> None:
-        part = np.full((rows.stop - rows.start, dense.shape[1]), np.nan)
-        part[: len(dense[rows])] = dense[rows]
-        total = np.zeros((4, len(part), len(lines)))
-        for ensemble, own in zip(ensembles, weights, strict=True):
-            found = as_scores(ensemble.moments(part), transform, ensemble.lines)
-            found = found if np.array_equal(ensemble.lines, lines) else found[:, :, np.argsort(ensemble.lines)]
-            total[:3] += own[lines] * found
-            total[3] += own[lines] * found[0] ** 2
-        total[1] += np.maximum(total[3] - total[0] ** 2, 0)
-        table[:, rows, lines] = total[:3]
+    def fill_block(rows: slice) -> None:
+        block = np.full((rows.stop - rows.start, dense.shape[1]), np.nan)
+        block[: len(dense[rows])] = dense[rows]
 
-    threads.each(block, tables.slices(height, 1 << 30, min(_BLOCK_ROWS, max(256, height // 8))))
+        forecasts = np.zeros((3, len(block), len(slots)))
+        squared_scores = np.zeros((len(block), len(slots)))
+        for ensemble, ensemble_weights in zip(ensembles, weights, strict=True):
+            moments = as_scores(ensemble.moments(block), transform, ensemble.slots)
+            if not np.array_equal(ensemble.slots, slots):
+                moments = moments[:, :, np.argsort(ensemble.slots)]
+            forecasts += ensemble_weights[slots] * moments
+            squared_scores += ensemble_weights[slots] * moments[0] ** 2
+
+        # The ensembles' disagreement adds to the uncertainty.
+        forecasts[1] += np.maximum(squared_scores - forecasts[0] ** 2, 0)
+        table[:, rows, slots] = forecasts
+
+    block_rows = min(_BLOCK_ROWS, max(256, height // 8))
+    threads.each(fill_block, tables.slices(height, 1 << 30, block_rows))
     return table
+
+
+def _bootstrapped(ensemble: Ensemble, sample: Floats, random: np.random.Generator) -> Ensemble:
+    """With one new batch of members, each fitted under random weights on the rows: the Bayesian bootstrap."""
+    rows = ensemble.coded(sample)
+    bags = random.standard_exponential((len(rows), ensemble.shape.members))
+    return ensemble.with_batches([fit_batch(rows.take(rows.by_pattern), bags, ensemble.shape, random)])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MixtureScorer(TabulatedScorer):
-    """`weights` has a line for each ensemble. Draws come from members like the `sampler`'s, which is the likeliest.
+    """`weights` has a row for each ensemble. Draws come from members like the `sampler`'s, which is the likeliest.
 
     `folded` says that the rows are not those that were fitted.
     """
@@ -76,44 +89,58 @@ class MixtureScorer(TabulatedScorer):
     def draws(
         self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
     ) -> Iterator[Floats]:
-        """Each draw has a member of its own, fitted under random weights on the rows, as in the Bayesian bootstrap."""
-        dense, sampler = as_dense(cells), self.sampler
-        given, numbers = dense[rows], self._free_numbers(dense)
+        """Each draw has a member of its own: one from the Bayesian bootstrap or, for folded rows, a fitted one."""
+        dense = as_dense(cells)
+        observed = dense[rows]
+        numbers = self._incomplete_numbers(dense)
         variances = self.table[1:, :, numbers].sum(axis=0).mean(axis=0)
-        determined, rest = numbers[variances < _DETERMINED], numbers[variances >= _DETERMINED]
+        determined = numbers[variances < _DETERMINED]
+        undetermined = numbers[variances >= _DETERMINED]
+
+        sampler = self.sampler
         for number in range(count):
-            if self.folded or not number % sampler.shape.members:
+            member = number % sampler.shape.members
+            if self.folded or member == 0:
                 sample = dense[random.permutation(np.flatnonzero(cells.counts[0]))[:_BOOTSTRAP_ROWS]]
             if self.folded:
                 member = int(random.integers(sampler.members))
-            elif not (member := number % sampler.shape.members):
-                coded = sampler.coded(sample)
-                bags = random.standard_exponential((len(coded), sampler.shape.members))
-                sampler = sampler.with_batches([fit_batch(coded.take(coded.by_pattern), bags, sampler.shape, random)])
-            whole = drawing.completed(sampler, given, member, random)
-            if len(shaped := rest[np.sum(~np.isnan(sample[:, rest]), axis=0) >= drawing.FEWEST_RESHAPED]):
-                drawing.reshape(whole, shaped, sampler, sample, member, random)
-                whole = np.where(np.isnan(given), whole, given)
-            whole[:, determined] = given[:, determined]
-            for best in np.unique(owners := self.weights[:, determined].argmax(axis=0)):
-                ensemble, lines = self.ensembles[best], determined[owners == best]
-                whole[:, lines] = drawing.completed(ensemble, whole, int(random.integers(ensemble.members)), random)[
-                    :, lines
-                ]
+            elif member == 0:
+                sampler = _bootstrapped(sampler, sample, random)
+
+            imputed = drawing.completed(sampler, observed, member, random)
+            sample_counts = np.sum(~np.isnan(sample[:, undetermined]), axis=0)
+            well_observed = undetermined[sample_counts >= drawing.FEWEST_FOR_QUANTILES]
+            if len(well_observed):
+                drawing.match_quantiles(imputed, well_observed, sampler, sample, member, random)
+                imputed = np.where(np.isnan(observed), imputed, observed)
+            self._redraw(imputed, observed, determined, random)
+
+            # A slot that no mixture knows is standard normal in scores.
             values = self.transform.unclipped(random.standard_normal((len(rows), self.table.shape[2])), slice(None))
-            values[:, sampler.lines] = whole[:, sampler.lines]
+            values[:, sampler.slots] = imputed[:, sampler.slots]
             yield values[:, columns]
 
-    def _free_numbers(self, dense: Floats) -> Integers:
-        """The lines with gaps, but for yes or no and a category's levels."""
-        bounds, lines = self.transform.bounds, self.sampler.numbers
-        return np.extract(
-            np.isnan(dense[:, lines]).any(axis=0) & (bounds.high - bounds.low != bounds.steps)[lines], lines
-        )
+    def _redraw(self, imputed: Floats, observed: Floats, slots: Integers, random: np.random.Generator) -> None:
+        """Draw the gaps of these slots again, in place, each by the ensemble with the most weight in it."""
+        imputed[:, slots] = observed[:, slots]
+        best_ensembles = self.weights[:, slots].argmax(axis=0)
+        for best in np.unique(best_ensembles):
+            ensemble = self.ensembles[best]
+            member = int(random.integers(ensemble.members))
+            its_slots = slots[best_ensembles == best]
+            imputed[:, its_slots] = drawing.completed(ensemble, imputed, member, random)[:, its_slots]
+
+    def _incomplete_numbers(self, dense: Floats) -> Integers:
+        """The column slots with gaps, but for binary ones and a category's indicators."""
+        bounds = self.transform.bounds
+        slots = self.sampler.numbers
+        has_gaps = np.isnan(dense[:, slots]).any(axis=0)
+        is_binary = bounds.high - bounds.low == bounds.steps
+        return np.extract(has_gaps & ~is_binary[slots], slots)
 
     def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
         super().verify(height, width, features)
         require(self.weights.shape == (len(self.ensembles), width))
         for ensemble in (*self.ensembles, self.sampler):
             ensemble.verify(width)
-            require(np.array_equal(np.sort(ensemble.lines), np.unique(self.sampler.lines)))
+            require(np.array_equal(np.sort(ensemble.slots), np.unique(self.sampler.slots)))
