@@ -4,7 +4,7 @@ import pytest
 
 import rankfill as rf
 from rankfill.methods.ordered import process
-from rankfill.methods.ordered.autoregression import _PULL, Autoregression, Gaps
+from rankfill.methods.ordered.autoregression import _PRIOR_PRECISION, Autoregression, Gaps
 from rankfill.methods.ordered.seasons import find_seasons
 
 
@@ -27,9 +27,9 @@ def error(filled, whole, given):
     return np.sqrt(np.nanmean((filled - whole)[given.isna()].to_numpy() ** 2))
 
 
-def test_lines_are_conditioned_as_dense_algebra_does():
+def test_trajectories_are_conditioned_as_dense_algebra_does():
     random = np.random.default_rng(0)
-    covariance = process.stationary(process._FIRST, np.sort(random.uniform(0, 20, 9)), 4)[0]
+    covariance = process.stationary(process._PRIOR_MEANS, np.sort(random.uniform(0, 20, 9)), 4)[0]
     values = np.where(random.random((12, 9)) < 0.4, np.nan, random.normal(size=(12, 9)))
     found = process.Trajectories(values).given(np.zeros(9), np.linalg.inv(covariance))
     spoiled = process.Trajectories(values).given(np.zeros(9), np.linalg.inv(covariance + 0.05 * np.eye(9)))
@@ -47,7 +47,7 @@ def test_conjugate_gradients_find_the_dense_solution():
     start = (random.normal(size=(40, 2)) * seen).astype(np.float32)
     matrix = sum(np.kron(np.eye(40, k=-lag), own.T) for lag, own in zip(model.lags, filters, strict=True))
     free = matrix[:, ~seen.ravel()]
-    exact = np.linalg.solve(free.T @ free + _PULL * np.eye(free.shape[1]), -free.T @ matrix @ start.ravel())
+    exact = np.linalg.solve(free.T @ free + _PRIOR_PRECISION * np.eye(free.shape[1]), -free.T @ matrix @ start.ravel())
     assert Gaps(model, seen).solve(start, 1e-6)[~seen] == pytest.approx(exact, abs=1e-4)
     assert Gaps(model, seen).solve(start, 10)[~seen] != pytest.approx(exact, abs=1e-4)
 
@@ -123,8 +123,8 @@ def test_an_effect_is_recovered_and_the_treated_values_never_reach_the_fit():
 
 def test_the_command_takes_a_treated_column(run, tmp_path):
     data, treated = treated_panel()
-    lines = data.stack().rename_axis(["state", "year"]).rename("sales").reset_index().assign(law=treated.ravel())
-    lines.sample(frac=1, random_state=0).to_csv(tmp_path / "panel.csv", index=False)
+    records = data.stack().rename_axis(["state", "year"]).rename("sales").reset_index().assign(law=treated.ravel())
+    records.sample(frac=1, random_state=0).to_csv(tmp_path / "panel.csv", index=False)
     found = run("effect --json --treated law --placebos 12 --plot", tmp_path / "plot.svg", tmp_path / "panel.csv").json
     assert found["estimate"] == pytest.approx(20, abs=3 * found["standard_error"])
     assert (tmp_path / "plot.svg").exists()

@@ -208,7 +208,7 @@ BINDINGS = {
     "panel": Binding(PanelScorer),
     "process": Binding(Process, {"doubt": "mean_covariance"}),
     "series": Binding(SeriesScorer),
-    "series-block": Binding(Block),
+    "series-block": Binding(Block, {"lines": "series"}),
     "autoregression": Binding(Autoregression),
     "bayes": Binding(BayesScorer),
     "bayes-lines": Binding(SidePosterior),

@@ -1,1 +1,1 @@
-"""Methods for tables with an axis of time: panels of many short lines, and long series."""
+"""Methods for tables with an axis of time: panels of many short trajectories, and long time series."""

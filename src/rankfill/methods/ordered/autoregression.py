@@ -1,4 +1,4 @@
-"""A vector autoregression with gaps. Values are (periods, lines), on an even grid.
+"""A vector autoregression with gaps. Values are (periods, series), on an even grid.
 
 Given the observed cells, the gaps are jointly Gaussian with a banded precision, which conjugate gradients solve.
 """
@@ -11,42 +11,51 @@ from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from rankfill.common.arrays import Booleans, Floats, Integers
 
-_PULL = 1e-3  # a gap's prior precision, which holds a long one if the fitted process does not
-_NEAR = 3  # the preconditioner couples a line's gaps this far apart
+_PRIOR_PRECISION = 1e-3  # of a gap, which holds a long one if the fitted process does not
+_BANDWIDTH = 3  # the preconditioner couples a series' gaps this far apart
 _MOST_STEPS = 300
-_RIDGES = 10.0 ** np.arange(0, 6.1, 0.5)
-_OWN_RIDGE, _LEAST_VARIANCE = 0.1, 1e-5
-_FOLDS, _BLOCKS = 2, 12
+_RIDGES = 10.0 ** np.arange(0, 6.1, 0.5)  # to choose from, for the lags of the other series
+_OWN_RIDGE = 0.1  # for a series' own lags
+_LEAST_VARIANCE = 1e-5
+_FOLDS = 2
+_TIME_BLOCKS = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Autoregression:
-    """A period's innovations, Σ values[t − lag] · filters[lag's place], are independent with unit variance."""
+    """A period's innovations, Σᵢ values[t − lags[i]] · filters[i], are independent with unit variance."""
 
     lags: Integers
     filters: Floats
 
     def whitened(self, values: Floats) -> Floats:
-        out: Floats = values @ self.filters[0]
-        for lag, own in zip(self.lags[1:], self.filters[1:], strict=True):
-            out[lag:] += values[:-lag] @ own
-        return out
+        """The innovations."""
+        innovations: Floats = values @ self.filters[0]
+        for lag, lag_filter in zip(self.lags[1:], self.filters[1:], strict=True):
+            innovations[lag:] += values[:-lag] @ lag_filter
+        return innovations
 
     def gradient(self, innovations: Floats) -> Floats:
-        """The transpose of `whitened`."""
-        out: Floats = innovations @ self.filters[0].T
-        for lag, own in zip(self.lags[1:], self.filters[1:], strict=True):
-            out[:-lag] += innovations[lag:] @ own.T
-        return out
+        """The transpose of `whitened`, which is the gradient of half the squared innovations in the values."""
+        gradient: Floats = innovations @ self.filters[0].T
+        for lag, lag_filter in zip(self.lags[1:], self.filters[1:], strict=True):
+            gradient[:-lag] += innovations[lag:] @ lag_filter.T
+        return gradient
 
     @cached_property
     def bands(self) -> Floats:
-        """(distances, lines): the precision between a line's near periods. Each few lags add a definite part."""
-        bands, starts = np.zeros((_NEAR + 2, self.filters.shape[1])), [0]
+        """(distances, series): the precision between a series' near periods. The last distance is too far, and zero.
+
+        Only lags within one cluster are paired. Each cluster then adds a positive semidefinite part.
+        """
+        cluster_starts = [0]
         for lag in self.lags[1:]:
-            starts.append(starts[-1] if lag - starts[-1] <= _NEAR else lag)
+            is_near = lag - cluster_starts[-1] <= _BANDWIDTH
+            cluster_starts.append(cluster_starts[-1] if is_near else lag)
+
+        bands = np.zeros((_BANDWIDTH + 2, self.filters.shape[1]))
         for first, second in zip(*np.triu_indices(len(self.lags)), strict=True):
-            if starts[first] == starts[second]:
+            if cluster_starts[first] == cluster_starts[second]:
                 distance = self.lags[second] - self.lags[first]
                 bands[distance] += np.sum(self.filters[first].astype(float) * self.filters[second], axis=1)
         return bands
@@ -56,83 +65,106 @@ class Gaps:
     """The conditional distribution of the cells that are not `seen`."""
 
     def __init__(self, model: Autoregression, seen: Booleans) -> None:
-        lines, times = np.nonzero(~seen.T)
-        self.model, self.places = model, times * seen.shape[1] + lines
-        banded = np.zeros((_NEAR + 1, len(lines)))
-        for offset in range(min(_NEAR + 1, len(lines))):
-            head, tail = slice(len(lines) - offset), slice(offset, None)
-            distances = np.where(lines[head] == lines[tail], times[tail] - times[head], _NEAR + 1)
-            banded[offset, head] = model.bands[np.minimum(distances, _NEAR + 1), lines[head]]
-        banded[0] = banded[0] * (1 + 1e-6) + _PULL
-        self.root = cholesky_banded(banded, lower=True, check_finite=False)
+        series, times = np.nonzero(~seen.T)
+        self.model = model
+        self.places = times * seen.shape[1] + series
+
+        too_far = _BANDWIDTH + 1
+        banded = np.zeros((_BANDWIDTH + 1, len(series)))
+        for offset in range(min(_BANDWIDTH + 1, len(series))):
+            earlier = slice(len(series) - offset)
+            later = slice(offset, None)
+            distances = np.where(series[earlier] == series[later], times[later] - times[earlier], too_far)
+            banded[offset, earlier] = model.bands[np.minimum(distances, too_far), series[earlier]]
+        banded[0] = banded[0] * (1 + 1e-6) + _PRIOR_PRECISION
+        self.preconditioner = cholesky_banded(banded, lower=True, check_finite=False)
 
     def solve(self, start: Floats, tolerance: float, random: np.random.Generator | None = None) -> Floats:
         """From completed values to those with the gaps' means or, perturbed by `random`, a draw of them."""
-        model, places = self.model, self.places
+        model = self.model
+        places = self.places
         innovations = model.whitened(start)
         if random is not None:
             innovations += random.standard_normal(start.shape, np.float32)
-        found = start.ravel()[places].astype(float)
-        residual = -model.gradient(innovations).ravel()[places] - _PULL * found
-        direction, size, scratch = np.zeros(len(places)), 1.0, np.zeros_like(start)
+
+        solution = start.ravel()[places].astype(float)
+        residual = -model.gradient(innovations).ravel()[places] - _PRIOR_PRECISION * solution
+        direction = np.zeros(len(places))
+        previous_square = 1.0
+        grid = np.zeros_like(start)
         for _ in range(_MOST_STEPS):
-            eased = cho_solve_banded((self.root, True), residual, check_finite=False)
-            size, before = float(residual @ eased), size
-            if size <= tolerance**2 * len(places):
+            preconditioned = cho_solve_banded((self.preconditioner, True), residual, check_finite=False)
+            square = float(residual @ preconditioned)
+            if square <= tolerance**2 * len(places):
                 break
-            scratch.ravel()[places] = direction = eased + size / before * direction
-            product = model.gradient(model.whitened(scratch)).ravel()[places] + _PULL * direction
-            step = size / (direction @ product)
-            found += step * direction
+            direction = preconditioned + square / previous_square * direction
+            grid.ravel()[places] = direction
+            product = model.gradient(model.whitened(grid)).ravel()[places] + _PRIOR_PRECISION * direction
+            step = square / (direction @ product)
+            solution += step * direction
             residual -= step * product
-        scratch[:] = start
-        scratch.ravel()[places] = found
-        return scratch
+            previous_square = square
+
+        grid[:] = start
+        grid.ravel()[places] = solution
+        return grid
 
 
 def lagged_grams(values: Floats, lags: Integers, usable: Booleans) -> Floats:
-    """(folds, lags · lines, lags · lines), over the `usable` periods, in interleaved blocks of time."""
-    grams = np.zeros((_FOLDS, *[len(lags) * values.shape[1]] * 2))
-    for at, times in enumerate(np.array_split(np.flatnonzero(usable), _BLOCKS)):
+    """(folds, lags · series, lags · series), over the `usable` periods, in interleaved blocks of time."""
+    size = len(lags) * values.shape[1]
+    grams = np.zeros((_FOLDS, size, size))
+    for block, times in enumerate(np.array_split(np.flatnonzero(usable), _TIME_BLOCKS)):
         design = np.hstack([values[times - lag] for lag in lags])
-        grams[at % _FOLDS] += design.T @ design
+        grams[block % _FOLDS] += design.T @ design
     return grams
 
 
-def _coefficients(gram: Floats, lines: int, ridges: Floats) -> Floats:
-    """(ridges, lags · lines, lines). Each line's own lags are spared the ridge, by Woodbury's identity."""
-    values, vectors = np.linalg.eigh(gram[lines:, lines:])
-    own, found = np.arange(len(values)).reshape(-1, lines).T, []
+def _coefficients(gram: Floats, series_count: int, ridges: Floats) -> Floats:
+    """(ridges, lags · series, series). Each series' own lags are spared the ridge, by Woodbury's identity."""
+    eigenvalues, eigenvectors = np.linalg.eigh(gram[series_count:, series_count:])
+    own_lags = np.arange(len(eigenvalues)).reshape(-1, series_count).T
+    series = np.arange(series_count)[:, None]
+
+    coefficients = []
     for ridge in ridges:
-        inverse = vectors / (np.maximum(values, 0) + ridge) @ vectors.T
-        plain = inverse @ gram[lines:, :lines]
-        core = np.eye(own.shape[1]) / (ridge - _OWN_RIDGE) - inverse[own[:, :, None], own[:, None, :]]
-        freed = np.linalg.solve(core, plain[own, np.arange(lines)[:, None], None])[:, :, 0]
-        found.append(plain + np.einsum("pjl,jl->pj", inverse[:, own], freed))
-    return np.array(found)
+        inverse = eigenvectors / (np.maximum(eigenvalues, 0) + ridge) @ eigenvectors.T
+        uniformly_shrunk = inverse @ gram[series_count:, :series_count]
+        own_inverses = inverse[own_lags[:, :, None], own_lags[:, None, :]]
+        capacitance = np.eye(own_lags.shape[1]) / (ridge - _OWN_RIDGE) - own_inverses
+        corrections = np.linalg.solve(capacitance, uniformly_shrunk[own_lags, series, None])[:, :, 0]
+        coefficients.append(uniformly_shrunk + np.einsum("pjl,jl->pj", inverse[:, own_lags], corrections))
+    return np.array(coefficients)
 
 
 def _filters(coefficients: Floats) -> Floats:
+    """The matrix that takes a period's values and their lags to its residuals."""
     return np.vstack([np.eye(coefficients.shape[1]), -coefficients])
 
 
-def best_ridge(grams: Floats, lines: int) -> float:
-    """The one whose innovations in each fold, fitted on the other, have the least geometric mean."""
-    losses = np.zeros((len(_RIDGES), lines))
-    for fitted, judged in (grams, grams[::-1]):
-        for at, filters in enumerate(map(_filters, _coefficients(fitted, lines, _RIDGES))):
-            losses[at] += np.sum(filters * (judged @ filters), axis=0)
-    return float(_RIDGES[np.log(np.maximum(losses, 0) + 1e-6).sum(axis=1).argmin()])
+def best_ridge(grams: Floats, series_count: int) -> float:
+    """The one whose squared innovations in each fold, fitted on the other, have the least geometric mean."""
+    losses = np.zeros((len(_RIDGES), series_count))
+    for training, validation in (grams, grams[::-1]):
+        for number, coefficients in enumerate(_coefficients(training, series_count, _RIDGES)):
+            filters = _filters(coefficients)
+            losses[number] += np.sum(filters * (validation @ filters), axis=0)
+    log_losses = np.log(np.maximum(losses, 0) + 1e-6).sum(axis=1)
+    return float(_RIDGES[log_losses.argmin()])
 
 
-def regressed(gram: Floats, count: int, lags: Integers, ridge: float) -> Autoregression:
-    """By ridge regression on `count` periods. The innovations' correlations are shrunk by a period for each line."""
-    lines = len(gram) // len(lags)
-    filters = _filters(_coefficients(gram, lines, np.array([ridge]))[0])
+def fit_autoregression(gram: Floats, period_count: int, lags: Integers, ridge: float) -> Autoregression:
+    """By ridge regression. The innovations' correlations are shrunk by a period for each series and each lag."""
+    series_count = len(gram) // len(lags)
+    filters = _filters(_coefficients(gram, series_count, np.array([ridge]))[0])
+
     scatter = filters.T @ gram @ filters
-    variances = (np.maximum(np.diag(scatter), 0) + 0.01) / (max(count - len(lags), 0) + 0.01)
-    lent = lines + len(lags)
-    covariance = (scatter + lent * np.diag(variances)) / (count + lent) + _LEAST_VARIANCE * np.eye(lines)
-    values, vectors = np.linalg.eigh(covariance)
-    whitening = vectors / np.sqrt(np.maximum(values, _LEAST_VARIANCE))
-    return Autoregression(lags, (filters @ whitening).reshape(len(lags), lines, lines).astype(np.float32))
+    variances = (np.maximum(np.diag(scatter), 0) + 0.01) / (max(period_count - len(lags), 0) + 0.01)
+    prior_periods = series_count + len(lags)
+    shrunk = (scatter + prior_periods * np.diag(variances)) / (period_count + prior_periods)
+    covariance = shrunk + _LEAST_VARIANCE * np.eye(series_count)
+
+    eigenvalues, eigenvectors = np.linalg.eigh(covariance)
+    whitening = eigenvectors / np.sqrt(np.maximum(eigenvalues, _LEAST_VARIANCE))
+    filters = (filters @ whitening).reshape(len(lags), series_count, series_count)
+    return Autoregression(lags, filters.astype(np.float32))

@@ -1,4 +1,7 @@
-"""Between a table's cells and lines of values in the order of time."""
+"""Between a table's cells and a *stack*: (panels, trajectories, periods).
+
+A trajectory is one unit's or variable's values in the order of time.
+"""
 
 import numpy as np
 
@@ -8,8 +11,9 @@ from rankfill.data.schema import Order
 
 def times_of(order: Order) -> Floats:
     """Of each period. Where units share too few times, their periods are only counted."""
-    times, count = np.unique(order.times), int(order.periods.max()) + 1
-    return times if len(times) == count else np.arange(count) * step_of(times)
+    times = np.unique(order.times)
+    period_count = int(order.periods.max()) + 1
+    return times if len(times) == period_count else np.arange(period_count) * step_of(times)
 
 
 def step_of(times: Floats) -> float:
@@ -18,30 +22,32 @@ def step_of(times: Floats) -> float:
 
 
 def _places(order: Order, shape: tuple[int, ...]) -> tuple[Integers, Integers, Integers]:
-    """For the grid of a table's cells: each one's panel, line and period."""
-    rows, columns, first = np.arange(shape[0])[:, None], np.arange(shape[1]), np.zeros(1, int)
+    """For the grid of a table's cells: each one's panel, trajectory and period."""
+    rows = np.arange(shape[0])[:, None]
+    columns = np.arange(shape[1])
     if order.axis == "columns":
         # An encoding's further numbers repeat the periods, and each makes a panel of its own.
         panels, periods = np.divmod(columns, len(order.periods))
         return panels, rows, order.periods[periods]
     if order.groups is None:
-        return first, columns, order.periods[:, None]
+        only_panel = np.zeros(1, int)
+        return only_panel, columns, order.periods[:, None]
     return columns, order.groups[:, None], order.periods[:, None]
 
 
 def cropped(order: Order, dense: Floats, width: int) -> Floats:
-    """Without the lines that have no time, nor the columns past the `width` that was fitted."""
+    """Without the rows that have no time, nor the columns past the `width` that was fitted."""
     return dense[:, :width] if order.axis == "columns" else dense[: len(order.times), :width]
 
 
 def stacked(order: Order, dense: Floats) -> Floats:
-    """(panels, lines, periods). Grouped rows make a panel of units for each column; any other table is one panel."""
+    """The table as a stack. Grouped rows make a panel of units for each column; any other table is one panel."""
     places = _places(order, dense.shape)
-    stack = np.full([int(each.max(initial=0)) + 1 for each in places], np.nan)
+    stack = np.full([int(indices.max(initial=0)) + 1 for indices in places], np.nan)
     stack[places] = dense
     return stack
 
 
 def unstacked(order: Order, stack: Floats, shape: tuple[int, ...]) -> Floats:
-    """The inverse, for any leading axes."""
+    """The inverse of `stacked`, for any leading axes."""
     return stack[(..., *_places(order, shape))]

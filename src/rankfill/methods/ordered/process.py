@@ -1,4 +1,4 @@
-"""Lines as draws from one Gaussian process over the periods, each at a scale of its own."""
+"""Trajectories as draws from one Gaussian process over the periods, each at a scale of its own: a Student-t process."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,150 +11,214 @@ from rankfill.common.arrays import Floats, Integers
 from rankfill.engine.kernels.panel import condition_lines
 
 DEGREES_OF_FREEDOM = 12.0
-# Logarithms of the variances of the constant, exponential, Matérn, seasonal and white parts, then of the two ranges.
-_FIRST = np.log([0.3, 0.1, 0.2, 0.02, 0.03, 10.0, 10.0])
-_LIMITS = [(-14.0, 5.0)] * 4 + [(-13.0, 3.0)] + [(-1.0, 7.0)] * 2
-_PRIOR_DEVIATIONS = np.array([4.0, 4, 4, 4, 4, 2, 2])
-_KERNEL_STEPS, _STEPS = 40, 8
-_WORK, _FEWEST_LINES = 2e7, 40  # the kernel is fitted on as many lines as this many multiplications a step allow
+
+# A kernel's parameters are logarithms: of the variances of the constant, exponential, Matérn, seasonal and white parts,
+# then of the exponential and Matérn length scales.
+_PRIOR_MEANS = np.log([0.3, 0.1, 0.2, 0.02, 0.03, 10.0, 10.0])
+_PRIOR_STANDARD_DEVIATIONS = np.array([4.0, 4, 4, 4, 4, 2, 2])
+_PARAMETER_BOUNDS = [(-14.0, 5.0)] * 4 + [(-13.0, 3.0)] + [(-1.0, 7.0)] * 2
+
+_KERNEL_STEPS = 40
+_EM_STEPS = 8
+_WORK = 2e7  # the kernel is fitted on as many trajectories as this many multiplications a step allow
+_FEWEST_TRAJECTORIES = 40  # to keep, whatever the work
 _NO_NORMALS = np.zeros((0, 0))
 
 
 def stationary(parameters: Floats, times: Floats, season: float) -> tuple[Floats, Floats]:
     """Constant + exponential + Matérn-3/2 + seasonal + white, and its derivative by each of the parameters."""
-    sizes, distances = np.exp(parameters), np.abs(times[:, None] - times)
-    rough, smooth = distances / sizes[5], np.sqrt(3) * distances / sizes[6]
-    cycle = np.exp(-2 * np.sin(np.pi * distances / season) ** 2 - distances / (20 * season)) if season else 0 * rough
-    shapes = np.ones_like(rough), np.exp(-rough), (1 + smooth) * np.exp(-smooth), cycle, np.eye(len(times))
-    parts = sizes[:5, None, None] * np.array(shapes)
-    return parts.sum(axis=0), np.concatenate([parts, [parts[1] * rough, parts[2] * smooth**2 / (1 + smooth)]])
+    variances, (exponential_length, matern_length) = np.split(np.exp(parameters), [5])
+    distances = np.abs(times[:, None] - times)
+    exponential_distances = distances / exponential_length
+    matern_distances = np.sqrt(3) * distances / matern_length
+
+    constant = np.ones_like(exponential_distances)
+    exponential = np.exp(-exponential_distances)
+    matern = (1 + matern_distances) * np.exp(-matern_distances)
+    if season:
+        seasonal = np.exp(-2 * np.sin(np.pi * distances / season) ** 2 - distances / (20 * season))
+    else:
+        seasonal = np.zeros_like(constant)
+    parts = variances[:, None, None] * np.array([constant, exponential, matern, seasonal, np.eye(len(times))])
+
+    # Each part is its own derivative by the logarithm of its variance.
+    by_length = [parts[1] * exponential_distances, parts[2] * matern_distances**2 / (1 + matern_distances)]
+    return parts.sum(axis=0), np.concatenate([parts, by_length])
 
 
 def inverted(covariance: Floats) -> tuple[Floats, float]:
-    """With the log determinant."""
-    root = cho_factor(covariance + 1e-12 * np.trace(covariance) * np.eye(len(covariance)), check_finite=False)
-    return cho_solve(root, np.eye(len(covariance)), check_finite=False), 2 * float(np.log(np.diag(root[0])).sum())
+    """The precision, and the log determinant of the covariance."""
+    identity = np.eye(len(covariance))
+    root = cho_factor(covariance + 1e-12 * np.trace(covariance) * identity, check_finite=False)
+    log_determinant = 2 * float(np.log(np.diag(root[0])).sum())
+    return cho_solve(root, identity, check_finite=False), log_determinant
 
 
 @dataclass(frozen=True, eq=False)
 class Conditioned:
-    """Lines less their means, completed. `sums` adds up the gaps' covariances: plain, and by the lines' `weights`."""
+    """The E-step: trajectories less their means, with the gaps' conditional means and `variances`.
+
+    `weights` are the trajectories' expected precisions under Student's t. The gaps' conditional covariances are added
+    up, plain and by those weights. `loss` is −2 log-likelihood, without the covariance's log determinant.
+    """
 
     residuals: Floats
     weights: Floats
     variances: Floats
-    sums: Floats
+    gap_covariance: Floats
+    weighted_gap_covariance: Floats
     loss: float
 
     @property
     def scatter(self) -> Floats:
-        return np.asarray(self.residuals.T * self.weights @ self.residuals + self.sums[0])
+        return np.asarray(self.residuals.T * self.weights @ self.residuals + self.gap_covariance)
 
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
-    """(lines, periods), with NaN at the gaps."""
+    """(trajectories, periods), with NaN at the gaps."""
 
     values: Floats
 
     @cached_property
     def _by_pattern(self) -> Integers:
-        return np.argsort(np.isnan(self.values) @ np.random.default_rng(0).random(self.values.shape[1]), kind="stable")
+        keys = np.isnan(self.values) @ np.random.default_rng(0).random(self.values.shape[1])
+        return np.argsort(keys, kind="stable")
 
-    def occupied(self, work: float = np.inf) -> "Trajectories":
-        """Those with a value, thinned evenly to so much work."""
-        gaps = np.isnan(self.values).sum(axis=1).astype(float)
-        kept = np.flatnonzero(gaps < self.values.shape[1])
-        every = min(np.sum(gaps[kept] ** 3 + self.values.shape[1] ** 2 / 4) / work, len(kept) / _FEWEST_LINES)
-        return Trajectories(self.values[kept[:: max(int(every), 1)]])
+    def thinned(self, work: float = np.inf) -> "Trajectories":
+        """Those with a value, thinned evenly to so many multiplications an E-step."""
+        periods = self.values.shape[1]
+        gap_counts = np.isnan(self.values).sum(axis=1).astype(float)
+        occupied = np.flatnonzero(gap_counts < periods)
+        full_work = np.sum(gap_counts[occupied] ** 3 + periods**2 / 4)
+        stride = min(full_work / work, len(occupied) / _FEWEST_TRAJECTORIES)
+        return Trajectories(self.values[occupied[:: max(int(stride), 1)]])
 
     def given(self, means: Floats, precision: Floats, normals: Floats = _NO_NORMALS) -> Conditioned:
+        """With standard `normals` of the values' shape, the gaps get draws in place of their conditional means."""
         residuals = np.ascontiguousarray(self.values - means)
-        found = np.empty(len(residuals)), np.zeros(residuals.shape), np.zeros((2, *precision.shape))
-        slopes, precision = np.nan_to_num(residuals) @ precision, np.ascontiguousarray(precision)
-        loss = condition_lines(residuals, slopes, self._by_pattern, precision, DEGREES_OF_FREEDOM, *found, normals)
-        return Conditioned(residuals, *found, loss)
+        slopes = np.nan_to_num(residuals) @ precision
+        precision = np.ascontiguousarray(precision)
+
+        weights = np.empty(len(residuals))
+        variances = np.zeros(residuals.shape)
+        gap_covariances = np.zeros((2, *precision.shape))
+        outputs = weights, variances, gap_covariances
+        loss = condition_lines(residuals, slopes, self._by_pattern, precision, DEGREES_OF_FREEDOM, *outputs, normals)
+        return Conditioned(residuals, weights, variances, gap_covariances[0], gap_covariances[1], loss)
 
 
 @dataclass(frozen=True, eq=False)
 class Process:
-    """The periods' means, the covariance of a line about them, and that of the means' own error."""
+    """The periods' means, the covariance of a trajectory about them, and that of the means' own error."""
 
     means: Floats
     covariance: Floats
     mean_covariance: Floats
 
-    def moments(self, lines: Trajectories) -> Floats:
-        """(3, lines, periods). An observed cell gets its mean given the rest of its completed line."""
-        precision = inverted(self.covariance)[0]
-        found, seen, least = lines.given(self.means, precision), ~np.isnan(lines.values), 1 / np.diag(precision)
-        scores = self.means + found.residuals - seen * least * (found.residuals @ precision)
-        spreads = np.where(seen, least, np.maximum(found.variances, least)) / found.weights[:, None]
-        noise = least / found.weights[:, None]
-        # Where few lines were seen, the period's mean is in doubt too. A line's own level makes up for the usual doubt.
-        mean_covariance = np.maximum(np.diag(self.mean_covariance) - np.median(np.diag(self.mean_covariance)), 0)
-        return np.array([scores, spreads - noise + mean_covariance, noise])
+    def moments(self, trajectories: Trajectories) -> Floats:
+        """(3, trajectories, periods): the scores, their uncertainty and their noise.
 
-    def draw(self, lines: Trajectories, random: np.random.Generator) -> Floats:
-        values, vectors = np.linalg.eigh(self.mean_covariance)
-        means = self.means + vectors @ (np.sqrt(np.maximum(values, 0)) * random.standard_normal(len(values)))
-        normals = random.standard_normal(lines.values.shape)
-        return np.asarray(means + lines.given(means, inverted(self.covariance)[0], normals).residuals)
+        An observed cell gets its mean given the rest of its completed trajectory. The noise is the variance that is
+        left when all the other periods are known.
+        """
+        precision, _ = inverted(self.covariance)
+        conditioned = trajectories.given(self.means, precision)
+        seen = ~np.isnan(trajectories.values)
+        least_variances = 1 / np.diag(precision)
+        scores = self.means + conditioned.residuals - seen * least_variances * (conditioned.residuals @ precision)
+
+        weights = conditioned.weights[:, None]
+        variances = np.where(seen, least_variances, np.maximum(conditioned.variances, least_variances)) / weights
+        noise = least_variances / weights
+
+        # Where few trajectories were seen, the period's mean is uncertain too. A trajectory's own level makes up for
+        # the uncertainty that is usual.
+        mean_variances = np.diag(self.mean_covariance)
+        excess_variances = np.maximum(mean_variances - np.median(mean_variances), 0)
+        return np.array([scores, variances - noise + excess_variances, noise])
+
+    def draw(self, trajectories: Trajectories, random: np.random.Generator) -> Floats:
+        """The periods' means are drawn first, and then the gaps about them."""
+        eigenvalues, eigenvectors = np.linalg.eigh(self.mean_covariance)
+        errors = np.sqrt(np.maximum(eigenvalues, 0)) * random.standard_normal(len(eigenvalues))
+        means = self.means + eigenvectors @ errors
+
+        normals = random.standard_normal(trajectories.values.shape)
+        precision, _ = inverted(self.covariance)
+        return np.asarray(means + trajectories.given(means, precision, normals).residuals)
 
 
-def _means(lines: Trajectories, means: Floats, precision: Floats, prior: Floats) -> tuple[Floats, Floats, Conditioned]:
-    """By generalised least squares, so that they do not follow whoever was observed then; and their covariance.
+def _fit_means(
+    trajectories: Trajectories, means: Floats, precision: Floats, prior_precision: Floats
+) -> tuple[Floats, Floats]:
+    """The periods' means and their covariance.
 
-    They are taken for one more line, of a size of its own, which carries them across periods with few values or none.
+    They come from generalised least squares, so that they do not follow whoever was observed then. Their prior takes
+    them for one more trajectory, at a scale of its own, which carries them across periods with few values or none.
     """
-    found = lines.given(means, precision)
-    information = found.weights.sum() * precision - precision @ found.sums[1] @ precision
-    target, size = precision @ (found.weights @ found.residuals) + information @ means, 1.0
+    conditioned = trajectories.given(means, precision)
+    information = conditioned.weights.sum() * precision - precision @ conditioned.weighted_gap_covariance @ precision
+    target = precision @ (conditioned.weights @ conditioned.residuals) + information @ means
+
+    prior_scale = 1.0
     for _ in range(4):
-        mean_covariance = np.linalg.inv((information + information.T) / 2 + prior / size)
+        mean_covariance = np.linalg.inv((information + information.T) / 2 + prior_precision / prior_scale)
         means = mean_covariance @ target
-        size = max(float(means @ prior @ means + np.sum(prior * mean_covariance)) / len(means), 1e-6)
-    return means, mean_covariance, found
+        expected_square = float(means @ prior_precision @ means + np.sum(prior_precision * mean_covariance))
+        prior_scale = max(expected_square / len(means), 1e-6)
+    return means, mean_covariance
 
 
-def fit_kernel(lines: Trajectories, times: Floats, season: float) -> Floats:
-    """Maximise the likelihood of the lines about their periods' means, under a weak prior."""
-    lines, parameters = lines.occupied(_WORK), _FIRST
+def fit_kernel(trajectories: Trajectories, times: Floats, season: float) -> Floats:
+    """Maximise the likelihood of the trajectories about their periods' means, under a weak prior."""
+    trajectories = trajectories.thinned(_WORK)
+    count = len(trajectories.values)
+    fits_means = count > 2
+    free_count = count - 1 if fits_means else count  # the means take up one trajectory's worth of the scatter
+    cell_count = max(count, 1) * len(times)
     means: Floats = np.zeros(len(times))
-    count = len(lines.values)
-    # The means take up one line's worth of the scatter.
-    free = count - (count > 2)
 
-    def loss(parameters: Floats) -> tuple[float, Floats]:
+    def loss_and_gradient(parameters: Floats) -> tuple[float, Floats]:
         covariance, derivatives = stationary(parameters, times, season)
-        precision, volume = inverted(covariance)
-        found, departures = lines.given(means, precision), (parameters - _FIRST) / _PRIOR_DEVIATIONS
-        gradient = np.tensordot(derivatives, free * precision - precision @ found.scatter @ precision)
-        scale = max(count, 1) * len(times)
-        return (free * volume + found.loss + departures @ departures) / scale, (
-            gradient + 2 * departures / _PRIOR_DEVIATIONS
-        ) / scale
+        precision, log_determinant = inverted(covariance)
+        conditioned = trajectories.given(means, precision)
+        departures = (parameters - _PRIOR_MEANS) / _PRIOR_STANDARD_DEVIATIONS
+        loss = free_count * log_determinant + conditioned.loss + departures @ departures
 
+        by_covariance = free_count * precision - precision @ conditioned.scatter @ precision
+        gradient = np.tensordot(derivatives, by_covariance) + 2 * departures / _PRIOR_STANDARD_DEVIATIONS
+        return loss / cell_count, gradient / cell_count
+
+    parameters = _PRIOR_MEANS
     for steps in (_KERNEL_STEPS // 4, _KERNEL_STEPS):
-        if count > 2:
-            precision = inverted(stationary(parameters, times, season)[0])[0]
-            means = _means(lines, means, precision, precision)[0]
+        if fits_means:
+            covariance, _ = stationary(parameters, times, season)
+            precision, _ = inverted(covariance)
+            means, _ = _fit_means(trajectories, means, precision, precision)
         options = {"maxiter": steps, "ftol": 1e-5, "gtol": 1e-4}
-        parameters = scipy.optimize.minimize(
-            loss, parameters, jac=True, method="L-BFGS-B", bounds=_LIMITS, options=options
-        ).x
+        result = scipy.optimize.minimize(
+            loss_and_gradient, parameters, jac=True, method="L-BFGS-B", bounds=_PARAMETER_BOUNDS, options=options
+        )
+        parameters = result.x
     return parameters
 
 
-def fit_process(lines: Trajectories, kernel: Floats, strength: float) -> Process:
-    """EM for the covariance (scatter + ν · kernel) / (lines + ν), with ν = `strength` · periods."""
-    lines, prior, lent = lines.occupied(20 * _WORK), inverted(kernel)[0], strength * len(kernel)
+def fit_process(trajectories: Trajectories, kernel: Floats, strength: float) -> Process:
+    """EM for the covariance (scatter + ν · kernel) / (trajectories + ν), with ν = `strength` · periods."""
+    trajectories = trajectories.thinned(20 * _WORK)
+    count = len(trajectories.values)
+    prior_count = strength * len(kernel)
+    learns_covariance = prior_count < 100 * count  # or else the scatter would hardly move it
+    kernel_precision, _ = inverted(kernel)
+
     means: Floats = np.zeros(len(kernel))
-    covariance, precision, own = kernel, prior, lent < 100 * len(lines.values)
-    for _ in range(_STEPS if own else 2):
-        means, mean_covariance, _ = _means(lines, means, precision, prior)
-        if own:
-            found = lines.given(means, precision)
-            covariance = (found.scatter + lent * kernel) / (len(lines.values) + lent)
+    covariance = kernel
+    precision = kernel_precision
+    for _ in range(_EM_STEPS if learns_covariance else 2):
+        means, mean_covariance = _fit_means(trajectories, means, precision, kernel_precision)
+        if learns_covariance:
+            scatter = trajectories.given(means, precision).scatter
+            covariance = (scatter + prior_count * kernel) / (count + prior_count)
             precision = inverted(covariance)[0]
     return Process(means, covariance, mean_covariance)

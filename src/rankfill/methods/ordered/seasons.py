@@ -1,4 +1,4 @@
-"""The lengths of a series' seasons, and each line's mean by phase."""
+"""The lengths of the seasons in time series, and each series' mean by phase."""
 
 import numpy as np
 import scipy
@@ -6,63 +6,87 @@ import scipy
 from rankfill.common.arrays import Booleans, Floats, Integers
 
 _CYCLES = {"second": (86_400, 7 * 86_400, 365.25 * 86_400), "month": (12,)}
-_FEWEST_CYCLES, _LONGEST = 3, 2_000
-_MOST_LINES = 64
-_LEAST_RISE, _LEAST_SECOND_RISE = 0.02, 0.01  # of the autocorrelation, at a season and at a multiple of it
+_FEWEST_CYCLES = 3
+_LONGEST_SEASON = 2_000  # in periods
+_MOST_SERIES = 64  # to pool the autocorrelation over
+_LEAST_RISE = 0.02  # of the autocorrelation, at a season
+_LEAST_SECOND_RISE = 0.01  # and at a multiple of it
 
 
 def calendar_seasons(unit: str, step: float) -> list[int]:
     """Days, weeks and years, in periods."""
-    return [round(cycle / step) for cycle in _CYCLES.get(unit, ()) if 1.9 < cycle / step <= _LONGEST]
+    return [round(cycle / step) for cycle in _CYCLES.get(unit, ()) if 1.9 < cycle / step <= _LONGEST_SEASON]
+
+
+def _lagged_products(values: Floats) -> Floats:
+    """For each lag, Σ values[t] · values[t + lag] over all periods and series."""
+    size = scipy.fft.next_fast_len(len(values) + _LONGEST_SEASON + 2)
+    spectrum = np.sum(np.abs(scipy.fft.rfft(values, size, axis=0)) ** 2, axis=1)
+    lag_count = min(len(values), _LONGEST_SEASON + 2)
+    return np.asarray(scipy.fft.irfft(spectrum, size)[:lag_count])
 
 
 def _autocorrelation(values: Floats) -> Floats:
-    seen, size = ~np.isnan(values), scipy.fft.next_fast_len(len(values) + _LONGEST + 2)
-    products, pairs = (
-        scipy.fft.irfft(np.sum(np.abs(scipy.fft.rfft(each, size, axis=0)) ** 2, axis=1), size)[
-            : min(len(values), _LONGEST + 2)
-        ]
-        for each in (np.nan_to_num(values), seen.astype(float))
-    )
-    return np.asarray(products / np.maximum(pairs, 1))
+    seen = ~np.isnan(values)
+    products = _lagged_products(np.nan_to_num(values))
+    pair_counts = _lagged_products(seen.astype(float))
+    return np.asarray(products / np.maximum(pair_counts, 1))
 
 
 def find_seasons(values: Floats, calendar: list[int]) -> list[int]:
-    """At most two, the second a multiple of the first. `values` (periods, lines) are in standard units."""
-    curve = _autocorrelation(values[:, :: 1 + values.shape[1] // _MOST_LINES])
-    lags = np.arange(2, min(len(values) // _FEWEST_CYCLES, len(curve) - 2) + 1)
-    # A peak is measured against the half cycles on either side, which cancels a trend.
-    after = np.minimum(lags + lags // 2, len(curve) - 1)
-    rises = np.minimum(curve[lags] - (curve[lags - lags // 2] + curve[after]) / 2, 1)
-    chance = 4 / np.sqrt(max(np.sum(~np.isnan(values)), 1))
-    peaks = (curve[lags] >= curve[lags - 1]) & (curve[lags] >= curve[lags + 1]) & (rises > _LEAST_RISE + chance)
-    named = [each for each in calendar if each in lags[rises > chance]]
-    if not (named or peaks.any()):
+    """At most two, the second a multiple of the first. `values` (periods, series) are in standard units."""
+    correlations = _autocorrelation(values[:, :: 1 + values.shape[1] // _MOST_SERIES])
+    lags = np.arange(2, min(len(values) // _FEWEST_CYCLES, len(correlations) - 2) + 1)
+    noise_margin = 4 / np.sqrt(max(np.sum(~np.isnan(values)), 1))  # four standard errors of a correlation
+
+    first = _first_season(correlations, lags, calendar, noise_margin)
+    if first is None:
         return []
-    if named:
-        first = named[0]
-    else:
-        first = int(lags[peaks & (rises >= 0.5 * rises[peaks].max())][0])
-        near = lags[peaks & (lags >= first) & (lags < 1.5 * first)]
-        first = int(near[curve[near].argmax()])
-    multiples = np.arange(2 * first, min(lags[-1], len(curve) - 1 - first, 31 * first) + 1, first)
-    rises = curve[multiples] - (curve[multiples - first] + curve[multiples + first]) / 2
-    if not np.any(rises > _LEAST_SECOND_RISE + chance):
-        return [first, *(each for each in calendar if each in multiples)][:2]
-    return [first, int(multiples[rises >= 0.7 * rises.max()][0])]
+
+    longest = min(lags[-1], len(correlations) - 1 - first, 31 * first)
+    multiples = np.arange(2 * first, longest + 1, first)
+    rises = correlations[multiples] - (correlations[multiples - first] + correlations[multiples + first]) / 2
+    if np.any(rises > _LEAST_SECOND_RISE + noise_margin):
+        return [first, int(multiples[rises >= 0.7 * rises.max()][0])]
+    from_calendar = [season for season in calendar if season in multiples]
+    return [first, *from_calendar[:1]]
+
+
+def _first_season(correlations: Floats, lags: Integers, calendar: list[int], noise_margin: float) -> int | None:
+    """The calendar's shortest at which the autocorrelation rises, or else its first clear peak."""
+    # A peak is measured against the half cycles on either side, which cancels a trend.
+    at_lags = correlations[lags]
+    before = correlations[lags - lags // 2]
+    after = correlations[np.minimum(lags + lags // 2, len(correlations) - 1)]
+    rises = np.minimum(at_lags - (before + after) / 2, 1)
+    for season in calendar:
+        if season in lags[rises > noise_margin]:
+            return season
+
+    is_local_maximum = (at_lags >= correlations[lags - 1]) & (at_lags >= correlations[lags + 1])
+    is_peak = is_local_maximum & (rises > _LEAST_RISE + noise_margin)
+    if not is_peak.any():
+        return None
+    shortest = int(lags[is_peak & (rises >= 0.5 * rises[is_peak].max())][0])
+    nearby = lags[is_peak & (lags >= shortest) & (lags < 1.5 * shortest)]
+    return int(nearby[correlations[nearby].argmax()])
 
 
 def phase_means(values: Floats, seen: Booleans, phases: Integers, season: int) -> Floats:
-    """(season, lines), from completed values, shrunk by as much as chance would give.
+    """(season, series), from completed values, shrunk as the random effects of a one-way analysis of variance.
 
     A second, longer season has too few cycles for means of its own, and is left to its lags.
     """
-    rest = (values - scipy.ndimage.uniform_filter1d(values, season, axis=0)) * seen
+    detrended = (values - scipy.ndimage.uniform_filter1d(values, season, axis=0)) * seen
     counts, sums = np.zeros((2, season, values.shape[1]))
     np.add.at(counts, phases % season, seen)
-    np.add.at(sums, phases % season, rest)
-    total, found = counts.sum(axis=0), np.sum(counts > 0, axis=0)
-    between = np.sum(sums**2 / np.maximum(counts, 1), axis=0)
-    within = np.maximum(np.sum(rest**2, axis=0) - between, 0) / np.maximum(total - found, 1) + 1e-12
-    signal = np.maximum(between - found * within, 0) / np.maximum(total, 1) * (total > 1.5 * found)
-    return np.asarray(sums * signal / (counts * signal + within))
+    np.add.at(sums, phases % season, detrended)
+
+    cell_counts = counts.sum(axis=0)
+    phase_counts = np.sum(counts > 0, axis=0)
+    between_squares = np.sum(sums**2 / np.maximum(counts, 1), axis=0)
+    within_squares = np.maximum(np.sum(detrended**2, axis=0) - between_squares, 0)
+    noise = within_squares / np.maximum(cell_counts - phase_counts, 1) + 1e-12
+    has_repeats = cell_counts > 1.5 * phase_counts
+    signal = np.maximum(between_squares - phase_counts * noise, 0) / np.maximum(cell_counts, 1) * has_repeats
+    return np.asarray(sums * signal / (counts * signal + noise))
