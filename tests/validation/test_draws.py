@@ -16,7 +16,7 @@ def test_draws_differ_at_missing_cells_by_the_fit_and_the_noise():
     assert np.all(draws[:, ~hidden] == values[~hidden])
     variances = draws.var(axis=0, ddof=1)
     assert 0.25 < variances[20:][hidden[20:]].mean() < 0.4  # little more than the noise
-    assert variances[:20][hidden[:20]].mean() > 0.8  # thin rows add the doubt about their factors
+    assert variances[:20][hidden[:20]].mean() > 0.8  # thin rows add the uncertainty about their factors
     assert np.array_equal(fit.sample(1)[0], draws[0])
 
 

@@ -19,10 +19,17 @@ from rankfill.transforms.transform import Transform
 from rankfill.validation import gaps
 from rankfill.validation.sampling import Unobserved, importance_weights, marking
 
-_FOLDS, _ENOUGH_SCATTERED, _MOST_SCATTERED = 5, 10_000, 200_000
-_BORROWING_SHARE = 0.25
-# Draws of look-alikes are repeated until they hold this many cells, in this many rows.
-_ENOUGH_CELLS, _ENOUGH_ROWS, _MOST_DRAWS, _MOST_TINY_DRAWS, _TINY = 1_500, 150, 4, 10, 60
+_FOLDS = 5
+_ENOUGH_SCATTERED = 10_000  # cells, over all the folds
+_MOST_SCATTERED = 200_000  # in one fold
+
+_BORROWING_SHARE = 0.25  # of the rows, which take on another's gaps in one draw of look-alikes
+# Draws are repeated until they hold enough cells in enough rows, up to a limit that is higher while the cells are few.
+_ENOUGH_CELLS = 1_500
+_ENOUGH_ROWS = 150
+_MOST_DRAWS = 4
+_FEW_CELLS = 60
+_MOST_DRAWS_FOR_FEW = 10
 _SCATTERED_WEIGHT = 0.02  # of a scattered cell, beside a look-alike's 1
 
 
@@ -39,34 +46,45 @@ class ValidationSplit:
 
     @classmethod
     def of(cls, problem: Problem, held: Booleans, alike: Booleans) -> Self:
-        data, layout = problem.data, problem.layout
-        rest = problem.without(held)
-        # A row that has borrowed another's gaps is not the kind of row that they tell of, so it keeps its own mask.
-        rest = rest.with_mechanism() if _is_scattered(problem) else replace(rest, mechanism=problem.mechanism)
+        data = problem.data
+        layout = problem.layout
+        training = problem.without(held)
+        if _is_scattered(problem):
+            training = training.with_mechanism()
+        else:
+            # A row that has borrowed another's gaps is not the kind of row that they tell of, so it keeps the
+            # propensities of its own mask.
+            training = replace(training, mechanism=problem.mechanism)
+
         scored = held & data.exact()
-        rows, columns = data.rows[scored], data.columns[scored]
+        rows = data.rows[scored]
+        columns = data.columns[scored]
         slots = layout.rows.slots[rows], layout.columns.slots[columns]
-        return cls(rest, *slots, data.values[scored], alike[scored], (rows, columns))
+        return cls(training, *slots, data.values[scored], alike[scored], (rows, columns))
 
     @classmethod
     def among_shards(cls, problem: Problem, held: Integers) -> Self:
         """For cells that a cluster holds. `held` numbers them in order."""
         layout = problem.layout
-        starts = Rows(starts_of(layout.cells.counts[0])[:-1])
+        row_starts = Rows(starts_of(layout.cells.counts[0])[:-1])
         held = np.sort(held)
-        rest = layout.cells.derive(_numbered, starts, held, False)
-        rows, columns, values = gathered(layout.cells.derive(_numbered, starts, held, True))
+        training_cells = layout.cells.derive(_select_numbered, row_starts, held, False)
+        rows, columns, values = gathered(layout.cells.derive(_select_numbered, row_starts, held, True))
+
         positions = layout.rows.first_positions[rows], layout.columns.first_positions[columns]
-        without = problem.on_layout(replace(layout, cells=rest, mask=rest)).with_mechanism()
-        return cls(without, rows, columns, values, np.ones(len(rows), bool), positions)
+        training = problem.on_layout(replace(layout, cells=training_cells, mask=training_cells)).with_mechanism()
+        return cls(training, rows, columns, values, np.ones(len(rows), bool), positions)
 
     def forecast(self, scorer: Scorer, transform: Transform) -> Floats:
         return restated(scorer.as_observed(), transform, self.rows, self.columns)
 
 
-def _numbered(shard: Shard, starts: Integers, held: Integers, which: bool) -> Shard:
-    first, last = np.searchsorted(held, [starts[0], starts[0] + len(shard.values)])
-    return shard.select(marking(len(shard.values), held[first:last] - starts[0]) == which)
+def _select_numbered(shard: Shard, row_starts: Integers, held: Integers, keep_held: bool) -> Shard:
+    """The shard's cells whose numbers are in `held`, or the others. `row_starts` numbers each row's first cell."""
+    offset = row_starts[0]
+    first, last = np.searchsorted(held, [offset, offset + len(shard.values)])
+    is_held = marking(len(shard.values), held[first:last] - offset)
+    return shard.select(is_held == keep_held)
 
 
 def _is_scattered(problem: Problem) -> bool:
@@ -80,8 +98,12 @@ def restated(scorer: Scorer, transform: Transform, rows: Integers, columns: Inte
     forecasts = np.full((3, *values.shape), np.nan)
     forecasts[0] = transform.scores(values, columns)
     if isinstance(scorer, Posterior):
-        ours, theirs = np.broadcast_arrays(transform.slopes(values, columns), scorer.transform.slopes(values, columns))
-        ratios = np.divide(theirs, ours, out=np.ones(ours.shape), where=(ours > 0) & (theirs > 0))
+        # The delta method takes the variances from one scale to the other.
+        new_slopes = transform.slopes(values, columns)
+        old_slopes = scorer.transform.slopes(values, columns)
+        new_slopes, old_slopes = np.broadcast_arrays(new_slopes, old_slopes)
+        is_defined = (new_slopes > 0) & (old_slopes > 0)
+        ratios = np.divide(old_slopes, new_slopes, out=np.ones(new_slopes.shape), where=is_defined)
         forecasts[1:] = np.array(scorer.variances(rows, columns)) * ratios**2
     return forecasts
 
@@ -98,9 +120,11 @@ def validation_splits(problem: Problem, transform: Transform, enough: int = _ENO
 
 def _scattered_splits(problem: Problem, random: np.random.Generator) -> list[ValidationSplit]:
     count = problem.layout.cells.size
-    size = min(math.ceil(count / _FOLDS), _MOST_SCATTERED)
-    chosen = random.choice(count, min(count, size * math.ceil(_ENOUGH_SCATTERED / size)), replace=False)
-    folds = np.split(chosen, range(size, len(chosen), size))
+    fold_size = min(math.ceil(count / _FOLDS), _MOST_SCATTERED)
+    fold_count = math.ceil(_ENOUGH_SCATTERED / fold_size)
+    chosen = random.choice(count, min(count, fold_size * fold_count), replace=False)
+    folds = np.split(chosen, range(fold_size, len(chosen), fold_size))
+
     if problem.layout.data is None:
         return [ValidationSplit.among_shards(problem, fold) for fold in folds]
     masks = (marking(count, fold) for fold in folds)
@@ -113,22 +137,28 @@ def _look_alike_splits(
     data = problem.data
     look_alikes = look_alikes_of(problem, transform)
     splits = []
-    cells = rows = 0
-    for draw in range(_MOST_TINY_DRAWS):
-        if (cells >= enough and rows >= _ENOUGH_ROWS) or (draw >= _MOST_DRAWS and cells >= _TINY):
+    cell_count = 0
+    row_count = 0  # or columns, where those are more
+    for draw in range(_MOST_DRAWS_FOR_FEW):
+        has_enough = cell_count >= enough and row_count >= _ENOUGH_ROWS
+        is_at_limit = draw >= _MOST_DRAWS and cell_count >= _FEW_CELLS
+        if has_enough or is_at_limit:
             break
-        held, alike = look_alikes.draw(_BORROWING_SHARE, random, not transform.differ_in_unit)
+
+        held, alike = look_alikes.draw(_BORROWING_SHARE, random, exchangeable=not transform.differ_in_unit)
         if np.any(held & data.exact()) and not held.all():
             splits.append(ValidationSplit.of(problem, held, alike))
             counted = held & (data.columns < problem.encoding.width)
-            cells += int(counted.sum())
-            rows += max(len(np.unique(side[counted])) for side in (data.rows, data.columns))
+            cell_count += int(counted.sum())
+            row_count += max(len(np.unique(side[counted])) for side in (data.rows, data.columns))
     return splits
 
 
 def look_alikes_of(problem: Problem, transform: Transform) -> gaps.LookAlikes:
     layout = problem.layout
-    copied_from = layout.rows.first_positions[originals(layout.cells, transform.levels())][layout.rows.slots]
+    original_slots = originals(layout.cells, transform.levels())
+    copied_from = layout.rows.first_positions[original_slots][layout.rows.slots]
+
     # Empty rows share a slot, but each is a gap to be filled.
     is_empty = layout.cells.counts[0][layout.rows.slots] == 0
     copied_from = np.where(is_empty, np.arange(len(is_empty)), copied_from)
@@ -167,23 +197,25 @@ class HeldOut:
         propensities = np.concatenate(
             [mechanism.at(*split.positions) for mechanism, split in zip(mechanisms, splits, strict=True)]
         )
-        in_rows = np.concatenate([split.problem.layout.cells.counts[0][split.rows] for split in splits])
-        in_columns = np.concatenate([split.problem.layout.cells.counts[1][split.columns] for split in splits])
 
         weights = weights_of(joined(splits, "alike"))
         kept_share = 1.0
         if _is_scattered(problem):
             unobserved = Unobserved.of(problem.layout, np.random.default_rng([problem.seed, _FOLDS, 1]))
             if unobserved.total:
-                sampled = np.concatenate([each.at(unobserved.rows, unobserved.columns) for each in mechanisms])
-                weights = importance_weights(propensities, sampled, unobserved.total)
-            # That more cells shrink the errors is not taken on trust.
+                sampled = [mechanism.at(unobserved.rows, unobserved.columns) for mechanism in mechanisms]
+                weights = importance_weights(propensities, np.concatenate(sampled), unobserved.total)
+            # Scaling the counts up means that the final fit, with more cells, is not assumed to err less.
             kept_share = splits[0].problem.layout.cells.size / problem.layout.cells.size
-        counts = in_rows / kept_share, in_columns / kept_share
+
+        row_counts = np.concatenate([split.problem.layout.cells.counts[0][split.rows] for split in splits])
+        column_counts = np.concatenate([split.problem.layout.cells.counts[1][split.columns] for split in splits])
+        counts = row_counts / kept_share, column_counts / kept_share
         return cls(joined(splits, "rows"), columns, scores, forecasts, simple, weights, propensities, counts)
 
 
 def weights_of(alike: Booleans) -> Floats:
+    """Of held-out cells, from whether each is a look-alike."""
     return np.where(alike, 1, _SCATTERED_WEIGHT)
 
 
