@@ -255,9 +255,9 @@ def test_the_box_cox_likelihood_is_scipys(seed):
 def test_the_box_cox_choice_finds_the_scale_that_made_the_data_and_tolerates_zeros():
     signal = normal(600)
     values = np.column_stack([40 + signal, (3 + signal) ** 2, np.exp(signal), np.r_[0, np.exp(signal[1:])]])
-    powers, shifts = boxcox.choose_power_transform(values)
+    powers, shifts, _ = boxcox.choose_power_transform(values)
     assert powers.tolist() == [1, 0.5, 0, 0]
     assert (shifts > 0).tolist() == [False, False, False, True]
     # Evenly spread sizes hide the logarithm from the values' own distribution, but not from the two-way residuals.
     table = np.linspace(1, 9, 60)[:, None] * np.exp(0.1 * signal.reshape(60, 10))
-    assert boxcox.choose_power_transform(table, shared=True)[0].tolist() == [0]
+    assert boxcox.choose_power_transform(table, shared=True).powers.tolist() == [0]

@@ -52,7 +52,10 @@ def _on_rows(problem: Problem, chosen: Booleans) -> Problem:
     def renumbered(matrix: Matrix) -> Matrix:
         kept = matrix.select(chosen[matrix.rows])
         cells = Matrix.from_cells(new_rows[kept.rows], kept.columns, kept.values, labels, kept.column_labels)
-        return replace(cells, schema=kept.schema)
+        censored = kept.censored
+        if censored is not None:  # their estimates must not be held out as if they were values
+            censored = censored.moved(np.where(chosen, new_rows, -1)[censored.rows], censored.columns)
+        return replace(cells, schema=kept.schema, censored=censored)
 
     data = renumbered(problem.data)
     skipped = layout.skipped and renumbered(layout.skipped)

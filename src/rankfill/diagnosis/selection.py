@@ -34,7 +34,7 @@ def wants_logarithms(values: Floats) -> bool:
     if len(values) < _FEWEST_CELLS or values.min() <= 0:
         return False
     low, high = np.quantile(values, [0.05, 0.95])
-    return bool(high > _WIDE_RANGE * low and choose_power_transform(values[:, None])[0][0] == 0)
+    return bool(high > _WIDE_RANGE * low and choose_power_transform(values[:, None]).powers[0] == 0)
 
 
 def pile_at_minimum(values: Floats) -> tuple[float, float] | None:

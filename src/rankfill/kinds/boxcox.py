@@ -3,6 +3,8 @@
 They are 1, ½, and 0 for the logarithm. Powers and shifts broadcast against the values.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rankfill.common.arrays import Floats
@@ -17,7 +19,15 @@ _LARGEST_EXPONENT = 709
 _TINY = 1e-300
 
 
-def choose_power_transform(values: Floats, shared: bool = False) -> tuple[Floats, Floats]:
+class PowerChoice(NamedTuple):
+    """For each variable. `gains` are in log-likelihood a value, over the identity."""
+
+    powers: Floats
+    shifts: Floats
+    gains: Floats
+
+
+def choose_power_transform(values: Floats, shared: bool = False) -> PowerChoice:
     """For each column of non-negative values, with NaN at its gaps: the power of highest likelihood, and its shift.
 
     A column is taken to be normal about its mean, after the transform. If the columns are `shared` by one variable,
@@ -36,9 +46,10 @@ def choose_power_transform(values: Floats, shared: bool = False) -> tuple[Floats
 
     gains = np.array([_log_likelihood(sample + shifts, power, shared) for power in POWERS])
     gains -= gains[0]
-    worthwhile = (gains.max(axis=0) * counts > _SIGNIFICANT) & (counts >= _FEWEST_VALUES)
-    powers = np.where(worthwhile, np.take(POWERS, gains.argmax(axis=0)), 1.0)
-    return powers, np.where(powers == 1, 0.0, shifts)
+    best_gains = gains.max(axis=0)
+    significant = (best_gains * counts > _SIGNIFICANT) & (counts >= _FEWEST_VALUES)
+    powers = np.where(significant, np.take(POWERS, gains.argmax(axis=0)), 1.0)
+    return PowerChoice(powers, np.where(significant, shifts, 0.0), np.where(significant, best_gains, 0.0))
 
 
 def _log_likelihood(positives: Floats, power: float, shared: bool) -> Floats:

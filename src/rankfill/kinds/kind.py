@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from rankfill.common.arrays import Floats
+from rankfill.kinds.boxcox import PowerChoice
 
 
 class Summary(NamedTuple):
@@ -115,12 +116,12 @@ class Kind:
         """Whether `choose_power` may choose anything but the identity."""
         return False
 
-    def choose_power(self, values: Floats, shared: bool = False) -> tuple[Floats, Floats]:
+    def choose_power(self, values: Floats, shared: bool = False) -> PowerChoice:
         """The power and shift of a Box-Cox transform for each column of `values`, or one for all if they are `shared`.
 
         NaN marks a gap. The results broadcast against the columns.
         """
-        return np.ones(1), np.zeros(1)
+        return PowerChoice(np.ones(1), np.zeros(1), np.zeros(1))
 
     # From a model's numbers back to values.
 

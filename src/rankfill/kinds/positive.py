@@ -7,6 +7,7 @@ from typing import Self
 
 from rankfill.common.arrays import Floats
 from rankfill.kinds import boxcox
+from rankfill.kinds.boxcox import PowerChoice
 from rankfill.kinds.kind import Kind, Summary
 
 _PERCENTAGE = re.compile(r"%|per ?cent|(?<![a-z])pct(?![a-z])", re.IGNORECASE)
@@ -33,7 +34,7 @@ class Positive(Kind):
     def takes_power(self) -> bool:
         return 0 <= self.low < self.high
 
-    def choose_power(self, values: Floats, shared: bool = False) -> tuple[Floats, Floats]:
+    def choose_power(self, values: Floats, shared: bool = False) -> PowerChoice:
         return boxcox.choose_power_transform(values, shared) if self.takes_power else super().choose_power(values)
 
 

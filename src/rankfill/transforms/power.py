@@ -9,12 +9,15 @@ from rankfill.transforms.encoding import Encoding
 from rankfill.transforms.transform import Transform
 
 _CEILING = 2.0  # times the largest value: an error in a logarithm would otherwise grow without limit
+# In log-likelihood a value, about that of a skewness of 0.8. Where no variable gains so much, fitting on a second scale
+# doubles the time and wins nothing on the corpus.
+_LEAST_GAIN = 0.05
 
 
 def power_transform_of(
     transform: Transform, dense: Floats, encoding: Encoding, slots: Integers, pooled: bool
 ) -> Transform | None:
-    """With the power and shift that each variable's kind chooses; None where all choose the identity.
+    """With the power and shift that each variable's kind chooses; None where none gains much by it.
 
     `dense` has a column for each slot. `pooled` says that the columns measure one thing in one unit, so that they share
     a choice. They share one too wherever the variables are not the columns.
@@ -22,22 +25,19 @@ def power_transform_of(
     if transform.has_powers:
         return None
     variables = encoding.variables
-    columns = np.arange(encoding.width)
     powers = np.ones(len(transform.powers))
-    shifts = np.zeros(len(powers))
-    highest = np.zeros(len(powers))
-    if variables.axis != "columns" or (
-        pooled and variables.columns_where(lambda kind: kind.takes_power, encoding.width).all()
-    ):
-        powers[:], shifts[:] = variables.common.choose_power(dense, shared=True)
+    shifts, gains, highest = np.zeros((3, len(powers)))
+    all_take_power = variables.columns_where(lambda kind: kind.takes_power, encoding.width).all()
+    if variables.axis != "columns" or (pooled and all_take_power):
+        powers[:], shifts[:], gains[:] = variables.common.choose_power(dense, shared=True)
         highest[:] = np.nanmax(dense)
     else:
-        for kind, members in variables.grouped("columns", columns):
+        for kind, columns in variables.grouped("columns", np.arange(encoding.width)):
             if kind.takes_power:
-                own = slots[members]
-                powers[own], shifts[own] = kind.choose_power(dense[:, own])
+                own = slots[columns]
+                powers[own], shifts[own], gains[own] = kind.choose_power(dense[:, own])
                 highest[own] = np.nan_to_num(np.fmax.reduce(dense[:, own], axis=0))
-    if np.all(powers == 1):
+    if gains.max() < _LEAST_GAIN:
         return None
     bounds = transform.bounds
     ceilings = np.where(powers == 1, bounds.high, np.clip(_CEILING * highest, bounds.low, bounds.high))
