@@ -114,7 +114,7 @@ def _pandas_frame(data: "Observations", dense: Floats, gaps: Booleans) -> Any:
     columns = list(data.schema.columns.values())
     places = [place for place, column in enumerate(columns) if column.role == "value"]
     dtypes = native.dtypes.tolist()
-    has_gaps = gaps.any(axis=0)
+    has_gaps = np.count_nonzero(gaps, axis=0) > 0
 
     # Columns of plain floats go back as one block, which keeps a very wide frame quick.
     floats: list[int] = []
