@@ -159,6 +159,13 @@ def test_an_update_puts_a_new_level_of_an_ordinal_in_its_place():
     assert fit.schema.value_kinds["y"].levels == (0, 2)
     assert fit.update(frame).schema.value_kinds["y"].levels == (0, 1, 2)
 
+    # An order that the user gave is not replaced by the numbers' own.
+    fit = rf.complete(frame[frame["y"] != 1], kinds={"y": [2, 0]})
+    with pytest.raises(rf.InputError, match=r"new level.*Observations\.of"):
+        fit.update(frame)
+    declared = rf.Observations.of(frame, kinds={"y": [2, 1, 0]})
+    assert fit.update(declared).schema.value_kinds["y"].levels == (2, 1, 0)
+
 
 def test_an_ordinals_probabilities_are_those_of_linear_discriminant_analysis():
     shares, ranks = np.array([0.6, 0.1, 0.2, 0.1]), np.arange(4)
@@ -202,6 +209,21 @@ def test_a_direction_is_filled_the_short_way_round(tmp_path):
     assert rmse(turn(as_number, truth)[hidden]) > 30
 
 
+def test_an_angle_stays_one_beside_a_code_and_in_later_batches():
+    signal = normal(120)
+    frame, hidden = beside_a_predictor(np.round(270 + 10 * signal, 1), signal, name="wind_dir")
+    spoiled = frame.assign(wind_dir=frame["wind_dir"].mask(frame.index == 0, 999))
+    for fit in (rf.complete(spoiled), rf.complete(frame).update(spoiled)):
+        assert fit.schema.kinds["wind_dir"] == "angle"
+        assert fit.filled()["wind_dir"][0] == 999
+        assert rmse((fit.filled()["wind_dir"] - 270 - 10 * signal)[hidden]) < 2
+        assert fit.summary["notes"] == [
+            "Values that their kinds cannot hold are kept as given but not fitted: 999 at (0, 'wind_dir')."
+        ]
+    northerly = frame[:20].assign(wind_dir=np.linspace(0.5, 6, 20))
+    assert rf.complete(frame, "spectral", kinds={"wind_dir": "angle"}).fold_in(northerly).filled().equals(northerly)
+
+
 @pytest.mark.parametrize("method", ["auto", "soft-impute"])
 def test_angles_in_a_long_table_and_angles_that_are_signed(method):
     random = np.random.default_rng(0)
@@ -238,7 +260,7 @@ def test_any_numbers_become_values_that_the_kind_can_hold(name, seed):
 
 
 def test_an_angles_arc_is_the_whole_circle_where_nothing_is_known():
-    ends = Angle().quantiles(Forecast.of(np.zeros((1, 2)), np.full((1, 2), 0.5)), 0.9)
+    ends = Angle(0, 360).quantiles(Forecast.of(np.zeros((1, 2)), np.full((1, 2), 0.5)), 0.9)
     assert np.ravel(ends).tolist() == [0, 360]
 
 

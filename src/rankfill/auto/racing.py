@@ -38,6 +38,7 @@ def validate_variants(
     variants: list[Variant], splits: list[ValidationSplit], transform: Transform, observed: int
 ) -> list[Validated]:
     """Those that were tried, and gave a finite prediction for every cell."""
+    assert len({variant.name for variant in variants}) == len(variants), "each variant needs a name of its own"
     results: dict[str, Validated] = {}
     for done, variant in enumerate(variants):
         announce("validation", done, len(variants))

@@ -32,7 +32,8 @@ from rankfill.model.posing import posed
 from rankfill.model.settings import Options
 from rankfill.propensity import LowRankPropensity
 from rankfill.recommend.recommender import with_ease
-from rankfill.tables.deciding import CellSource, decide
+from rankfill.tables.census import CellSource
+from rankfill.tables.deciding import decide
 from rankfill.tables.declared import Declared
 from rankfill.tables.observations import Observations
 from rankfill.tables.ordering import order_in_labels

@@ -242,7 +242,7 @@ def _held_out_evidence(
 def _in_shared_units(train: Observations, values: Floats, columns: Integers) -> Floats:
     layout = lay_out(train)
     column_scales = False if train.schema.variables.one_scale else None
-    centres, scales, by_column = standard_units(layout.cells, column_scales, False)
+    centres, scales, by_column = standard_units(layout.cells, column_scales, False, train.schema.regime.is_sparse)
     slots = layout.columns.at(columns) if by_column else np.zeros_like(columns)
     return np.asarray((values - centres[slots]) / np.where(scales[slots] > 0, scales[slots], 1))
 

@@ -18,19 +18,19 @@ _FEWEST_FOR_RADIANS = 10  # fewer small angles may be chance
 class Angle(Kind):
     """Encoded as its cosine and sine. Answers run from 0 to 360, or from −180 to 180 if some value is negative."""
 
-    low: float = 0.0
-    high: float = 360.0
-
     name = "angle"
 
     @classmethod
     def recognise(cls, summary: Summary) -> Self | None:
         """Values within half a circle never wrap, and may as well be codes for directions, so they stay numbers."""
         if summary.low >= 0 and 180 < summary.high <= 360 and _DIRECTION.search(summary.name):
-            return cls(step=float(summary.whole))
+            return cls(0.0, 360.0, float(summary.whole))
         return None
 
     def fitted(self, summary: Summary) -> Self:
+        """Once the circle's ends are found they stand, whatever a later batch of rows holds."""
+        if math.isfinite(self.low):
+            return self
         low = -180.0 if summary.low < 0 else 0.0
         if summary.low < low or summary.high > low + 360:
             raise ValueError(
@@ -55,7 +55,8 @@ class Angle(Kind):
         return -math.inf, math.inf, 0.0
 
     def encode(self, values: Floats) -> Floats:
-        radians = np.radians(values)
+        """A value that is off the circle, as a code such as 999 is, says nothing."""
+        radians = np.radians(np.where((values >= -180) & (values <= 360), values, np.nan))
         return np.column_stack([np.cos(radians), np.sin(radians)])
 
     def mean(self, forecast: Forecast) -> Floats:

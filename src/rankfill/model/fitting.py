@@ -29,15 +29,16 @@ Warm = Callable[[Problem], Problem] | None
 def fit(options: Options, data: Matrix, skipped: Matrix | None, warm: Warm = None) -> tuple[Model, HeldOut | None]:
     """The model, and the cells that its method held out, if it did. `warm` gives the problem a start."""
     schema, width = data.schema, data.shape[1]
+    notes = data.notes + remarks.on_encoded(data)
     with threads.using(options.threads):
         layout = laid_out(options, data.estimated(), skipped)
         if data.censored is None:
-            return fit_layout(options, layout, schema, width, data.notes, warm)
+            return fit_layout(options, layout, schema, width, notes, warm)
         # Censored cells are estimated first, by a model that knows them as such. Any method can then use the estimates.
         at_limits = posed(replace(options, reference=None), layout, schema, width).problem
         censored = tobit.expected(at_limits, data.censored)
         estimated = laid_out(options, data.estimated(censored.fills), skipped)
-        model, held = fit_layout(options, estimated, schema, width, data.notes, warm)
+        model, held = fit_layout(options, estimated, schema, width, notes, warm)
         return replace(model, censored_cells=censored, digests=_digests(layout, len(model.row_counts))), held
 
 

@@ -85,11 +85,14 @@ def unusual(model: Model, data: Matrix, columns: Integers) -> tuple[str, ...]:
         )
 
     encoding = model.encoding
-    new_levels = 0
-    for column, cells in encoding.cells_by_column(cell_columns):
-        new_levels += int(np.isnan(encoding.kind(column).encode(data.values[cells])[:, 0]).sum())
-    if new_levels:
-        notes.append(f"{new_levels:,} cells hold a level that the model has never seen. They are kept, and go unused.")
+    unusable = encoding.unusable(cell_columns, data.values)
+    if len(unusable):
+        what = (
+            "a level that the model has never seen"
+            if encoding.has_levels[cell_columns[unusable[0]]]
+            else "a value that their kind cannot hold"
+        )
+        notes.append(f"{len(unusable):,} cells hold {what}. They are kept, and go unused.")
 
     bounds = model.scorer.transform.bounds
     is_outside = bounds.clip(data.values, model.columns.at(cell_columns)) != data.values
@@ -105,12 +108,13 @@ def unusual(model: Model, data: Matrix, columns: Integers) -> tuple[str, ...]:
 
 def _with_limits(fold: Callable[[Matrix], Model], data: Matrix, columns: Integers) -> Model:
     """Censored cells are predicted from the exact ones, held to their limits, and then folded in beside those."""
+    # With the limits standing for values, this fold has the final slots, and the digests of the rows as given.
     model = fold(data.estimated())
     cells = data.censored and data.censored.select(columns[data.censored.columns] >= 0)
     if cells is None:
         return model
     positions = cells.rows, columns[cells.columns]
-    from_exact = fold(replace(data, censored=None))
+    from_exact = fold(replace(data, censored=None))  # its slots differ, since a row may be empty in it
     slots = from_exact.slots(*positions)
     scorer, transform = from_exact.scorer.as_observed(), from_exact.scorer.transform
 
@@ -179,7 +183,7 @@ def _fold_columns(model: Model, data: Matrix, skipped: Matrix | None, rows: Inte
     if model.scorer.transform.log:
         require_above_zero(data)
     if any(kind.is_encoded for kind in (*data.schema.variables.kinds, model.schema.variables.common)):
-        raise InputError("Only columns of plain numbers fold in, and these hold angles. Fit again with them.")
+        raise InputError("Only columns of plain numbers fold in, and not angles or the like. Fit again with them.")
     informative = model.row_counts[model.rows.at(rows)] > 0
 
     def onto_model(part: Matrix) -> Matrix:

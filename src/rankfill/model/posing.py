@@ -116,7 +116,7 @@ def posed(options: Options, layout: Layout, schema: Schema, width: int) -> Posed
     logged = np.full(slot_count, options.log and not variables.common.is_encoded)
     for places in encoding.places.values():
         logged[layout.columns.slots[places]] = False
-    transform = Transform.plain(supports, logged, variables.one_scale)
+    transform = Transform.plain(supports, logged, schema)
 
     layout = _without_outliers(layout, supports)
     reference = None if options.reference is None else _reference(options, layout, own_columns, rows, columns, encoding)
@@ -156,16 +156,22 @@ def _side(axis: Axis, own: Labels, counts: Integers, table: Any) -> tuple[Axis, 
     if table is None:
         return axis, Covariates(np.zeros((len(counts), 0)), np.zeros((1, 0)), np.zeros(0, int)), None
     features = Features.of(table, own)
-    coding, labels = FeatureCoding.learn(features), axis.labels.extended(features.labels)
+    coding = FeatureCoding.learn(features)
+    labels = axis.labels.extended(features.labels)
     coded = coding.encode(features, labels)
-    sources = np.pad(axis.slots, (0, len(labels) - len(axis.labels)), constant_values=-1)
-    alone = np.append((counts > 0) | (axis.copies == 1), False)[sources]
-    extra = ~alone & (features.labels.search(labels.values) >= 0)
+
+    # Each id's slot so far. One that only the features name has −1.
+    slots = np.pad(axis.slots, (0, len(labels) - len(axis.labels)), constant_values=-1)
+    is_unshared = (counts > 0) | (axis.copies == 1)
+    has_own_slot = (slots >= 0) & is_unshared[slots]
     known = np.zeros((len(counts), coding.width))
-    known[sources[alone]] = coded[alone]
-    slots = np.where(extra, len(counts) + np.cumsum(extra) - 1, sources).astype(np.int32)
-    covariates = Covariates(known, np.vstack([coded[extra], np.zeros((1, coding.width))]), coding.groups)
-    return Axis(labels, slots), covariates, coding
+    known[slots[has_own_slot]] = coded[has_own_slot]
+
+    needs_slot = ~has_own_slot & (features.labels.search(labels.values) >= 0)
+    slots[needs_slot] = len(counts) + np.arange(needs_slot.sum())
+    never_seen = np.zeros((1, coding.width))
+    covariates = Covariates(known, np.vstack([coded[needs_slot], never_seen]), coding.groups)
+    return Axis(labels, slots.astype(np.int32)), covariates, coding
 
 
 def _reference(

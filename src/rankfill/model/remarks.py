@@ -3,12 +3,14 @@
 import numpy as np
 
 from rankfill.common.arrays import Integers
+from rankfill.data.matrix import Matrix
 from rankfill.data.schema import listed
 from rankfill.engine.layout import Layout
 from rankfill.model.model import Model
 from rankfill.transforms.bounds import Bounds
+from rankfill.transforms.encoding import Encoding
 
-_NAMED_OUTLIERS = 3
+_MOST_NAMED = 3
 _WELL_FILLED = 4  # where the usual row has this many cells, a row with one is remarkable
 
 
@@ -44,10 +46,20 @@ def _on_outliers(bounds: Bounds, layout: Layout) -> str:
     if data is None:
         return f"Values outside {bounds.low_fences[0]:g} to {bounds.high_fences[0]:g} are outliers, and not fitted."
     outliers = np.flatnonzero(~bounds.admits(data.values, layout.columns.slots[data.columns]))
-    cells = ", ".join(
-        f"{data.values[at]:g} at ({data.row_labels.show(data.rows[at])}, {data.column_labels.show(data.columns[at])})"
-        for at in outliers[:_NAMED_OUTLIERS]
+    return f"Outliers far from every other value, which are kept as given but not fitted: {_named(data, outliers)}."
+
+
+def on_encoded(data: Matrix) -> tuple[str, ...]:
+    """A note on any values that have no encoding."""
+    unused = Encoding(data.schema.variables, data.shape[1]).unusable(data.columns, data.values)
+    if not len(unused):
+        return ()
+    return (f"Values that their kinds cannot hold are kept as given but not fitted: {_named(data, unused)}.",)
+
+
+def _named(data: Matrix, cells: Integers) -> str:
+    named = ", ".join(
+        f"{data.values[cell]:g} at ({data.row_labels.show(row)}, {data.column_labels.show(column)})"
+        for cell, row, column in zip(cells[:_MOST_NAMED], data.rows[cells], data.columns[cells], strict=False)
     )
-    if len(outliers) > _NAMED_OUTLIERS:
-        cells += f" and {len(outliers) - _NAMED_OUTLIERS} more"
-    return f"Outliers far from every other value, which are kept as given but not fitted: {cells}."
+    return named if len(cells) <= _MOST_NAMED else f"{named} and {len(cells) - _MOST_NAMED} more"

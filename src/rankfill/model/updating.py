@@ -1,5 +1,6 @@
 """Today's fit, from yesterday's."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -51,14 +52,30 @@ def read_again(data: Any, schema: Schema) -> Observations:
     observations = Observations.of(data, like=schema)
     today = observations.schema.value_kinds
     grown = {
-        kind
+        name: kind
         for name, kind in schema.value_kinds.items()
         if kind.levels and not kind.is_nominal and name in today and len(today[name].levels) > len(kind.levels)
     }
     if not grown:
         return observations
-    unordered = schema.variables.mapped(lambda kind: replace(kind, levels=()) if kind in grown else kind)
-    return Observations.of(data, like=replace(schema, variables=unordered))
+
+    unordered = schema.variables.mapped(lambda kind: replace(kind, levels=()) if kind in grown.values() else kind)
+    with suppress(InputError):
+        observations = Observations.of(data, like=replace(schema, variables=unordered))
+        today = observations.schema.value_kinds
+        if observations.declared.kinds or all(
+            _keeps_order(kind.levels, today[name].levels) for name, kind in grown.items()
+        ):
+            return observations
+    name = next(iter(grown))
+    raise InputError(
+        f"The ordinal {name!r} has a new level, and nothing says where it belongs. List all the levels from lowest to "
+        f"highest: pass rankfill.Observations.of(data, kinds={{{name!r}: [...]}}), or give --kind '{name}=ordinal:...'."
+    )
+
+
+def _keeps_order(old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
+    return [level for level in new if level in old] == [level for level in old if level in new]
 
 
 def _earlier_slots(old: Axis, new: Axis, count: int) -> Integers:

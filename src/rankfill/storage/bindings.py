@@ -83,7 +83,7 @@ def _write_labels(labels: Labels) -> dict[str, Any]:
 
 
 def _read_labels(name: str | None, indexed: bool, count: int | None, integers: Any, values: Any) -> Labels:
-    require([count, integers, values].count(None) == 2 if integers is None else count is values is None)
+    require(sum(form is not None for form in (count, integers, values)) == 1)
     require(0 <= (count or 0) <= limits.SIDE_LENGTH)
     labels = Labels.of(values if integers is None else integers) if count is None else Labels.range(count)
     return replace(labels, name=name, indexed=indexed)
@@ -122,7 +122,9 @@ def _read_schema(
 
 def _write_kind(kind: Kind) -> dict[str, Any]:
     """Every kind shares one record, so a new kind needs no new format version unless it has a parameter of its own."""
-    return {name: getattr(kind, name, ()) for name in schema_of(VERSION)["kind"]}
+    stored = schema_of(VERSION)["kind"]
+    assert vars(kind).keys() <= stored.keys(), f"the kind {kind.name!r} has a parameter that this format version lacks"
+    return {name: getattr(kind, name, ()) for name in stored}
 
 
 def _read_kind(name: str, shares: tuple[float, ...], **support: Any) -> Kind:

@@ -9,6 +9,8 @@ import numpy as np
 
 from rankfill import limits
 from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.data.censored import Censored
+from rankfill.data.labels import Labels
 from rankfill.data.matrix import Matrix
 from rankfill.data.schema import Fences
 from rankfill.data.sorting import blocks_of
@@ -21,6 +23,21 @@ Tally = Counter[float]
 
 _BLOCK_CELLS = 1 << 22
 _FIRST_LOOK = 2 * limits.LEVELS  # values that show at once that there are too many distinct ones to tally
+
+
+@dataclass(frozen=True, eq=False)
+class CellSource:
+    """A matrix's cells, wherever they are held. `dense` gives them all at once, where one machine can."""
+
+    run: RunOnBlocks
+    labels: tuple[Labels, Labels]
+    occupied_area: Callable[[], int]
+    dense: Callable[[], Floats] | None = None
+    censored: Censored | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.labels[0]), len(self.labels[1])
 
 
 def local_blocks(matrix: Matrix) -> RunOnBlocks:

@@ -119,10 +119,16 @@ class Observations(Matrix):
         table = self.table
         if table is None and self.schema.layout == "array" and _needs_table(declared):
             table = table_of(self.to_dense())
-        if table is not None:
-            again = replace(self.from_wide(table, declared), native=self.native, mode=self.mode)
-            before = self.column_labels.search(again.column_labels.values)[again.columns]
-            return again.select((before < 0) | (self.find(again.rows, before) >= 0))
+        return self._reordered(declared) if table is None else self._interpreted_again(table, declared)
+
+    def _interpreted_again(self, table: Table, declared: Declared) -> Observations:
+        again = replace(self.from_wide(table, declared), native=self.native, mode=self.mode)
+        old_columns = self.column_labels.search(again.column_labels.values)[again.columns]
+        was_hidden = (old_columns >= 0) & (self.find(again.rows, old_columns) < 0)
+        return again.select(~was_hidden)
+
+    def _reordered(self, declared: Declared) -> Observations:
+        """For cells that come without a table. Only their order and their one kind can be declared."""
         notes = list(self.notes)
         order = order_in_labels(declared, self.row_labels, self.column_labels, notes)
         kind = declared.value_kind(self.schema.named("value")[0] if self.is_long and self.schema.columns else "*")
@@ -212,7 +218,7 @@ class Observations(Matrix):
         if not self.is_long and (len(row_labels), len(column_labels)) != self.shape:
             raise InputError("Only long data can take new ids. Add empty rows or columns to the table instead.")
         grown = replace(self, row_labels=row_labels, column_labels=column_labels)
-        return grown if grown.shape == self.shape or self.schema.order is None else grown._declaring({})
+        return grown if grown.shape == self.shape or self.schema.order is None else grown._reordered(self.declared)
 
     def rebuild(self, dense: Floats) -> Any:
         """`dense` in the input's type and labels, with the observed cells untouched. NaN stays empty."""

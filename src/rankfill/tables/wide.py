@@ -171,33 +171,52 @@ def _label_place(
 ) -> int | None:
     """The column that labels the rows: the first if it can, or else one that is named as ids are."""
     table = inference.table
-    header, index = table.header or [], index_of(table)
     if declared.row is not None:
         return find_column(declared.row, table.header, len(table.columns), "row")
     # An unnamed index of integers beside a column of ids is only what sorting or filtering left behind.
-    if isinstance(table.native, np.ndarray) or (index is not None and (index.name or index.values.dtype == object)):
+    index = index_of(table)
+    has_own_index = index is not None and (index.name or index.values.dtype == object)
+    if isinstance(table.native, np.ndarray) or has_own_index or len(table.columns) == 1:
         return None
-    kept = pl.Series(~table.blank_rows() | (table.native is not None))
-    for place in [0, *(at for at in kinds if at and header and header[at] and names_rows(header[at]))]:
-        ids = table.columns[place].filter(kept)
-        if place in fitted or given.get(place, CARRY) != CARRY or len(table.columns) == 1 or not len(ids):
-            continue
-        if ids.has_nulls() or ids.dtype.is_nested() or ids.dtype in (pl.Binary, pl.Object) or ids.n_unique() < len(ids):
-            continue
-        words = inference.words[place] > inference.numbers[place] or not (
-            ids.dtype.is_numeric() or ids.dtype == pl.String
-        )
-        if kinds.get(place) == CARRY and (place not in given or words or (header and names_rows(header[place]))):
+
+    rows_with_data = pl.Series(~table.blank_rows() | (table.native is not None))
+    named_as_ids = [place for place in kinds if place and _is_named_as_ids(table, place)]
+    for place in [0, *named_as_ids]:
+        holds_values = place in fitted or given.get(place, CARRY) != CARRY
+        cells = table.columns[place].filter(rows_with_data)
+        if not holds_values and _are_distinct_ids(cells) and _labels_rows(inference, place, cells, kinds, given):
             return place
-        if place in table.levels and ids.dtype != pl.Boolean and len(ids) > 2:
-            return place
-        if header and place == 0 and not words:
-            whole = ids.cast(pl.String).cast(pl.Int64, strict=False)
-            counting = len(ids) >= 10 and (whole.diff().drop_nulls() == 1).all()
-            pivoted = not header[0].isdecimal() and all(map(str.isdecimal, header[1:]))
-            if table.indexed or (inference.is_whole(0) and (names_rows(header[0]) or counting or pivoted)):
-                return place
     return None
+
+
+def _is_named_as_ids(table: Table, place: int) -> bool:
+    return bool(table.header and table.header[place] and names_rows(table.header[place]))
+
+
+def _are_distinct_ids(cells: pl.Series) -> bool:
+    can_be_ids = not (cells.has_nulls() or cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object))
+    return can_be_ids and 0 < len(cells) == cells.n_unique()
+
+
+def _labels_rows(
+    inference: Inference, place: int, cells: pl.Series, kinds: dict[int, str], given: dict[int, str]
+) -> bool:
+    """Whether a column of distinct cells is one of labels, and not of measurements that happen to differ."""
+    table, header = inference.table, inference.table.header
+    is_typed_otherwise = not (cells.dtype.is_numeric() or cells.dtype == pl.String)
+    is_text = inference.words[place] > inference.numbers[place] or is_typed_otherwise
+    if kinds.get(place) == CARRY and (place not in given or is_text or (header and names_rows(header[place]))):
+        return True
+    if place in table.levels and cells.dtype != pl.Boolean and len(cells) > 2:
+        return True
+    if not header or place or is_text:
+        return False
+
+    # A first column of whole numbers.
+    steps = cells.cast(pl.String).cast(pl.Int64, strict=False).diff().drop_nulls()
+    counts_up = len(cells) >= 10 and (steps == 1).all()
+    is_pivoted = not header[0].isdecimal() and all(map(str.isdecimal, header[1:]))
+    return table.indexed or (inference.is_whole(0) and (names_rows(header[0]) or counts_up or is_pivoted))
 
 
 def _row_labels(table: Table, label: int | None) -> Labels:

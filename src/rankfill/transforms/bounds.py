@@ -48,6 +48,8 @@ class Bounds:
         limits = np.tile([-np.inf, np.inf], (count, 1))
         if fences is not None:
             limits[slots[: encoding.width] if len(fences.low) > 1 else slice(None)] = np.c_[fences.low, fences.high]
+        for places in encoding.places.values():  # fences are in the values' unit, and not in their encoding's
+            limits[slots[places]] = -np.inf, np.inf
         low, high, steps = by_slot.T.copy()
         return cls(low, high, steps, limits[:, 0].copy(), limits[:, 1].copy(), variables.are_ratings, description)
 

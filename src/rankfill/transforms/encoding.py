@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rankfill.common.arrays import Booleans, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.labels import Labels, identity
 from rankfill.data.matrix import Matrix
 from rankfill.data.variables import Variables
@@ -89,6 +89,14 @@ class Encoding:
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
         encoded = Matrix.from_cells(rows, columns, values, data.row_labels, labels)
         return replace(encoded, schema=data.schema, censored=data.censored)
+
+    def unusable(self, columns: Integers, values: Floats) -> Integers:
+        """The indices of the values that have no encoding: a level never seen, or an angle off the circle."""
+        found = [np.zeros(0, int)]
+        for column, cells in self.cells_by_column(columns):
+            distinct, which = np.unique(values[cells], return_inverse=True)
+            found.append(cells[np.isnan(self.kind(column).encode(distinct)[:, 0])[which]])
+        return np.sort(np.concatenate(found))
 
     def cells_by_column(self, columns: Integers) -> Iterator[tuple[int, Integers]]:
         """Each encoded column among these, with the indices at which it stands."""

@@ -80,7 +80,7 @@ class _Moments:
         return np.log(self.standard_deviations), 1 / np.sqrt(2 * (self.counts[self.varies] - 1))
 
 
-def standard_units(cells: Cells, by_column: bool | None, truncated: bool) -> tuple[Floats, Floats, bool]:
+def standard_units(cells: Cells, by_column: bool | None, truncated: bool, sparse: bool) -> tuple[Floats, Floats, bool]:
     """A centre and a scale for each column and then for one never seen, or one for all; and which of those it is.
 
     Where `by_column` is None, decide it from how much the columns' standard deviations and means differ.
@@ -89,7 +89,8 @@ def standard_units(cells: Cells, by_column: bool | None, truncated: bool) -> tup
     if not moments.varies.any():
         return *_shared_units(moments, cells.size), False
 
-    other_magnitude = _of_other_magnitude(moments, cells)
+    # Among sparse data's thin columns, some are far from the rest by chance.
+    other_magnitude = np.zeros(cells.shape[1], bool) if sparse else _of_other_magnitude(moments)
     if by_column is None:
         by_column = _have_own_units(moments, truncated) or (bool(other_magnitude.any()) and not truncated)
     if by_column:
@@ -137,12 +138,9 @@ def _column_units(moments: _Moments, other_magnitude: Booleans) -> tuple[Floats,
     return np.append(centres, typical_centre), moments.unit * np.append(scales, typical_scale)
 
 
-def _of_other_magnitude(moments: _Moments, cells: Cells) -> Booleans:
-    """The columns whose size is far from the typical one. A sparse matrix is taken to have none."""
+def _of_other_magnitude(moments: _Moments) -> Booleans:
+    """The columns whose size is far from the typical one."""
     sizes = moments.sizes
-    is_sparse = cells.size < np.count_nonzero(moments.counts) * np.count_nonzero(cells.counts[0]) / 4
-    if is_sparse:
-        return np.zeros(len(sizes), bool)
     with np.errstate(divide="ignore"):
         log_ratios = np.abs(np.log(sizes / np.median(sizes[moments.varies])))
     return np.asarray((log_ratios > np.log(_OTHER_MAGNITUDE)) & (sizes > 0))

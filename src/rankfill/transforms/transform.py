@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from rankfill.censoring.detection import Detection
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
+from rankfill.data.schema import Schema
 from rankfill.engine.cells import Cells
 from rankfill.engine.shard import Shard
 from rankfill.kinds import boxcox
@@ -32,8 +33,8 @@ class Transform:
     or under a `tilt`: their odds of being observed go as exp(tilt · score), which lowers their mean by the tilt times
     their variance.
 
-    `by_column` says that each column has its own centre and scale. Until those are found, `one_scale` holds what the
-    schema knows of that.
+    `by_column` says that each column has its own centre and scale. Until those are found, `one_scale` and `sparse` hold
+    what the schema says that bears on it.
     """
 
     centres: Floats
@@ -46,12 +47,22 @@ class Transform:
     detection: Detection | None = None
     tilt: float = 0.0
     one_scale: bool | None = None
+    sparse: bool = False
 
     @classmethod
-    def plain(cls, bounds: Bounds, logged: Booleans, one_scale: bool | None) -> Self:
+    def plain(cls, bounds: Bounds, logged: Booleans, schema: Schema) -> Self:
         """With no centre or scale yet. `logged` marks the slots that the user's `log` applies to."""
         zeros = np.zeros(len(logged))
-        return cls(zeros, zeros + 1, 1.0 - logged, zeros, bounds, log=bool(logged.any()), one_scale=one_scale)
+        return cls(
+            zeros,
+            zeros + 1,
+            1.0 - logged,
+            zeros,
+            bounds,
+            log=bool(logged.any()),
+            one_scale=schema.variables.one_scale,
+            sparse=schema.regime.is_sparse,
+        )
 
     @cached_property
     def has_powers(self) -> bool:
@@ -73,7 +84,7 @@ class Transform:
         """With these cells' centres and scales. Where `by_column` is None, the schema or else the cells decide it."""
         if by_column is None and self.one_scale is not None:
             by_column = not self.one_scale
-        return self._scaled(*scaling.standard_units(self._powered_cells(cells), by_column, truncated))
+        return self._scaled(*scaling.standard_units(self._powered_cells(cells), by_column, truncated, self.sparse))
 
     def uncentred(self, cells: Cells) -> Self:
         return self._scaled(*scaling.root_mean_square(self._powered_cells(cells)), False)
@@ -95,6 +106,7 @@ class Transform:
             powers=self.powers[last],
             shifts=self.shifts[last],
             bounds=self.bounds.take(last),
+            sparse=False,
         )
         return unseen.standardised(cells, True) if self.by_column and cells.size else unseen
 
