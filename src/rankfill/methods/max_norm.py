@@ -10,9 +10,10 @@ from rankfill.errors import InputError
 from rankfill.methods.base import Problem
 from rankfill.methods.convex import solver
 from rankfill.methods.convex.method import ConvexMethod
+from rankfill.methods.convex.preparation import Prepared
 from rankfill.methods.convex.regulariser import Regulariser
 from rankfill.methods.convex.tuning import cross_validate
-from rankfill.methods.scorer import Scorer
+from rankfill.methods.scorer import Scorer, Tuning
 
 _PATH_STEP = 1.4
 _PATH_TOLERANCE = 0.05
@@ -43,25 +44,33 @@ class MaxNorm(ConvexMethod):
             raise InputError("Give a radius, or a rank together with a bound on the entries, or none of the three.")
 
     def fit(self, problem: Problem) -> Scorer:
-        prepared, seed, tuning = self.prepare(problem), problem.seed, None
+        prepared = self.prepare(problem)
+        ridge = self.ridge / prepared.unit
         radius = float(np.sqrt(self.rank)) * self.bound if self.rank and self.bound else self.radius
-        ridge, rates = self.ridge / prepared.unit, prepared.rates
-
-        def solve(cells: Cells, cap: float, start: solver.Iterate) -> solver.Iterate:
-            rough = solver.Goal(_PATH_TOLERANCE, 30, seed, rough=True)
-            return solver.solve(cells, Regulariser(ridge, rates, cap), start, rough)
-
+        tuning = None
         if radius is None:
-            typical = np.sqrt(2 * solver.half_squares(prepared.centred) / prepared.cells.size)
-            first = max(0.25 * float(typical), 1e-6)
-            tuning = problem.checkpoint.once(
-                "tuning", lambda: cross_validate(prepared, "radius", first, _PATH_STEP, solve, seed)
-            )
+            tuning = problem.checkpoint.once("tuning", lambda: _tune_radius(prepared, ridge, problem.seed))
             radius = tuning.chosen
-        cap, start = radius / prepared.unit, self.start(problem, prepared)
-        goal = solver.Goal(self.tol, self.max_iterations, seed)
-        state = solver.solve(prepared.centred, Regulariser(ridge, rates, cap), start, goal, problem.checkpoint)
-        name = f"max norm, radius {radius:.4g}{' (cross-validated)' if tuning else ''}"
-        return replace(self, radius=radius, rank=None, bound=None).fitted(
-            prepared, state, name, tuning, ridge=ridge, cap=cap
-        )
+
+        cap = radius / prepared.unit
+        regulariser = Regulariser(ridge, prepared.rates, cap)
+        goal = solver.Goal(self.tol, self.max_iterations, problem.seed)
+        state = solver.solve(prepared.centred, regulariser, self.start(problem, prepared), goal, problem.checkpoint)
+
+        name = f"max norm, radius {radius:.4g}"
+        if tuning:
+            name += " (cross-validated)"
+        settled = replace(self, radius=radius, rank=None, bound=None)
+        return settled.fitted(prepared, state, name, tuning, ridge=ridge, cap=cap)
+
+
+def _tune_radius(prepared: Prepared, ridge: float, seed: int) -> Tuning:
+    rates = prepared.rates
+    rough = solver.Goal(_PATH_TOLERANCE, 30, seed, rough=True)
+
+    def solve(cells: Cells, cap: float, start: solver.Iterate) -> solver.Iterate:
+        return solver.solve(cells, Regulariser(ridge, rates, cap), start, rough)
+
+    root_mean_square = np.sqrt(2 * solver.half_squares(prepared.centred) / prepared.cells.size)
+    first = max(0.25 * float(root_mean_square), 1e-6)
+    return cross_validate(prepared, "radius", first, _PATH_STEP, solve, seed)

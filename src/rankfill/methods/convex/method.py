@@ -76,12 +76,15 @@ class ConvexMethod(Method):
         return replace(prepared, centred=prepared.centred.derive(_in_double), dtype=np.float64)
 
     def fitted(self, prepared: Prepared, state: Iterate, name: str, tuning: Tuning | None, **rule: float) -> Scorer:
+        """The scorer of a finished solve, with a warning if it fell short. `rule` has fields of `RowRule`."""
         assert state.certificate is not None
         certificate = prepared.in_units(state.certificate)
+
         remedy = "Raise max_iterations, or tol."
         if state.rank >= limits.FACTOR_WIDTH:
             remedy = f"The rank is at its limit of {limits.FACTOR_WIDTH}: use a larger penalty or a smaller radius."
         certificate.reason.warn("The solver", remedy, certificate.gap, self.tol)
+
         weighted = "" if self.weights is None else "weighted, "
         return prepared.scorer(
             state.left,

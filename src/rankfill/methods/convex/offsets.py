@@ -40,13 +40,15 @@ def _subtract(shard: Shard, rows: Floats, columns: Floats) -> Shard:
 
 
 def _row_sums(shard: Shard, out: Floats) -> None:
+    """Σ w, Σ w², Σ wy and Σ wy² for each row."""
     weighted = shard.values * shard.weights
     for place, per_cell in enumerate((shard.weights, shard.weights**2, weighted, weighted * shard.values)):
         out[:, place] = shard.pattern.row_sums(per_cell)
 
 
 def _weigh(shard: Shard, other: Floats, out: Floats) -> None:
-    table, sums = tables.padded(other[:, None], shard.weights.dtype), tables.zeros(len(out), 1, shard.weights.dtype)
+    table = tables.padded(other[:, None], shard.weights.dtype)
+    sums = tables.zeros(len(out), 1, shard.weights.dtype)
     shard.pattern.add_products(shard.weights, table, sums)
     out[:] = sums[:, 0]
 
@@ -57,9 +59,14 @@ class _Sums:
     def __init__(self, cells: Cells) -> None:
         sums = np.zeros((cells.shape[0], 4))
         cells.run(_row_sums, Updated(sums))
-        self.cells, self.occupied = cells, sums[:, 0] > 0
-        self.weights, self.totals, self.squares = sums[:, 0], sums[:, 2], float(sums[:, 3].sum())
-        self.counts = self.weights**2 / np.maximum(sums[:, 1], 1e-300)  # effective sample sizes
+        weights, squared_weights, totals, squares = sums.T
+
+        self.cells = cells
+        self.occupied = weights > 0
+        self.weights = weights
+        self.totals = totals
+        self.squares = float(squares.sum())
+        self.counts = weights**2 / np.maximum(squared_weights, 1e-300)  # effective sample sizes
 
     def means(self, other: Floats) -> Floats:
         """Each row's weighted mean, once the other side's offsets are taken out."""
@@ -73,24 +80,51 @@ def row_offsets(cells: Cells, columns: Floats, stiffness: float) -> Floats:
     return side.means(columns) * side.counts / (side.counts + stiffness)
 
 
+@dataclass(frozen=True, eq=False)
+class _SideFit:
+    """One side's `offsets`: its `raw_means` shrunk towards `mean`. `variance` is the new estimate of their prior's."""
+
+    offsets: Floats
+    uncertainty: Floats
+    raw_means: Floats
+    mean: float
+    stiffness: float
+    variance: float
+
+
+def _fit_side(side: _Sums, other_offsets: Floats, variance: float, noise: float) -> _SideFit:
+    raw_means = side.means(other_offsets)
+    stiffness = max(noise / variance, 1e-9)
+    shares = side.counts / (side.counts + stiffness)
+    mean = float(shares @ raw_means / shares.sum())
+    offsets = shares * (raw_means - mean)
+
+    uncertainty = variance * (1 - shares)
+    new_variance = max(float(np.mean((offsets**2 + uncertainty)[side.occupied])), 1e-9)
+    return _SideFit(offsets, uncertainty, raw_means, mean, stiffness, new_variance)
+
+
 def fit_offsets(cells: Cells) -> Offsets:
-    """Alternate between the sides, learning the offsets' variances and the noise's by EM. Values are standard."""
-    sides = _Sums(cells.transposed), _Sums(cells)
-    offsets, variances = [np.zeros(count) for count in cells.shape[::-1]], [0.3, 0.3]
-    total, mean, noise, stiffness = sides[0].weights.sum(), 0.0, 0.7, 1.0
+    """Alternate between the sides, learning the offsets' variances and the noise's by EM. Values are standardised."""
+    column_sums = _Sums(cells.transposed)
+    row_sums = _Sums(cells)
+    total_weight = column_sums.weights.sum()
+    rows: Floats = np.zeros(cells.shape[0])
+    row_variance = column_variance = 0.3
+    noise = 0.7
+
     for _ in range(_ROUNDS):
-        for this, side in enumerate(sides):
-            means, stiffness = side.means(offsets[1 - this]), max(noise / variances[this], 1e-9)
-            shares = side.counts / (side.counts + stiffness)
-            mean = float(shares @ means / shares.sum())
-            offsets[this] = shares * (means - mean)
-            doubts = variances[this] * (1 - shares)
-            variances[this] = max(float(np.mean((offsets[this] ** 2 + doubts)[side.occupied])), 1e-9)
-        columns, rows = offsets[0], offsets[1] + mean
-        squares = sides[1].squares + columns @ (sides[0].weights * columns - 2 * sides[0].totals)
-        squares += sides[1].weights @ (rows * (rows - 2 * means) + doubts)
-        noise = max(float(squares / total), 1e-9)
-    return Offsets(offsets[1], offsets[0], mean, stiffness, max(noise / variances[0], 1e-9))
+        column_fit = _fit_side(column_sums, rows, column_variance, noise)
+        columns, column_variance = column_fit.offsets, column_fit.variance
+        row_fit = _fit_side(row_sums, columns, row_variance, noise)
+        rows, row_variance = row_fit.offsets, row_fit.variance
+
+        # The expected Σ w (y − row level − column offset)², expanded so that it needs no pass over the cells.
+        levels = rows + row_fit.mean
+        squares = row_sums.squares + columns @ (column_sums.weights * columns - 2 * column_sums.totals)
+        squares += row_sums.weights @ (levels * (levels - 2 * row_fit.raw_means) + row_fit.uncertainty)
+        noise = max(float(squares / total_weight), 1e-9)
+    return Offsets(rows, columns, row_fit.mean, row_fit.stiffness, max(noise / column_variance, 1e-9))
 
 
 def column_means(cells: Cells) -> Floats:

@@ -32,7 +32,7 @@ class Prepared:
     rule: RowRule
     center: bool
     dtype: type[np.floating[Any]]
-    lines: tuple[int, int]
+    slot_counts: tuple[int, int]
 
     @property
     def unit(self) -> float:
@@ -49,12 +49,14 @@ class Prepared:
             certificate, objective=square * certificate.objective, absolute_gap=square * certificate.absolute_gap
         )
 
-    def scorer(self, *factors: Floats, rule: dict[str, Any] | None = None, **account: Any) -> ConvexScorer:
-        """From the left and right factors, if any. `rule` says how a new row gets its own; `account` is Scorer's."""
-        extra = [lines - count for lines, count in zip(self.lines, self.cells.shape, strict=True)]
+    def scorer(self, *factors: Floats, rule: dict[str, Any] | None = None, **scorer_fields: Any) -> ConvexScorer:
+        """From the left and right factors, if any. `rule` says how a new row gets its factor."""
+        extra = [slots - count for slots, count in zip(self.slot_counts, self.cells.shape, strict=True)]
         sides = factors or [np.zeros((count, 0)) for count in self.cells.shape]
         left, right = (np.pad(side, ((0, more), (0, 0))) for side, more in zip(sides, extra, strict=True))
+
         offsets = self.offsets
+        row_rule = replace(self.rule, stiffness=offsets.stiffness, column_stiffness=offsets.column_stiffness)
         return ConvexScorer(
             transform=self.transform,
             propensity=self.propensity,
@@ -62,10 +64,8 @@ class Prepared:
             right=right,
             row_offsets=np.pad(offsets.rows, (0, extra[0])),
             column_offsets=offsets.mean + np.pad(offsets.columns, (0, extra[1])),
-            rule=replace(
-                self.rule, stiffness=offsets.stiffness, column_stiffness=offsets.column_stiffness, **(rule or {})
-            ),
-            **account,
+            rule=replace(row_rule, **(rule or {})),
+            **scorer_fields,
         )
 
     @property
@@ -74,7 +74,7 @@ class Prepared:
         if self.transform.by_column:
             parts.append("a scale for each column")
         if self.rule.tilt:
-            parts.append(f"weights tilted by {self.rule.tilt:.3g} a deviation to match the reference")
+            parts.append(f"weights tilted by {self.rule.tilt:.3g} per standard deviation to match the reference")
         return ", ".join(parts)
 
 
@@ -89,21 +89,29 @@ def prepare(
 ) -> Prepared:
     if column_scales and not center:
         raise InputError("column_scales=True needs center=True. Leave one of them out.")
+
     cells, propensity = weighting.weigh(problem, weights)
     cells.counts = problem.layout.cells.counts
     transform = problem.transform.standardised(cells, column_scales) if center else problem.transform.uncentred(cells)
-    mean = weighting.mean_weight(cells)
-    cells = transform.apply(weighting.divided(cells, mean), dtype)
+    mean_weight = weighting.mean_weight(cells)
+    cells = transform.apply(weighting.divided(cells, mean_weight), dtype)
+
     tilt = _tilt(cells, transform, problem.reference) if problem.reference is not None else 0.0
     if tilt:
         cells = weighting.tilted(cells, tilt)
-        cells = weighting.divided(cells, again := weighting.mean_weight(cells))
-        mean *= again
+        tilted_mean_weight = weighting.mean_weight(cells)
+        cells = weighting.divided(cells, tilted_mean_weight)
+        mean_weight *= tilted_mean_weight
     cells.counts = problem.layout.cells.counts
-    taken = fit_offsets(cells) if center and offsets else Offsets.none(cells.shape)
-    centred = taken.taken_from(cells) if center and offsets else cells
-    rule = RowRule(np.inf, np.inf, mean if isinstance(weights, PropensityModel) else 0.0, tilt)
-    return Prepared(cells, centred, taken, transform, propensity, rule, center, dtype, problem.slot_counts)
+
+    if center and offsets:
+        fitted_offsets = fit_offsets(cells)
+        centred = fitted_offsets.taken_from(cells)
+    else:
+        fitted_offsets = Offsets.none(cells.shape)
+        centred = cells
+    rule = RowRule(np.inf, np.inf, mean_weight if isinstance(weights, PropensityModel) else 0.0, tilt)
+    return Prepared(cells, centred, fitted_offsets, transform, propensity, rule, center, dtype, problem.slot_counts)
 
 
 def _tilt(cells: Cells, transform: Transform, reference: Reference) -> float:

@@ -36,18 +36,22 @@ class Regulariser:
         """The same product in orthogonal dimensions, strongest first, at no greater cost and within the cap."""
         if self.capped:
             values, vectors = np.linalg.eigh(tables.gram(left, left) + tables.gram(right, right))
-            turn = vectors[:, values > 10 * np.finfo(left.dtype).eps * values.max(initial=0)][:, ::-1]
-            return self.held(tables.times(left, turn)), self.held(tables.times(right, turn))
+            nonzero = values > 10 * np.finfo(left.dtype).eps * values.max(initial=0)
+            rotation = vectors[:, nonzero][:, ::-1]
+            return self.within_cap(tables.times(left, rotation)), self.within_cap(tables.times(right, rotation))
+
         roots = [np.sqrt(rates).astype(left.dtype) for rates in self.rates]
         if all((root == 1).all() for root in roots):
             return tables.balance(left, right)[:2]
         left, right, _ = tables.balance(tables.scaled(left, roots[0]), tables.scaled(right, roots[1]))
         return tables.scaled(left, 1 / roots[0]), tables.scaled(right, 1 / roots[1])
 
-    def held(self, side: Floats) -> Floats:
+    def within_cap(self, side: Floats) -> Floats:
+        """The factors, with any that are too long scaled back to the cap."""
         if not self.capped:
             return side
-        return tables.scaled(side, np.sqrt(self.cap / np.maximum(np.einsum("ij,ij->i", side, side), self.cap)))
+        squared_lengths = np.einsum("ij,ij->i", side, side)
+        return tables.scaled(side, np.sqrt(self.cap / np.maximum(squared_lengths, self.cap)))
 
     def multipliers(self, residuals: Residuals, left: Floats, right: Floats, slack: float) -> list[Floats]:
         """The ridge that each row and column feels, its cap's multiplier included.
@@ -72,12 +76,13 @@ class Regulariser:
 
         def dual(share: float) -> float:
             value = share * residuals.along - share**2 * residuals.loss
-            for multiplier, rates in zip(multipliers, self.rates, strict=True) if self.capped else ():
-                value -= self.cap / 2 * np.maximum(share * norm * multiplier - self.ridge * rates, 0).sum()
+            if self.capped:
+                for multiplier, rates in zip(multipliers, self.rates, strict=True):
+                    value -= self.cap / 2 * np.maximum(share * norm * multiplier - self.ridge * rates, 0).sum()
             return float(value)
 
         shares = [1 / max(norm, 1)]
         if self.capped and residuals.loss > 0:
-            spent = self.cap / 2 * norm * sum(each.sum() for each in multipliers)
-            shares += [0.0, 1.0, max(0.0, (residuals.along - spent) / (2 * residuals.loss))]
+            cap_cost = self.cap / 2 * norm * sum(multiplier.sum() for multiplier in multipliers)
+            shares += [0.0, 1.0, max(0.0, (residuals.along - cap_cost) / (2 * residuals.loss))]
         return max(map(dual, shares))

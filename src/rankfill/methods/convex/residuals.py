@@ -14,7 +14,7 @@ from rankfill.engine.shard import Shard
 
 @dataclass(frozen=True, eq=False)
 class _Part:
-    """A shard, with G as its values, and its rows' factors."""
+    """A shard, with G as its values, and its rows' factors. `sums` is Σ w (y − a)² and ⟨G, y⟩."""
 
     shard: Shard
     left: Floats
@@ -25,9 +25,8 @@ class _Part:
         return self.shard.pattern.by_column(self.shard.values)
 
     def times(self, table: Floats) -> Floats:
-        self.shard.pattern.add_products(
-            self.shard.values, table, out := tables.zeros(len(self.left), table.shape[1], table.dtype)
-        )
+        out = tables.zeros(len(self.left), table.shape[1], table.dtype)
+        self.shard.pattern.add_products(self.shard.values, table, out)
         return out
 
 
@@ -79,10 +78,12 @@ def _along_dimensions(part: _Part, right: Floats, squares: Floats) -> Floats:
 
 
 def _add_gram(part: _Part, scales: Floats, gram: Floats) -> None:
-    pattern, gradients = part.shard.pattern, part.shard.values
+    pattern = part.shard.pattern
+    gradients = part.shard.values
 
     def block(rows: slice) -> Floats:
-        cells, counts = slice(pattern.starts[rows.start], pattern.starts[rows.stop]), pattern.counts[rows]
+        cells = slice(pattern.starts[rows.start], pattern.starts[rows.stop])
+        counts = pattern.counts[rows]
         dense = np.zeros((len(counts), pattern.width), gradients.dtype)
         dense[np.repeat(np.arange(len(counts)), counts), pattern.indices[cells]] = gradients[cells]
         dense *= scales[rows, None]
@@ -107,14 +108,17 @@ class Residuals:
     """`loss` is ½ Σ w (y − a)² and `along` is ⟨G, y⟩. The factors must be padded."""
 
     def __init__(self, cells: Cells, left: Floats, right: Floats) -> None:
-        self.dtype, self.shape, self._right = left.dtype, cells.shape, right
+        self.dtype = left.dtype
+        self.shape = cells.shape
+        self._right = right
         self._parts = cells.derive(_part, Rows(left), right)
         squares, along = np.sum(self._parts.run(_sums), axis=0)
         self.loss, self.along = float(squares) / 2, float(along)
 
     def times(self, table: Floats, transposed: bool = False) -> Floats:
         """G · table, or Gᵀ · table."""
-        out, padded = tables.zeros(self.shape[transposed], table.shape[1], self.dtype), tables.padded(table, self.dtype)
+        out = tables.zeros(self.shape[transposed], table.shape[1], self.dtype)
+        padded = tables.padded(table, self.dtype)
         if transposed:
             self._parts.run(_add_transposed, Rows(padded), Total(out))
         else:

@@ -37,12 +37,14 @@ class RowRule:
     counts: tuple[int, int] = (1, 1)
 
     def factors(self, cells: Cells, right: Floats) -> Floats:
-        rank, table = right.shape[1], tables.padded(right, np.float64)
+        rank = right.shape[1]
+        table = tables.padded(right, np.float64)
         left = tables.zeros(cells.shape[0], rank, np.float64)
         if self.gains is not None:
             counts = np.maximum(cells.counts[0], 1)[:, None]
             gains: Floats = self.gains * np.clip(counts, *self.counts) / counts
             return Residuals(cells, left, table).times(right) * gains
+
         ridges = self.ridge + self.ridge_by_cell * cells.counts[0].astype(float)
         # An even preconditioner makes conjugate gradients find the shortest factor where many fit.
         spread = np.full(table.shape[1], spread_of(table, np.ones(len(table))).mean())
@@ -56,19 +58,29 @@ class ConvexScorer(LowRankScorer):
     rule: RowRule
 
     def fold(self, layout: Layout, features: Floats, side: int) -> Self:
-        folded, rule = self.prepared_to_fold(layout, side), self.rule
+        folded = self.prepared_to_fold(layout, side)
+        rule = self.rule
         if folded.propensity is not None and rule.mean_weight:
-            cells = weighting.tilted(folded.transform.apply(folded.propensity.weigh(layout), np.float64), rule.tilt)
-            cells = weighting.divided(cells, rule.mean_weight)
+            cells = folded.transform.apply(folded.propensity.weigh(layout), np.float64)
+            cells = weighting.divided(weighting.tilted(cells, rule.tilt), rule.mean_weight)
         else:
             cells = folded.transform.apply(layout.cells, np.float64)
-        other, taken, level = self.right, self.column_offsets, 0.0
+
         if side:  # the columns' offsets hold the table's level, and their counts have no known range
-            cells, other, level = cells.turned(), self.left, float(self.column_offsets[-1])
-            taken, by_cell = self.row_offsets + level, rule.ridge_by_cell * len(self.right) / len(self.left)
-            rule = replace(rule, counts=(1, len(other)), ridge_by_cell=by_cell, stiffness=rule.column_stiffness)
-        offsets = row_offsets(cells, taken, rule.stiffness)
-        factors = rule.factors(Offsets(offsets, taken).taken_from(cells), other)
+            cells = cells.turned()
+            level = float(self.column_offsets[-1])
+            fixed_factors, fixed_offsets = self.left, self.row_offsets + level
+            ridge_by_cell = rule.ridge_by_cell * len(self.right) / len(self.left)
+            rule = replace(
+                rule, counts=(1, len(self.left)), ridge_by_cell=ridge_by_cell, stiffness=rule.column_stiffness
+            )
+        else:
+            level = 0.0
+            fixed_factors, fixed_offsets = self.right, self.column_offsets
+
+        offsets = row_offsets(cells, fixed_offsets, rule.stiffness)
+        factors = rule.factors(Offsets(offsets, fixed_offsets).taken_from(cells), fixed_factors)
+        # The last slot is for ids never seen.
         return folded.with_side(side, np.pad(factors, ((0, 1), (0, 0))), level + np.append(offsets, 0))
 
     def verify(self, height: int, width: int, features: tuple[int, int]) -> None:

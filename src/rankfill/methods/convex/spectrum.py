@@ -34,15 +34,15 @@ class Operator:
 
     def squared(self, table: Floats) -> Floats:
         """MᵀM · table."""
-        return (
-            self.residuals.squared(table * self.column_scales[:, None], self.row_scales) * self.column_scales[:, None]
-        )
+        scales = self.column_scales[:, None]
+        return self.residuals.squared(table * scales, self.row_scales) * scales
 
     def gram(self) -> Floats:
         return self.residuals.gram(self.row_scales) * self.column_scales[:, None] * self.column_scales
 
 
 def _leading(square: Floats, count: int) -> tuple[Floats, Floats]:
+    """The leading singular values and vectors, from a Gram matrix."""
     if 0 < 8 * count < len(square):
         values, vectors = scipy.linalg.eigh(square, subset_by_index=(len(square) - count, len(square) - 1))
     else:
@@ -56,7 +56,9 @@ class Exact:
     exact = True
 
     def __init__(self, operator: Operator, span: Floats, count: int) -> None:
-        self.square, self.span, self.count = operator.gram(), span, count
+        self.square = operator.gram()
+        self.span = span
+        self.count = count
 
     @cached_property
     def norm(self) -> float:
@@ -81,12 +83,18 @@ class Subspace:
     exact = False
 
     def __init__(self, operator: Operator, span: Floats, probes: Floats, steps: int, count: int = 0) -> None:
-        self.operator, self.count, span = operator, count or probes.shape[1], tables.orthonormal(span)
-        self.inside = self.size = span.shape[1]
-        # Both tables are kept transposed, so that they grow without being copied.
+        self.operator = operator
+        self.count = count or probes.shape[1]
+        span = tables.orthonormal(span)
+        self.inside = self.size = span.shape[1]  # the basis starts with the span's vectors
+
+        # The basis and its images under MᵀM are kept transposed, so that they grow without being copied.
         room = self.inside + steps * probes.shape[1] + _MOST_REFINEMENTS * _REFINED_AT_ONCE
         self._basis, self._images = np.empty((2, room, len(span)), probes.dtype)
-        self._basis[: self.inside], self._square, self._whole = span.T, np.zeros((room, room)), not self.inside
+        self._basis[: self.inside] = span.T
+        self._square = np.zeros((room, room))  # MᵀM in the basis
+        self._span_entered = not self.inside
+
         for _ in range(steps):
             probes = self._extend(probes)
 
@@ -95,32 +103,38 @@ class Subspace:
         return np.asarray(self._basis[: self.size].T)
 
     def _enter(self, block: Floats, places: slice) -> Floats:
+        """Record the image of these basis vectors, and their part of the projected matrix. Returns the image."""
         image = self.operator.squared(block)
-        edge, self._images[places] = tables.gram(self.basis[:, : places.stop], image), image.T
-        self._square[: places.stop, places], self._square[places, : places.stop] = edge, edge.T
+        self._images[places] = image.T
+        edge = tables.gram(self.basis[:, : places.stop], image)
+        self._square[: places.stop, places] = edge
+        self._square[places, : places.stop] = edge.T
         return image
 
     def _extend(self, block: Floats) -> Floats:
-        size = tables.column_dots(block, block)
+        """Add the block's new directions to the basis, orthogonalising twice. Returns their image."""
+        squared_lengths = tables.column_dots(block, block)
         block = block - tables.times(self.basis, tables.gram(self.basis, block))
         # What is left of a vector inside the subspace is rounding error.
-        kept = tables.column_dots(block, block) > (100 * np.finfo(block.dtype).eps) ** 2 * size
+        kept = tables.column_dots(block, block) > (100 * np.finfo(block.dtype).eps) ** 2 * squared_lengths
         block = tables.orthonormal(block[:, kept], rounds=1)
         block = block - tables.times(self.basis, tables.gram(self.basis, block))
         block = tables.orthonormal(block[:, tables.column_dots(block, block) > 0.5], rounds=1)
         block = block[:, : len(block) - self.size]
         if not block.shape[1]:
             return block
-        places, self.size = slice(self.size, self.size + block.shape[1]), self.size + block.shape[1]
+
+        places = slice(self.size, self.size + block.shape[1])
+        self.size = places.stop
         self._basis[places] = block.T
         vars(self).pop("_ritz", None)
         return self._enter(block, places)
 
     @property
     def square(self) -> Floats:
-        if not self._whole:
+        if not self._span_entered:
             self._enter(self.basis[:, : self.inside], slice(0, self.inside))
-            self._whole = True
+            self._span_entered = True
         return self._square[: self.size, : self.size]
 
     @cached_property
@@ -137,9 +151,8 @@ class Subspace:
             if values[0] - norms[-2] <= accuracy * values[0]:
                 break
             norms.append(values[0])
-            self._extend(
-                tables.times(self._images[: self.size].T, vectors) - tables.times(self.basis, vectors * values**2)
-            )
+            images = tables.times(self._images[: self.size].T, vectors)
+            self._extend(images - tables.times(self.basis, vectors * values**2))
 
     @property
     def norm(self) -> float:

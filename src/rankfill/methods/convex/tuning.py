@@ -22,7 +22,7 @@ FOLDS = 5
 ONE_FOLD_CELLS = 300_000
 _MOST_STEPS = 60
 _MOST_STEPS_BACK = 8
-_FLAT = 0.98
+_FLAT = 0.98  # a step that leaves more than this share of the error has gained little
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,8 @@ def make_folds(prepared: Prepared, seed: int) -> list[Fold]:
             train, test = offsets.taken_from(train), offsets.taken_from(test)
         return Fold(train, test, weight)
 
-    return [fold for fold in threads.each(make, range(1 if cells.size >= ONE_FOLD_CELLS else FOLDS)) if fold]
+    count = 1 if cells.size >= ONE_FOLD_CELLS else FOLDS
+    return [fold for fold in threads.each(make, range(count)) if fold]
 
 
 def cross_validate(
@@ -74,47 +75,73 @@ def cross_validate(
     A path that grows, as a radius does, extends backwards too if its first point is the best.
     """
     folds = make_folds(prepared, seed)
-    scores: dict[int, float] = {}
+    total_weight = sum(fold.test_weight for fold in folds) or 1
+    errors: dict[int, float] = {}  # mean squared, by place on the path: the setting there is first · step^place
 
     def visit(place: int, starts: list[Iterate]) -> list[Iterate]:
-        def run(at: int) -> tuple[Iterate, float]:
-            state = solve(folds[at].train, first * step**place, starts[at])
-            return state, folds[at].error(state.left, state.right)
+        def on_fold(number: int) -> tuple[Iterate, float]:
+            state = solve(folds[number].train, first * step**place, starts[number])
+            return state, folds[number].error(state.left, state.right)
 
-        results = threads.each(run, range(len(folds)))
-        scores[place] = sum(error for _, error in results) / (sum(fold.test_weight for fold in folds) or 1)
-        announce("cross-validation", len(scores))
+        results = threads.each(on_fold, range(len(folds)))
+        errors[place] = sum(error for _, error in results) / total_weight
+        announce("cross-validation", len(errors))
         return [state for state, _ in results]
 
-    def best() -> int:
-        return min(sorted(scores), key=scores.__getitem__)
+    zeros = [Iterate.zero(fold.train.shape, prepared.dtype) for fold in folds]
+    furthest = _walk_forwards(visit, zeros, errors, step, most_rank)
+    while step > 1 and _best_place(errors) == min(errors) > -_MOST_STEPS_BACK:
+        visit(min(errors) - 1, zeros)
 
-    states = zeros = [Iterate.zero(fold.train.shape, prepared.dtype) for fold in folds]
-    rank, furthest = 1, np.inf
-    for place in range(_MOST_STEPS):
-        states = visit(place, states)
-        earlier, rank = rank, max([1, *(state.rank for state in states)])
-        if earlier <= most_rank < rank and scores[place] > _FLAT * scores.get(place - 1, np.inf):
-            # The rank grows about geometrically.
-            furthest = place - np.log(rank / most_rank) / np.log(rank / earlier)
-            # All the cells hold more noise than a fold's, and the same rank comes that much sooner.
-            furthest -= np.log(FOLDS / (FOLDS - 1)) / 2 / abs(np.log(step))
-            break
-        lowest = scores[best()]
-        # The first dimensions can be noise from a few odd rows, so a path that has gained nothing yet goes further.
-        gained = lowest < 0.997 * scores[0]
-        stalled = place >= (2 if gained else 10) and scores[place - 2] - lowest <= 1e-4 * lowest
-        if stalled or scores[place] > (1.002 if gained else 1.01) * lowest or lowest <= 1e-7 * scores[0]:
-            break
-    while step > 1 and best() == min(scores) > -_MOST_STEPS_BACK:
-        visit(best() - 1, zeros)
-
-    chosen: float = best()
-    if best() - 1 in scores and best() + 1 in scores:  # the lowest point of a parabola through the best three
-        before, middle, after = (scores[best() + offset] for offset in (-1, 0, 1))
-        chosen += (before - after) / max(2 * (before + after - 2 * middle), 1e-300)
-    chosen, places = min(chosen, furthest), np.array(sorted(scores))
-    errors = np.sqrt([scores[place] for place in places])
+    chosen = min(_interpolated_best(errors), furthest)
+    places = np.array(sorted(errors))
     unit = prepared.unit
     settings = unit * first * step**places
-    return Tuning(name, "held-out RMSE", settings, unit * errors, float(unit * first * step**chosen))
+    rmse = unit * np.sqrt([errors[place] for place in places])
+    return Tuning(name, "held-out RMSE", settings, rmse, float(unit * first * step**chosen))
+
+
+def _walk_forwards(
+    visit: Callable[[int, list[Iterate]], list[Iterate]],
+    states: list[Iterate],
+    errors: dict[int, float],
+    step: float,
+    most_rank: float,
+) -> float:
+    """Visit each place in turn, which fills in `errors`. Returns the furthest place that `most_rank` allows."""
+    rank = 1
+    for place in range(_MOST_STEPS):
+        states = visit(place, states)
+        previous_rank = rank
+        rank = max([1, *(state.rank for state in states)])
+        if previous_rank <= most_rank < rank and errors[place] > _FLAT * errors.get(place - 1, np.inf):
+            # The rank grows about geometrically.
+            crossing = place - np.log(rank / most_rank) / np.log(rank / previous_rank)
+            # All the cells hold more noise than a fold's, and the same rank comes that much sooner.
+            return float(crossing - np.log(FOLDS / (FOLDS - 1)) / 2 / abs(np.log(step)))
+        if _is_past_best(errors, place):
+            break
+    return np.inf
+
+
+def _is_past_best(errors: dict[int, float], place: int) -> bool:
+    lowest = errors[_best_place(errors)]
+    # The first dimensions can be noise from a few odd rows, so a path that has gained nothing yet goes further.
+    gained = lowest < 0.997 * errors[0]
+    stalled = place >= (2 if gained else 10) and errors[place - 2] - lowest <= 1e-4 * lowest
+    turned_up = errors[place] > (1.002 if gained else 1.01) * lowest
+    exact = lowest <= 1e-7 * errors[0]
+    return stalled or turned_up or exact
+
+
+def _best_place(errors: dict[int, float]) -> int:
+    return min(sorted(errors), key=errors.__getitem__)
+
+
+def _interpolated_best(errors: dict[int, float]) -> float:
+    """The lowest point of a parabola through the best place and its neighbours, if it has both."""
+    best = _best_place(errors)
+    if best - 1 not in errors or best + 1 not in errors:
+        return best
+    before, middle, after = errors[best - 1], errors[best], errors[best + 1]
+    return best + (before - after) / max(2 * (before + after - 2 * middle), 1e-300)

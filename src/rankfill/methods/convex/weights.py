@@ -25,15 +25,18 @@ def require_weights(weights: Any) -> None:
 def weigh(problem: Problem, weights: Any) -> tuple[Cells, Propensity]:
     """The cells with their weights, not yet normalised, and the propensities that stand behind them."""
     layout: Layout = problem.layout
-    if isinstance(weights, GivenPropensity):
-        propensity: Propensity = weights.fit(layout, problem.seed)
-    elif isinstance(weights, PropensityModel):
-        propensity = problem.weighting or problem.checkpoint.once(
-            "mechanism", lambda: weights.fit(layout, problem.seed)
-        )
-    else:
+    if not isinstance(weights, GivenPropensity | PropensityModel):
         uniform: FactoredPropensity = UniformPropensity().fit(layout, problem.seed)
-        return layout.cells if weights is None else weigh_as_given(layout, weights), uniform
+        cells = layout.cells if weights is None else weigh_as_given(layout, weights)
+        return cells, uniform
+
+    propensity: Propensity
+    if isinstance(weights, GivenPropensity):
+        propensity = weights.fit(layout, problem.seed)
+    elif problem.weighting is not None:
+        propensity = problem.weighting
+    else:
+        propensity = problem.checkpoint.once("mechanism", lambda: weights.fit(layout, problem.seed))
     return propensity.weigh(layout), propensity
 
 
