@@ -50,16 +50,16 @@ def test_the_row_kernels_agree_with_dense_numpy(rank, dtype, tolerance):
     columns = posterior.side_of(means, np.array(covariances)[:, high, low], precisions, dtype)
     cells = local_cells(*np.nonzero(seen), data[seen].astype(dtype), data.shape, np.ones(seen.sum(), dtype))
     prior = SidePrior(None, None, prior_covariance, 30.0, 1.0, 0 * prior_covariance)
-    found, lines = rows_given(cells, cells.counts[0], columns, prior, prior_means)
+    row_means, rows = rows_given(cells, cells.counts[0], columns, prior, prior_means)
     for row in range(21):
         given = data[row], seen[row], means, covariances, precisions, prior_means[row], prior_covariance, 30.0
         mean, covariance, noise_precision = dense_posterior(*given)
-        np.testing.assert_allclose(found[row], mean, atol=tolerance)
-        np.testing.assert_allclose(lines.covariances[row], covariance[high, low], atol=tolerance)
-        assert lines.precisions[row] == pytest.approx(noise_precision, rel=tolerance)
+        np.testing.assert_allclose(row_means[row], mean, atol=tolerance)
+        np.testing.assert_allclose(rows.covariances[row], covariance[high, low], atol=tolerance)
+        assert rows.precisions[row] == pytest.approx(noise_precision, rel=tolerance)
     # Leaving out the columns' covariances, as plain alternating least squares does, is caught.
     careless = dense_posterior(*given[:3], np.zeros((17, size, size)), *given[4:])
-    assert abs(careless[2] - lines.precisions[-1]) > 10 * tolerance
+    assert abs(careless[2] - rows.precisions[-1]) > 10 * tolerance
 
 
 def test_cell_variances_match_draws_from_the_two_posteriors():

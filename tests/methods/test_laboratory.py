@@ -1,4 +1,4 @@
-"""Censored cells, lines that are switched off, and cells that were never measured."""
+"""Censored cells, analytes that are switched off, and cells that were never measured."""
 
 import numpy as np
 import pandas as pd
@@ -160,7 +160,7 @@ def test_a_line_that_is_switched_off_is_filled_low_and_named_and_a_stray_gap_is_
     assert len(fit.summary["switched_off"]) < count + 4
 
 
-def test_groups_tell_a_stray_gap_from_a_switch_in_the_same_line():
+def test_groups_tell_a_lone_gap_from_a_switch_in_the_same_analyte():
     random = np.random.default_rng(4)
     data = np.r_[30, random.normal(25, 2, 200)][:, None] + 0.3 * random.normal(size=(201, 8))
     data[(data < 22) | (random.random(data.shape) < 0.02)] = np.nan

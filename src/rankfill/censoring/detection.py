@@ -1,4 +1,7 @@
-"""P(observed | y) = (1 − dropout) · Φ(row term + column term + slope · y), and what it says of an undetected cell."""
+"""P(observed | y) = (1 − dropout) · Φ(row term + column term + slope · y), and what it says of an undetected cell.
+
+An "analyte" is a row or column of the side that is measured, such as a protein. The other side's are its "samples".
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,20 +15,23 @@ from rankfill.engine import tables
 
 # A known limit is a curve this steep, in standard units.
 HARD_SLOPE = 1e9
-# Where a line is switched off, it lies this far below the middle of the curve, give or take so much.
-_OFF_DEPTH, _OFF_DEVIATION = 0.75, 0.35
+# A switched-off analyte lies this far below the middle of the curve, with this standard deviation.
+_OFF_DEPTH = 0.75
+_OFF_DEVIATION = 0.35
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _GRID = np.linspace(0, 1, 161)
+_HALVINGS = 32
 
 
 def hazard(z: Floats) -> Floats:
-    """φ(z) / Φ(z)."""
+    """φ(z) / Φ(z), the inverse Mills ratio."""
     return np.asarray(np.sqrt(2 / np.pi) / erfcx(-np.minimum(z, 30) / np.sqrt(2)))
 
 
 def _narrowing(z: Floats) -> Floats:
     """The share of a standard normal's variance that is lost by keeping it below z."""
-    ratio = hazard(z := np.maximum(z, -1e3))
+    z = np.maximum(z, -1e3)
+    ratio = hazard(z)
     return np.clip(ratio * (z + ratio), 0, 1)
 
 
@@ -45,13 +51,14 @@ class Missed:
         return -(self.intercept + self.slope * self.centre) / spread, self.slope * self.variance / spread
 
     @property
-    def chance(self) -> Floats:
+    def probability(self) -> Floats:
         """That y would fall under the curve."""
         return np.asarray(ndtr(self._terms[0]))
 
     @cached_property
     def mean(self) -> Floats:
-        return self.centre - self._terms[1] * hazard(self._terms[0])
+        z, covariance = self._terms
+        return self.centre - covariance * hazard(z)
 
     @property
     def remaining_variance(self) -> Floats:
@@ -61,43 +68,55 @@ class Missed:
     def draw(self, random: np.random.Generator) -> Floats:
         z, covariance = self._terms
         deciding = ndtri_exp(log_ndtr(z) - random.standard_exponential(z.shape))
-        rest = np.sqrt(self.variance / (1 + self.slope**2 * self.variance))
-        return np.asarray(self.centre + covariance * deciding + rest * random.standard_normal(z.shape))
+        conditional_deviation = np.sqrt(self.variance / (1 + self.slope**2 * self.variance))
+        return np.asarray(self.centre + covariance * deciding + conditional_deviation * random.standard_normal(z.shape))
 
     def distribution(self, cells: slice) -> tuple[Floats, Floats]:
-        """For some cells: a grid of values, and the chance of lying below each, by summing the density."""
+        """For some cells: a grid of values, and the probability of lying below each, by summing the density."""
         part = Missed(self.centre[cells], self.variance[cells], self.intercept[cells], self.slope)
         deviation = np.sqrt(part.remaining_variance)
         low, high = part.mean - 7 * deviation, part.mean + 7 * deviation
         if np.max(self.slope) >= HARD_SLOPE:
             high = np.minimum(high, -part.intercept / self.slope)
         grid = low[:, None] + (high - low)[:, None] * _GRID
+
         middles = (grid[:, 1:] + grid[:, :-1]) / 2
-        logs = log_ndtr(-part.intercept[:, None] - self.slope * middles)
-        logs -= (middles - part.centre[:, None]) ** 2 / (2 * part.variance[:, None])
-        passed = np.cumsum(np.exp(logs - logs.max(axis=1, keepdims=True)) + 1e-100, axis=1)
-        return grid, np.pad(passed / passed[:, -1:], ((0, 0), (1, 0)))
+        log_densities = log_ndtr(-part.intercept[:, None] - self.slope * middles)
+        log_densities -= (middles - part.centre[:, None]) ** 2 / (2 * part.variance[:, None])
+        cumulative = np.cumsum(np.exp(log_densities - log_densities.max(axis=1, keepdims=True)) + 1e-100, axis=1)
+        return grid, np.pad(cumulative / cumulative[:, -1:], ((0, 0), (1, 0)))
+
+
+def _interpolated(grid: Floats, cumulative: Floats, values: Floats) -> Floats:
+    """Each cell's distribution function at `values`, which has a column for each cell."""
+    cells = np.arange(len(grid))
+    places = np.clip((values - grid[:, 0]) / (grid[:, -1] - grid[:, 0] + 1e-300), 0, 1) * (len(_GRID) - 1)
+    steps = np.minimum(places.astype(int), len(_GRID) - 2)
+    before, after = cumulative[cells, steps], cumulative[cells, steps + 1]
+    return np.asarray(before + (places - steps) * (after - before))
 
 
 def quantiles(parts: list[Missed], shares: Floats, levels: tuple[float, ...]) -> Floats:
-    """Of a mixture, with a line of `shares` for each part."""
+    """Of a mixture, by bisection. `shares` has a row for each part."""
     out = np.empty((len(levels), shares.shape[1]))
     for cells in tables.slices(shares.shape[1], len(_GRID)):
-        used = [
-            (*part.distribution(cells), own) for part, own in zip(parts, shares[:, cells], strict=True) if own.any()
+        components = [
+            (*part.distribution(cells), part_shares)
+            for part, part_shares in zip(parts, shares[:, cells], strict=True)
+            if part_shares.any()
         ]
-        lines = np.arange(len(used[0][0]))
-        low, high = np.min([each[0][:, 0] for each in used], 0), np.max([each[0][:, -1] for each in used], 0)
-        low, high = np.tile(low, (len(levels), 1)), np.tile(high, (len(levels), 1))
-        for _ in range(32):
-            middle, passed = (low + high) / 2, np.zeros(low.shape)
-            for grid, probabilities, own in used:
-                places = np.clip((middle - grid[:, 0]) / (grid[:, -1] - grid[:, 0] + 1e-300), 0, 1) * (len(_GRID) - 1)
-                steps = np.minimum(places.astype(int), len(_GRID) - 2)
-                before, after = probabilities[lines, steps], probabilities[lines, steps + 1]
-                passed += own * (before + (places - steps) * (after - before))
-            under = passed < np.array(levels)[:, None]
-            low, high = np.where(under, middle, low), np.where(under, high, middle)
+        grids = [grid for grid, _, _ in components]
+        low = np.tile(np.min([grid[:, 0] for grid in grids], 0), (len(levels), 1))
+        high = np.tile(np.max([grid[:, -1] for grid in grids], 0), (len(levels), 1))
+
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            probabilities = np.zeros(low.shape)
+            for grid, cumulative, part_shares in components:
+                probabilities += part_shares * _interpolated(grid, cumulative, middle)
+            too_low = probabilities < np.array(levels)[:, None]
+            low = np.where(too_low, middle, low)
+            high = np.where(too_low, high, middle)
         out[:, cells] = low
     return out
 
@@ -108,9 +127,12 @@ def site_terms(
     """What falling under a curve says of a noiseless value f ~ N(mean, uncertainty).
 
     Returns the expected slope and curvature of −log P(under | f), and what it adds to the expected squared noise.
+    The expectations are by Gauss-Hermite quadrature.
     """
     spread = np.sqrt(1 + slope**2 * noise)
-    steepness, deviations = slope / spread, np.sqrt(uncertainty)
+    steepness = slope / spread
+    deviations = np.sqrt(uncertainty)
+
     gradient, curvature, excess = np.zeros((3, *means.shape))
     for node, weight in zip(_NODES, _NODE_WEIGHTS / _NODE_WEIGHTS.sum(), strict=True):
         z = np.maximum(-(intercepts + slope * (means + node * deviations)) / spread, -1e3)
@@ -122,19 +144,22 @@ def site_terms(
 
 
 def without_site(means: Floats, uncertainty: Floats, gradient: Floats, curvature: Floats) -> tuple[Floats, Floats]:
-    wider = uncertainty / (1 - np.minimum(curvature * uncertainty, 0.8))
-    return means + gradient * wider, wider
+    """The cavity distribution: a value's mean and variance with its own pseudo-observation taken out."""
+    cavity_variances = uncertainty / (1 - np.minimum(curvature * uncertainty, 0.8))
+    return means + gradient * cavity_variances, cavity_variances
 
 
 @dataclass(frozen=True, eq=False)
 class Detection:
-    """In standard units, by line.
+    """In standard units, by slot. `rows` and `columns` are the curve's terms.
 
-    `shares` (2, lines, lines) has each cell's chance of having been too low to detect, and of lying where its line is
-    switched off. The rest is its chance of having dropped out whatever its value. Both are 0 where a cell was observed
-    or never measured. The lines of `side` are those that may be switched off, as `off_rate` of them are.
-    `switched` marks those, and each of `groupings` numbers the groups of the other side's lines that they lose whole.
-    `replicates` says that those lines are what is measured, and the other side's are samples of them.
+    `shares` (2, row slots, column slots) has each cell's probability of having been too low to detect, and of lying
+    where its analyte is switched off. The rest is its probability of having dropped out whatever its value. Both are 0
+    where a cell was observed or never measured.
+
+    The analytes are the rows or columns of `side`, and `off_rate` of them are switched off. `switched` marks those, and
+    each of `groupings` numbers the groups of samples that they lose whole. `replicates` says that the analytes' levels
+    are most of the variance, so that the samples are near replicates of each other.
     """
 
     rows: Floats
@@ -157,16 +182,20 @@ class Detection:
 
     def _off_levels(self, intercepts: Floats) -> Floats:
         middles = -intercepts / max(self.slope, 1e-9)
-        return np.asarray((middles if self.slope >= HARD_SLOPE else np.clip(middles, -3, 3)) - _OFF_DEPTH)
+        if self.slope < HARD_SLOPE:
+            middles = np.clip(middles, -3, 3)
+        return np.asarray(middles - _OFF_DEPTH)
 
     def _parts(
         self, rows: Integers, columns: Integers, means: Floats, uncertainty: Floats, noise: Floats
     ) -> tuple[list[Missed], Floats]:
         """Too low, switched off and neither, with their shares. The fit already knows which cells went undetected:
         that is taken out first, so that it counts once."""
-        (low, off), intercepts = self.shares[:, rows, columns].astype(float), self.intercepts(rows, columns)
+        low, off = self.shares[:, rows, columns].astype(float)
+        intercepts = self.intercepts(rows, columns)
         gradient, curvature, _ = site_terms(intercepts, self.slope, means, uncertainty, noise)
         means, uncertainty = without_site(means, uncertainty, low * gradient, low * curvature)
+
         parts = [
             Missed(means, uncertainty + noise, intercepts, self.slope),
             Missed(self._off_levels(intercepts), _OFF_DEVIATION**2 + noise, intercepts, self.slope),
@@ -187,18 +216,26 @@ class Detection:
     def draw(
         self, rows: Integers, columns: Integers, scores: Floats, noise: Floats, random: np.random.Generator
     ) -> Floats:
-        """A grid, from a draw of the noiseless scores. A line is switched off, or not, and at one level, as a whole."""
-        (low, off), intercepts = self.shares[:, rows[:, None], columns], self.intercepts(rows[:, None], columns)
-        by_line = (1, len(columns)) if self.side else (len(rows), 1)
-        switched = random.random(by_line) < off
-        levels = self._off_levels(intercepts) + _OFF_DEVIATION * random.standard_normal(by_line)
+        """A grid, from a draw of the noiseless scores.
+
+        An analyte is switched off, or not, and at one level, as a whole.
+        """
+        low, off = self.shares[:, rows[:, None], columns]
+        intercepts = self.intercepts(rows[:, None], columns)
+
+        by_analyte = (1, len(columns)) if self.side else (len(rows), 1)
+        switched = random.random(by_analyte) < off
+        off_levels = self._off_levels(intercepts) + _OFF_DEVIATION * random.standard_normal(by_analyte)
         under = switched | (random.random(scores.shape) * (1 - off) < low)
-        return Missed(np.where(switched, levels, scores), noise, intercepts * under, self.slope * under).draw(random)
+
+        # A cell that dropped out gets a flat curve, which says nothing of its value.
+        centres = np.where(switched, off_levels, scores)
+        return Missed(centres, noise, intercepts * under, self.slope * under).draw(random)
 
     def verify(self, height: int, width: int) -> None:
         require(self.rows.shape == (height,) and self.columns.shape == (width,) and self.side in (0, 1))
         require(self.shares.shape == (2, height, width) and self.shares.min() >= 0 and self.shares.max() <= 1)
         require(0 <= self.dropout < 1 and 0 <= self.off_rate < 1)
-        lines, samples = (width, height) if self.side else (height, width)
-        require(self.switched.shape == (lines,) and self.groupings.shape[1:] == (samples,))
+        analytes, samples = (width, height) if self.side else (height, width)
+        require(self.switched.shape == (analytes,) and self.groupings.shape[1:] == (samples,))
         require(0 <= self.groupings.min() <= self.groupings.max() < samples)

@@ -34,44 +34,52 @@ class CensoredPosterior:
         slots: tuple[Integers, Integers],
         support: tuple[Floats, Floats],
         logged: Booleans,
-        *normal: Floats,
+        centres: Floats,
+        deviations: Floats,
     ) -> Self:
-        """`normal` is the centres and deviations. `support` has the ends of each column slot, which hold too, unless a cell's limit contradicts it."""
-        low, high, limits = support[0][slots[1]], support[1][slots[1]], cells.limits
-        low = np.where(cells.above, limits, np.where(low < limits, low, -np.inf))
-        high = np.where(cells.above, np.where(high > limits, high, np.inf), limits)
-        deviations = np.where(logged, np.minimum(normal[1], _WIDEST_LOGARITHM), normal[1])
-        return cls(*slots, normal[0], deviations, low, high, logged)
+        """`support` has the ends of each column slot, which hold too, unless a cell's limit contradicts them."""
+        support_low, support_high = support[0][slots[1]], support[1][slots[1]]
+        limits = cells.limits
+        low = np.where(cells.above, limits, np.where(support_low < limits, support_low, -np.inf))
+        high = np.where(cells.above, np.where(support_high > limits, support_high, np.inf), limits)
+        deviations = np.where(logged, np.minimum(deviations, _WIDEST_LOGARITHM), deviations)
+        return cls(*slots, centres, deviations, low, high, logged)
 
     def quantiles(self, cells: Integers | slice, levels: Floats | float) -> Floats:
+        """Of each cell's truncated normal, in the data's units."""
         logged, centres, deviations = self.logged[cells], self.centres[cells], self.deviations[cells]
         ends = np.array([self.low[cells], self.high[cells]])
         with np.errstate(divide="ignore"):
-            standard = (np.where(logged, np.log(np.maximum(ends, 0)), ends) - centres) / deviations
+            standard_ends = (np.where(logged, np.log(np.maximum(ends, 0)), ends) - centres) / deviations
+
         # Worked in the lower tail, where the normal's logarithm keeps its digits.
-        signs = np.where(standard[0] > -standard[1], -1, 1)
+        signs = np.where(standard_ends[0] > -standard_ends[1], -1, 1)
         levels = np.where(signs < 0, 1 - levels, levels)
-        first, last = log_ndtr(np.sort(signs * standard, axis=0))
-        found = centres + signs * deviations * ndtri_exp(last + np.log(levels + (1 - levels) * np.exp(first - last)))
-        return np.asarray(np.clip(np.where(logged, np.exp(np.minimum(found, 700)), found), *ends))
+        log_low, log_high = log_ndtr(np.sort(signs * standard_ends, axis=0))
+        log_probabilities = log_high + np.log(levels + (1 - levels) * np.exp(log_low - log_high))
+        normal_quantiles = centres + signs * deviations * ndtri_exp(log_probabilities)
+
+        values = np.where(logged, np.exp(np.minimum(normal_quantiles, 700)), normal_quantiles)
+        return np.asarray(np.clip(values, *ends))
 
     @cached_property
     def fills(self) -> Floats:
         """Means, on the scale on which each is normal."""
         values = self.quantiles(slice(None), _LEVELS[:, None])
         logarithms = np.log(np.where(self.logged, values, 1)).mean(axis=0)
-        return np.asarray(np.clip(np.where(self.logged, np.exp(logarithms), values.mean(axis=0)), self.low, self.high))
+        means = np.where(self.logged, np.exp(logarithms), values.mean(axis=0))
+        return np.asarray(np.clip(means, self.low, self.high))
 
     @cached_property
     def _keys(self) -> Integers:
         return (self.rows.astype(np.int64) << 32) + self.columns
 
     def find(self, rows: Integers, columns: Integers) -> tuple[Booleans, Integers]:
-        """Which of these cells are among them, and where."""
+        """Which of these cells are censored, and the places of those that are."""
         keys = (rows.astype(np.int64) << 32) + columns
         places = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
-        found = self._keys[places] == keys
-        return found, places[found]
+        is_censored = self._keys[places] == keys
+        return is_censored, places[is_censored]
 
     def take(self, cells: Integers) -> Self:
         return type(self)(*(getattr(self, part.name)[cells] for part in fields(self)))
@@ -79,7 +87,8 @@ class CensoredPosterior:
     @classmethod
     def joined(cls, first: Self | None, second: Self | None, height: int) -> Self | None:
         """With the second's rows after the first's `height` slots."""
-        second = second and replace(second, rows=second.rows + height)
+        if second is not None:
+            second = replace(second, rows=second.rows + height)
         if first is None or second is None:
             return first or second
         return cls(*(np.r_[getattr(first, part.name), getattr(second, part.name)] for part in fields(cls)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from rankfill.engine.shard import Shard
 from rankfill.errors import InputError
 from rankfill.methods.base import Covariates, Method, Problem
 from rankfill.methods.bayes import censored, search, sites
-from rankfill.methods.bayes.censored import Maker
+from rankfill.methods.bayes.censored import ScorerBuilder
 from rankfill.methods.bayes.curve import KnownLimits
 from rankfill.methods.bayes.noise import Counts
 from rankfill.methods.bayes.prior import Design
@@ -28,11 +28,22 @@ from rankfill.methods.bayes.scorer import BayesScorer
 from rankfill.methods.bayes.sweep import Inputs, State
 from rankfill.methods.reference import tilt_for
 from rankfill.methods.scorer import Scorer, Tuning
+from rankfill.propensity import FactoredPropensity
 from rankfill.transforms import skew
+from rankfill.transforms.transform import Transform
 
 _VALIDATION_TOLERANCE = 1e-3
-_SAMPLED_LINES = 5_000
-_SKEW_ROUNDS, _ROUGH_SWEEPS = 2, 30
+_SAMPLED_MEMBERS = 5_000
+_SKEW_ROUNDS = 2
+_ROUGH_SWEEPS = 30
+
+
+class _SideDesign(NamedTuple):
+    """`features` is f for each slot, and `empty_covariance` is how the mask's part of f varies among empty members."""
+
+    design: Design
+    features: Floats
+    empty_covariance: Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,118 +97,158 @@ class Bayes(Method):
             raise InputError("Detection limits need the data on one machine. Leave out the client.")
         sites.require_size(problem.layout.cells.shape)
         problem = problem.with_mechanism()
-        # A long right tail would pass for a steep limit. How long it is shows only once the gaps are roughly filled.
-        method, cells, dense = self, problem.layout.cells, problem.layout.dense
-        skewed = self.limits is None and not problem.transform.has_powers and skew.has_long_tail(dense)
-        for _ in range(_SKEW_ROUNDS * skewed):
+
+        if self.limits is None and not problem.transform.has_powers and skew.has_long_tail(problem.layout.dense):
+            method, problem = self._power_transformed(problem)
+            return replace(method._fitted(problem), method=self)
+        return self._fitted(problem)
+
+    def _power_transformed(self, problem: Problem) -> tuple["Bayes", Problem]:
+        """The method and problem with a Box-Cox transform, where that makes the values symmetric.
+
+        A long right tail would pass for a steep limit. How long it is shows only once the gaps are roughly filled.
+        """
+        method = self
+        cells = problem.layout.cells
+        dense = problem.layout.dense
+        rows, columns = map(np.arange, cells.shape)
+        for _ in range(_SKEW_ROUNDS):
             quick = replace(method, max_iterations=min(self.max_iterations, _ROUGH_SWEEPS))
             with quietly():
                 rough = quick._fitted(replace(problem, checkpoint=Checkpoint()))
-            curve, (rows, columns) = rough.transform.detection, map(np.arange, cells.shape)
-            by_column = self.column_scales is not False and not (curve and curve.replicates and curve.side == 0)
+
+            curve = rough.transform.detection
+            columns_are_replicates = curve is not None and curve.replicates and curve.side == 0
+            by_column = self.column_scales is not False and not columns_are_replicates
             draw = next(rough.draws(cells, rows, columns, 1, np.random.default_rng(problem.seed)))
-            if (curved := skew.symmetric(problem.transform, dense, draw, by_column)) is None:
+            transform = skew.symmetric(problem.transform, dense, draw, by_column)
+            if transform is None:
                 break
-            problem, method = replace(problem, transform=curved), replace(self, column_scales=by_column)
-        scorer = method._fitted(problem)
-        return replace(scorer, method=self) if skewed else scorer
+            problem = replace(problem, transform=transform)
+            method = replace(self, column_scales=by_column)
+        return method, problem
 
     def _finished(
         self,
         problem: Problem,
         inputs: Callable[[type], Inputs],
         state: State,
-        scorer_of: Maker,
+        scorer_of: ScorerBuilder,
         known: KnownLimits | None,
     ) -> BayesScorer:
+        """The scorer, from the fit to the observed cells."""
         if self.censored:
             return censored.fit_undetected(problem, inputs(np.float64), state, scorer_of, known, self.max_iterations)
         return scorer_of(inputs(state.dtype), state)
 
     def _fitted(self, problem: Problem) -> BayesScorer:
-        layout, seed = problem.layout, problem.seed
+        cells = problem.layout.cells
         known = None if self.limits is None else KnownLimits.of(self.limits, problem)
+        transform = self._standardised(problem, known)
+        # A copy of a row is no further evidence. Counted as such, it would have its noise fitted as signal.
+        is_original = originals(cells, transform.levels()) == np.arange(cells.shape[0])
+        distinct = cells if is_original.all() else cells.derive(_only_rows, Rows(is_original))
+
+        propensity = problem.fitted_mechanism()
+        rows, columns = self._designs(problem, propensity)
+
+        @cache
+        def inputs(dtype: type, cells: Cells = distinct) -> Inputs:
+            counts = Counts.of(cells.counts[0]), Counts.of(cells.counts[1])
+            designs = rows.design, columns.design
+            return Inputs(transform.apply(cells, dtype), counts, designs, (rows.features, columns.features), dtype)
+
+        result, state = self._searched(problem, inputs, distinct)
+        sweeps = np.arange(len(result.bounds), dtype=float)
+        scorer_of = partial(
+            BayesScorer.of,
+            empty_covariances=(rows.empty_covariance, columns.empty_covariance),
+            transform=transform,
+            description="",
+            stop=result.stop or Stop.CONVERGED,
+            propensity=propensity,
+            tuning=Tuning("sweep", "evidence bound", sweeps, np.array(result.bounds), len(sweeps) - 1.0),
+            method=replace(self, column_scales=transform.by_column),
+        )
+        inputs_with_copies: Callable[[type], Inputs] = inputs if is_original.all() else partial(inputs, cells=cells)
+        scorer = self._finished(problem, inputs_with_copies, state, scorer_of, known)
+        inputs.cache_clear()
+
+        if problem.reference is not None:
+            scorer = replace(scorer, transform=replace(transform, tilt=tilt_for(scorer, problem.reference)))
+        return replace(scorer, description=_describe(scorer, result.sweeps, self.max_rank))
+
+    def _standardised(self, problem: Problem, known: KnownLimits | None) -> Transform:
         by_column = self.column_scales
         if known is not None and known.by_row:
             if by_column:
                 raise InputError("Limits by row need columns in one unit. Leave column_scales unset.")
             by_column = False
-        transform = problem.transform.standardised(layout.cells, by_column, truncated=self.censored)
-        # A copy of a row is no further evidence. Counted as such, it would have its noise fitted as signal.
-        first = originals(layout.cells, transform.levels()) == np.arange(layout.cells.shape[0])
-        distinct = layout.cells if first.all() else layout.cells.derive(_only_rows, Rows(first))
+        return problem.transform.standardised(problem.layout.cells, by_column, truncated=self.censored)
 
-        # The detection curve already explains the mask, which must not count twice.
-        propensity = problem.fitted_mechanism()
-        used = propensity.left.shape[1] if self.mechanism and not self.censored else 0
-        masks, counts = (propensity.left[:-1, :used], propensity.right[:-1, :used]), layout.cells.counts
-        rows, columns = map(_design, masks, problem.covariates, counts, (layout.rows, layout.columns))
+    def _designs(self, problem: Problem, propensity: FactoredPropensity) -> tuple[_SideDesign, _SideDesign]:
+        # A detection curve already explains the mask, which must not count twice.
+        mechanism_width = propensity.left.shape[1] if self.mechanism and not self.censored else 0
+        layout = problem.layout
+        counts = layout.cells.counts
+        rows = _design(propensity.left[:-1, :mechanism_width], problem.covariates[0], counts[0], layout.rows)
+        columns = _design(propensity.right[:-1, :mechanism_width], problem.covariates[1], counts[1], layout.columns)
+        return rows, columns
 
-        @cache
-        def inputs(dtype: type, cells: Cells = distinct) -> Inputs:
-            tallies = Counts.of(cells.counts[0]), Counts.of(cells.counts[1])
-            return Inputs(transform.apply(cells, dtype), tallies, (rows[0], columns[0]), (rows[1], columns[1]), dtype)
-
+    def _searched(
+        self, problem: Problem, inputs: Callable[[type], Inputs], cells: Cells
+    ) -> tuple[search.Search, State]:
+        """The finished search, and its tidied state. Warns if it stopped short."""
         warm = problem.start.as_state if isinstance(problem.start, BayesScorer) and problem.start.rank else None
         # A warm start has had its sweeps already, and reaches a cold one's error before it reaches its tolerance.
-        tol = self.tol or search.default_tolerance(distinct.size) * (2 if warm else 1)
-        most_rank = min(self.max_rank, *distinct.shape)
-        searcher = search.Searcher(inputs, distinct.size, most_rank, tol, self.max_iterations, seed)
-        found = problem.checkpoint.iterate("bayes", lambda: searcher.start(warm), searcher.step)
-        stop = found.stop or Stop.CONVERGED
-        remedy = "Raise max_iterations, or tol." if stop is Stop.ITERATION_LIMIT else "Lower max_rank."
-        stop.warn("The Bayesian fit", remedy, min(found.gain, 1), tol)
+        tol = self.tol or search.default_tolerance(cells.size) * (2 if warm else 1)
+        most_rank = min(self.max_rank, *cells.shape)
+        searcher = search.Searcher(inputs, cells.size, most_rank, tol, self.max_iterations, problem.seed)
+        result = problem.checkpoint.iterate("bayes", lambda: searcher.start(warm), searcher.step)
 
-        state, sweeps = searcher.tidied(found.state), np.arange(len(found.bounds), dtype=float)
-        scorer_of = partial(
-            BayesScorer.of,
-            variations=(rows[2], columns[2]),
-            transform=transform,
-            description="",
-            stop=stop,
-            propensity=propensity,
-            tuning=Tuning("sweep", "evidence bound", sweeps, np.array(found.bounds), len(sweeps) - 1.0),
-            method=replace(self, column_scales=transform.by_column),
-        )
-        whole: Callable[[type], Inputs] = inputs if first.all() else partial(inputs, cells=layout.cells)
-        scorer = self._finished(problem, whole, state, scorer_of, known)
-        inputs.cache_clear()
-        if problem.reference is not None:
-            scorer = replace(scorer, transform=replace(transform, tilt=tilt_for(scorer, problem.reference)))
-        return replace(scorer, description=_describe(scorer, found.sweeps, self.max_rank))
+        stop = result.stop or Stop.CONVERGED
+        remedy = "Raise max_iterations, or tol." if stop is Stop.ITERATION_LIMIT else "Lower max_rank."
+        stop.warn("The Bayesian fit", remedy, min(result.gain, 1), tol)
+        return result, searcher.tidied(result.state)
 
 
 def _only_rows(shard: Shard, kept: Booleans) -> Shard:
     return shard.select(np.repeat(kept, shard.pattern.counts))
 
 
-def _design(mechanism: Floats, covariates: Covariates, counts: Integers, axis: Axis) -> tuple[Design, Floats, Floats]:
-    """The design; f for each slot and then each extra id; and how the mask's part of f varies among empty lines.
+def _design(mechanism: Floats, covariates: Covariates, counts: Integers, axis: Axis) -> _SideDesign:
+    """An empty member is like that of a random observed cell or, if it is likely one, like those with a single cell."""
+    design = Design.learn(mechanism, covariates.known, covariates.groups, counts > 0)
+    extra_count = len(covariates.extra)
+    counts = np.pad(counts, (0, extra_count))
+    user_features = np.vstack([covariates.known, covariates.extra])
+    features = design.apply(np.pad(mechanism, ((0, extra_count), (0, 0))), user_features, counts > 0)
 
-    An empty line is like the line of a random observed cell or, if it is likely one, like those with a single cell.
-    """
-    design, extra = Design.learn(mechanism, covariates.known, covariates.groups, counts > 0), len(covariates.extra)
-    counts, features = np.pad(counts, (0, extra)), np.vstack([covariates.known, covariates.extra])
-    lines = design.apply(np.pad(mechanism, ((0, extra), (0, 0))), features, counts > 0)
-    masks, weights = (
-        lines[:, 1 : 1 + len(design.empty)],
-        (counts == 1) if empties_are_thin(counts[axis.slots]) else counts,
-    )
-    design = replace(design, empty=weights @ masks / weights.sum())
-    masks[counts == 0] = design.empty
-    some = (masks - design.empty)[:: 1 + len(masks) // _SAMPLED_LINES]
-    weights = weights[:: 1 + len(masks) // _SAMPLED_LINES]
-    return design, lines, (some.T * weights) @ some / max(weights.sum(), 1)
+    mask_features = features[:, 1 : 1 + len(design.empty)]  # a view: writing to it changes `features`
+    weights = (counts == 1) if empties_are_thin(counts[axis.slots]) else counts
+    design = replace(design, empty=weights @ mask_features / weights.sum())
+    mask_features[counts == 0] = design.empty
+
+    stride = 1 + len(mask_features) // _SAMPLED_MEMBERS
+    departures = (mask_features - design.empty)[::stride]
+    weights = weights[::stride]
+    return _SideDesign(design, features, (departures.T * weights) @ departures / max(weights.sum(), 1))
 
 
-def _describe(scorer: BayesScorer, sweeps: int, cap: int) -> str:
+def _describe(scorer: BayesScorer, sweeps: int, max_rank: int) -> str:
     transform = scorer.transform
-    parts = [f"Bayes, rank {scorer.rank}{' (at max_rank)' if scorer.rank == cap else ''}, {sweeps} sweeps"]
+    note = " (at max_rank)" if scorer.rank == max_rank else ""
+    parts = [f"Bayes, rank {scorer.rank}{note}, {sweeps} sweeps"]
     parts.append("a scale for each column" if transform.by_column else "one scale for all columns")
-    if transform.detection is not None:
-        slope = transform.detection.slope
-        parts.append("known detection limits" if slope >= HARD_SLOPE else f"detection slope {slope:.3g} a deviation")
-        parts += [f"{transform.detection.dropout:.1%} dropping out by chance"] * (transform.detection.dropout > 0.005)
+
+    detection = transform.detection
+    if detection is not None:
+        if detection.slope >= HARD_SLOPE:
+            parts.append("known detection limits")
+        else:
+            parts.append(f"detection slope {detection.slope:.3g} per standard deviation")
+        if detection.dropout > 0.005:
+            parts.append(f"{detection.dropout:.1%} dropping out at random")
     if transform.tilt:
-        parts.append(f"tilted by {transform.tilt:.3g} a deviation to match the reference")
+        parts.append(f"tilted by {transform.tilt:.3g} per standard deviation to match the reference")
     return ", ".join(parts)

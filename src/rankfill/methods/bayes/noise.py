@@ -18,9 +18,9 @@ LEAST_SHARE = 0.3
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """The cells in each line, with their distinct values at hand for the gamma function."""
+    """The cells in each member, with their distinct values at hand for the gamma function."""
 
-    each: Floats
+    per_member: Floats
     distinct: Array
     repeats: Array
 
@@ -34,10 +34,12 @@ class Counts:
         return float(constant - self.repeats @ self.distinct / 2 * np.log(np.pi * degrees_of_freedom * variance))
 
     def evidence(self, degrees_of_freedom: float, variance: float, squares: Floats) -> float:
-        """log ∫ Π N(residual | 0, 1/p) Gamma(p | freedom/2, freedom · variance/2) dp, summed over the lines."""
-        return self.constant(degrees_of_freedom, variance) - misfit_cost(
-            self.each, degrees_of_freedom, variance, squares
-        )
+        """log ∫ Π N(residual | 0, 1/p) Gamma(p | ν/2, ν · variance/2) dp, summed over the members.
+
+        ν is the degrees of freedom, and `squares` has each member's summed squared residuals.
+        """
+        cost = misfit_cost(self.per_member, degrees_of_freedom, variance, squares)
+        return self.constant(degrees_of_freedom, variance) - cost
 
 
 def misfit_cost(counts: Floats, degrees_of_freedom: float, variance: float, squares: Floats) -> float:
@@ -59,11 +61,11 @@ def best_column_prior(
     """Degrees of freedom and a typical variance with more evidence than the given ones, or those."""
     candidates = [(degrees_of_freedom, variance)]
     # A few nearly constant columns would otherwise pull the typical variance to nothing, and then be interpolated.
-    least = max(SMALLEST_VARIANCE, LEAST_SHARE * float(squares.sum() / counts.each.sum()))
-    for each in _neighbours(degrees_of_freedom, COLUMN_DEGREES):
-        better = variance
+    least = max(SMALLEST_VARIANCE, LEAST_SHARE * float(squares.sum() / counts.per_member.sum()))
+    for degrees in _neighbours(degrees_of_freedom, COLUMN_DEGREES):
+        estimate = variance
         for _ in range(3):  # the fixed point at which the evidence is flat in the variance
-            shares = (each + counts.each) / (each + squares / better)
-            better = max(least, float(shares @ squares / counts.each.sum()))
-        candidates.append((each, better))
+            shares = (degrees + counts.per_member) / (degrees + squares / estimate)
+            estimate = max(least, float(shares @ squares / counts.per_member.sum()))
+        candidates.append((degrees, estimate))
     return max(candidates, key=lambda candidate: counts.evidence(candidate[0], candidate[1], squares))

@@ -1,4 +1,4 @@
-"""One side's prior: a line's factors and offset are N(Bᵀf, Σ), with B and Σ learned from the evidence.
+"""One side's prior: a member's factors and offset are N(Bᵀf, Σ), with B and Σ learned from the evidence.
 
 The features f come in groups. Each row of B in group g is N(0, Ω_g), so a group that says nothing is shrunk away,
 and a group that speaks of some dimensions only is shrunk in the others.
@@ -19,7 +19,7 @@ _SMALLEST_VARIANCE = 1e-14
 
 
 def _side_by_side(mechanism: Floats, features: Floats) -> Floats:
-    # A factor's length grows with the line's count of cells. Its direction says what kind of cells they are.
+    # A factor's length grows with the member's count of cells. Its direction says what kind of cells they are.
     lengths = np.linalg.norm(mechanism, axis=1, keepdims=True)
     return np.hstack([mechanism, mechanism / np.maximum(lengths, 1e-6), features], dtype=np.float64)
 
@@ -28,9 +28,9 @@ def _side_by_side(mechanism: Floats, features: Floats) -> Floats:
 class Design:
     """Turns the mechanism's factors and the user's features into f: a constant, then groups of unit variance.
 
-    The mechanism's factors are held to the range they had in lines with cells, so that a line unlike any seen is
-    given the nearest known prior and not an extrapolated one. A line with no cell has no mask to go by, and takes
-    `empty` for that part of f.
+    The mechanism's factors are held to the range they had in members with cells, so that a member unlike any seen is
+    given the nearest known prior and not an extrapolated one. A member with no cell has no mask to go by, and takes
+    `empty` for that part of f. `order` lists the raw features that are kept, and `edges` has each group's range in f.
     """
 
     low: Floats
@@ -43,36 +43,32 @@ class Design:
 
     @classmethod
     def learn(cls, mechanism: Floats, features: Floats, groups: Integers, occupied: Booleans) -> Self:
-        known, features = mechanism[occupied], features[occupied]
+        mechanism, features = mechanism[occupied], features[occupied]
         groups = np.r_[np.repeat([-2, -1], mechanism.shape[1]), groups]
 
-        def powers(lines: slice) -> Floats:
-            raw = _side_by_side(known[lines], features[lines])
+        def power_sums(rows: slice) -> Floats:
+            raw = _side_by_side(mechanism[rows], features[rows])
             return np.stack([raw.sum(axis=0), np.einsum("ij,ij->j", raw, raw)])
 
-        centres, sizes = np.sum(threads.each(powers, tables.slices(len(known), len(groups))), axis=0) / len(known)
-        variances = sizes - centres**2
-        members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
-        members = [each for each in members if variances[each].sum() > 1e-8 * sizes[each].sum()]
-        order = np.concatenate([np.zeros(0, np.intp), *members])
-        scales = np.concatenate([[], *(np.full(len(each), variances[each].sum() ** -0.5) for each in members)])
-        edges = np.cumsum([1, *map(len, members)]).tolist()
-        return cls(
-            known.min(axis=0),
-            known.max(axis=0),
-            centres[order],
-            scales,
-            order,
-            tuple(edges),
-            np.zeros(np.sum(order < 2 * mechanism.shape[1])),
-        )
+        block_sums = threads.each(power_sums, tables.slices(len(mechanism), len(groups)))
+        centres, mean_squares = np.sum(block_sums, axis=0) / len(mechanism)
+        variances = mean_squares - centres**2
+
+        by_group = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+        varying = [places for places in by_group if variances[places].sum() > 1e-8 * mean_squares[places].sum()]
+        order = np.concatenate([np.zeros(0, np.intp), *varying])
+        scales = np.concatenate([[], *(np.full(len(places), variances[places].sum() ** -0.5) for places in varying)])
+        edges = np.cumsum([1, *map(len, varying)]).tolist()
+        empty = np.zeros(np.sum(order < 2 * mechanism.shape[1]))
+        return cls(mechanism.min(axis=0), mechanism.max(axis=0), centres[order], scales, order, tuple(edges), empty)
 
     def apply(self, mechanism: Floats, features: Floats, occupied: Booleans) -> Floats:
         out = np.empty((len(mechanism), 1 + len(self.order)))
 
-        def block(lines: slice) -> None:
-            raw = _side_by_side(np.clip(mechanism[lines], self.low, self.high), features[lines])
-            out[lines, 0], out[lines, 1:] = 1, (raw.take(self.order, axis=1) - self.centres) * self.scales
+        def block(rows: slice) -> None:
+            raw = _side_by_side(np.clip(mechanism[rows], self.low, self.high), features[rows])
+            out[rows, 0] = 1
+            out[rows, 1:] = (raw.take(self.order, axis=1) - self.centres) * self.scales
 
         threads.each(block, tables.slices(*out.shape))
         out[~occupied, 1 : 1 + len(self.empty)] = self.empty
@@ -97,13 +93,14 @@ class Prior:
 
     def mapped(self, matrix: Floats) -> Self:
         """The prior of a · matrix."""
-        covariance, spreads = matrix.T @ self.covariance @ matrix, matrix.T @ self.spreads @ matrix
+        covariance = matrix.T @ self.covariance @ matrix
+        spreads = matrix.T @ self.spreads @ matrix
         return replace(self, coefficients=self.coefficients @ matrix, covariance=covariance, spreads=spreads)
 
 
 @dataclass(frozen=True, eq=False)
 class Gram:
-    """Σ ω ffᵀ over the lines, with the eigenvalues and eigenvectors of each group's block."""
+    """Σ ω ffᵀ over the members, with the eigenvalues and eigenvectors of each group's block."""
 
     matrix: Floats
     edges: tuple[int, ...]
@@ -126,40 +123,56 @@ def update_prior(
 ) -> tuple[Prior, float]:
     """Improve B and, if `learn`, Ω and Σ. Returns the new prior and this side's share of the evidence bound.
 
-    Over the `count` lines, `cross` is Σ ω f aᵀ, `second_moments` is Σ E[ω aaᵀ], and `log_determinant` is the sum of
+    Over the `count` members, `cross` is Σ ω f aᵀ, `second_moments` is Σ E[ω aaᵀ], and `log_determinant` is the sum of
     their covariances'. `rounding` is the relative error of the arithmetic behind them.
     """
-    size, gram = len(second_moments), features.matrix
-    coefficients, spreads, precision = prior.coefficients.copy(), prior.spreads.copy(), prior.precision
-    coefficients[0, -1] += (cross[0] - gram[0] @ coefficients) @ precision[-1] / (gram[0, 0] * precision[-1, -1])
-    uncertainty, divergence = np.zeros((size, size)), 0.0
-    for group, (first, last) in enumerate(pairwise(features.edges)):
-        lines = slice(first, last)
-        # In the eigenvectors of the features' Gram matrix and of Ω against Σ, every coefficient stands alone.
-        strengths, turn = features.spectra[group]
-        ratios, basis = scipy.linalg.eigh(spreads[group], prior.covariance, check_finite=False)
-        back = basis.T @ prior.covariance
-        target = cross[lines] - gram[lines] @ coefficients + gram[lines, lines] @ coefficients[lines]
-        variances = 1 / (strengths[:, None] + 1 / np.maximum(ratios, _SMALLEST_VARIANCE))
-        alone = turn.T @ target @ basis * variances
-        coefficients[lines] = turn @ alone @ back
-        uncertainty += (back.T * (strengths @ variances)) @ back
-        scatter = alone.T @ alone + np.diag(variances.sum(axis=0))
-        if learn:
-            # Few features cannot fix a whole covariance: pull Ω towards a multiple of Σ.
-            spread = (scatter + np.trace(scatter) / (last - first) * np.eye(size)) / (last - first + size)
-            spreads[group] = back.T @ spread @ back
-        else:
-            spread = np.diag(np.maximum(ratios, _SMALLEST_VARIANCE))
-        divergence += np.trace(np.linalg.solve(spread, scatter)) - variances.size - np.log(variances).sum()
-        divergence += (last - first) * np.linalg.slogdet(spread)[1]
+    size = len(second_moments)
+    coefficients, spreads, uncertainty, divergence = _update_coefficients(prior, features, cross, learn)
 
     explained = coefficients.T @ cross
-    scatter = second_moments - explained - explained.T + coefficients.T @ gram @ coefficients + uncertainty
+    scatter = second_moments - explained - explained.T + coefficients.T @ features.matrix @ coefficients + uncertainty
     covariance = prior.covariance
     if learn:
         values, vectors = np.linalg.eigh(scatter / count)
         floor = max(_SMALLEST_VARIANCE, 30 * rounding * second_moments.diagonal().max() / count)
         covariance = (vectors * np.maximum(values, floor)) @ vectors.T
+
     divergence += np.trace(np.linalg.solve(covariance, scatter)) + count * (np.linalg.slogdet(covariance)[1] - size)
     return Prior(coefficients, covariance, spreads), float(log_determinant - divergence) / 2
+
+
+def _update_coefficients(
+    prior: Prior, features: Gram, cross: Floats, learn: bool
+) -> tuple[Floats, Floats, Floats, float]:
+    """One pass over the groups. Returns B, Ω, the scatter that B's uncertainty adds, and twice B's KL divergence."""
+    size = len(prior.covariance)
+    gram = features.matrix
+    precision = prior.precision
+    coefficients, spreads = prior.coefficients.copy(), prior.spreads.copy()
+    coefficients[0, -1] += (cross[0] - gram[0] @ coefficients) @ precision[-1] / (gram[0, 0] * precision[-1, -1])
+
+    uncertainty = np.zeros((size, size))
+    divergence = 0.0
+    for group, (first, last) in enumerate(pairwise(features.edges)):
+        rows = slice(first, last)
+        # In the eigenvectors of the features' Gram matrix and of Ω against Σ, every coefficient stands alone.
+        strengths, feature_basis = features.spectra[group]
+        ratios, basis = scipy.linalg.eigh(spreads[group], prior.covariance, check_finite=False)
+        inverse_basis = basis.T @ prior.covariance
+
+        target = cross[rows] - gram[rows] @ coefficients + gram[rows, rows] @ coefficients[rows]
+        variances = 1 / (strengths[:, None] + 1 / np.maximum(ratios, _SMALLEST_VARIANCE))
+        rotated_means = feature_basis.T @ target @ basis * variances
+        coefficients[rows] = feature_basis @ rotated_means @ inverse_basis
+        uncertainty += (inverse_basis.T * (strengths @ variances)) @ inverse_basis
+
+        scatter = rotated_means.T @ rotated_means + np.diag(variances.sum(axis=0))
+        if learn:
+            # Few features cannot fix a whole covariance: pull Ω towards a multiple of Σ.
+            spread = (scatter + np.trace(scatter) / (last - first) * np.eye(size)) / (last - first + size)
+            spreads[group] = inverse_basis.T @ spread @ inverse_basis
+        else:
+            spread = np.diag(np.maximum(ratios, _SMALLEST_VARIANCE))
+        divergence += np.trace(np.linalg.solve(spread, scatter)) - variances.size - np.log(variances).sum()
+        divergence += (last - first) * np.linalg.slogdet(spread)[1]
+    return coefficients, spreads, uncertainty, divergence

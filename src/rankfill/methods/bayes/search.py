@@ -13,7 +13,9 @@ from rankfill.methods.bayes.posterior import Side
 from rankfill.methods.bayes.sweep import Inputs, State, sweep
 
 # Sweeps before the priors are learned. Factors form sooner with many cells.
-_HELD_SWEEPS, _FEWER_HELD_SWEEPS, _QUICK_FORMING_CELLS = 8, 4, 500_000
+_HELD_SWEEPS = 8
+_FEWER_HELD_SWEEPS = 4
+_QUICK_FORMING_CELLS = 500_000
 # Single precision serves while the noise is above this share of the variance, and pays from this many cells.
 _SINGLE_NOISE = 5e-3
 _SINGLE_CELLS = 50_000
@@ -51,10 +53,10 @@ def default_tolerance(size: int) -> float:
 
 
 def in_double(state: State) -> State:
-    old = state.columns
-    means, moments = (tables.padded(each, np.float64) for each in (old.means, old.moments))
-    columns = Side(means, moments, old.precisions.astype(float))
-    return replace(state, columns=columns)
+    columns = state.columns
+    means = tables.padded(columns.means, np.float64)
+    moments = tables.padded(columns.moments, np.float64)
+    return replace(state, columns=Side(means, moments, columns.precisions.astype(float)))
 
 
 def held_sweep(data: Inputs, state: State) -> State:
@@ -66,7 +68,7 @@ def held_sweep(data: Inputs, state: State) -> State:
 
 @dataclass(frozen=True, eq=False)
 class Searcher:
-    """`inputs` gives the data in a precision."""
+    """`inputs` gives the data in a floating-point precision, and `size` counts its cells."""
 
     inputs: Callable[[type], Inputs]
     size: int
@@ -85,7 +87,8 @@ class Searcher:
         rank = min(int(np.clip(self.size / sum(data.cells.shape), 10, 30)), self.most_rank)
         if warm is None:
             return Search(width.widened(data, None, rank, self.seed), rank)
-        return Search(state := warm(data), max(rank, state.rank), age=self.held_sweeps)
+        state = warm(data)
+        return Search(state, max(rank, state.rank), age=self.held_sweeps)
 
     def step(self, search: Search) -> Search:
         """One sweep, and whatever follows from its bound."""
@@ -94,7 +97,9 @@ class Searcher:
         if state.dtype is np.float32 and state.columns.precisions.max() > 1 / _SINGLE_NOISE:
             state = in_double(state)
         search = replace(search, state=state, age=search.age + 1, sweeps=search.sweeps + 1)
-        data, held = self.inputs(state.dtype), search.age <= self.held_sweeps
+
+        data = self.inputs(state.dtype)
+        held = search.age <= self.held_sweeps
         start = self._narrowed(search, data)
         try:
             reached = held_sweep(data, start) if held else sweep(data, start)
@@ -102,6 +107,7 @@ class Searcher:
                 raise FloatingPointError("the bound is not finite")
         except (FloatingPointError, np.linalg.LinAlgError):
             return self._after_failure(search, narrowing=start is not state)
+
         search = replace(search, state=reached) if held else self._judged(search, start, reached)
         if not held and start is state and search.gain < max(self.tol, _LEAST_TOTAL_GAIN / self.size):
             return self._widened(search, data) or _stopped(search, Stop.CONVERGED)
@@ -126,15 +132,19 @@ class Searcher:
 
     def _judged(self, search: Search, start: State, reached: State) -> Search:
         """Keep the sweep if the bound rose. A narrowing that lowered it is not tried again."""
-        gain, narrowing = (reached.bound - search.state.bound) / self.size, start is not search.state
+        gain = (reached.bound - search.state.bound) / self.size
+        narrowing = start is not search.state
         if gain >= 0:
+            search = replace(search, state=reached)
             best = search.bounds[-1] if search.bounds else -np.inf
-            search = replace(search, state=reached, bounds=search.bounds + (reached.bound,) * (reached.bound >= best))
+            if reached.bound >= best:  # a widening starts below its rival, and the recorded curve only rises
+                search = replace(search, bounds=(*search.bounds, reached.bound))
         return replace(search, may_narrow=gain >= 0) if narrowing else replace(search, gain=gain)
 
     def _widened(self, search: Search, data: Inputs) -> Search | None:
         """A search at twice the width, where every dimension is in use and more promise to pay."""
-        state, rank = search.state, min(self.most_rank, 2 * search.widest)
+        state = search.state
+        rank = min(self.most_rank, 2 * search.widest)
         if _is_beaten(search) or search.sweeps >= self.max_sweeps or rank <= search.widest or not state.rank:
             return None
         if width.dimensions_in_use(data, state) < search.widest:
@@ -146,7 +156,9 @@ class Searcher:
 
     def tidied(self, state: State) -> State:
         """The finished state in its principal dimensions, without those that have collapsed."""
-        return width.narrowed(state, width.dimensions_in_use(self.inputs(state.dtype), state)) if state.rank else state
+        if not state.rank:
+            return state
+        return width.narrowed(state, width.dimensions_in_use(self.inputs(state.dtype), state))
 
 
 def _is_beaten(search: Search) -> bool:

@@ -1,4 +1,4 @@
-"""Undetected cells as Gaussian pseudo-observations, each with the slope and curvature of its own likelihood.
+"""Undetected cells as "sites": Gaussian pseudo-observations, each with the slope and curvature of its own likelihood.
 
 On a flat detection curve they have no weight, so cells that are missing at random change nothing.
 """
@@ -57,9 +57,13 @@ class Sites:
     """`observed` and `missing` list cells by row and column. `cells` must be in standard units."""
 
     def __init__(self, cells: Cells, missing: tuple[Integers, Integers], width: int, least_noise: float = 0.0) -> None:
-        self.shape, self.least_noise = (cells.shape[0], width), least_noise
+        self.shape = cells.shape[0], width
+        self.least_noise = least_noise
         rows, columns, self.values = gathered(cells)
-        self.observed, self.missing = (rows, columns), missing
+        self.observed = rows, columns
+        self.missing = missing
+
+        # `order` sorts the observed cells and then the missing ones into one pattern.
         rows, columns = np.r_[rows, missing[0]], np.r_[columns, missing[1]]
         self.order = np.argsort(rows.astype(np.int64) * width + columns, kind="stable")
         starts = starts_of(np.bincount(rows, minlength=self.shape[0]))
@@ -67,21 +71,27 @@ class Sites:
         self.terms: Floats | None = None
         self.steps = 0
 
-    def cells(self, said: Floats, means: Floats, uncertainty: Floats, noise: Floats) -> tuple[Cells, Floats, Floats]:
+    def cells(
+        self, likelihood_terms: Floats, means: Floats, uncertainty: Floats, noise: Floats
+    ) -> tuple[Cells, Floats, Floats]:
         """All cells that apply, and the effective counts of the rows and columns.
 
-        Arguments go by missing cell. `said` is what `site_terms` gives for them.
+        Arguments go by missing cell. `likelihood_terms` is what `site_terms` gives for them.
         """
-        gradient, curvature, excess = said
+        gradient, curvature, excess = likelihood_terms
         weights = np.maximum(curvature * noise, 1e-12)
         weighted = weights * means - gradient * noise
         # Chosen so that the cell's expected squared residual, over its weight, moves the noise as EM would.
         squares = excess + noise * weights + 2 * weighted * means - weights * (means**2 + uncertainty)
         terms = np.stack([weights, weighted, squares])
-        self.terms = terms if self.terms is None else self.terms + 0.7 * settling(self.steps) * (terms - self.terms)
+
+        if self.terms is not None:
+            terms = self.terms + 0.7 * settling(self.steps) * (terms - self.terms)
+        self.terms = terms
         self.steps += 1
-        seen = np.stack([np.ones(len(self.values)), self.values, self.values**2 + self.least_noise])
-        whole = np.hstack([seen, self.terms]).take(self.order, axis=1)
-        shard = _SiteShard(0, self.pattern, whole[1] / whole[0], whole[0], whole[2])
+
+        observed_terms = np.stack([np.ones(len(self.values)), self.values, self.values**2 + self.least_noise])
+        weights, weighted, squares = np.hstack([observed_terms, terms]).take(self.order, axis=1)
+        shard = _SiteShard(0, self.pattern, weighted / weights, weights, squares)
         cells: Cells = Local(self.shape, [0, self.shape[0]], [shard])
         return cells, self.pattern.row_sums(shard.weights), self.pattern.column_sums(shard.weights)

@@ -42,7 +42,12 @@ class _Tobit(Bayes):
         return Sites(cells, (self.cells.rows, self.cells.columns), width, censored.LEAST_NOISE)
 
     def _finished(
-        self, problem: Problem, inputs: Callable[[type], Inputs], state: State, scorer_of: censored.Maker, known: Any
+        self,
+        problem: Problem,
+        inputs: Callable[[type], Inputs],
+        state: State,
+        scorer_of: censored.ScorerBuilder,
+        known: Any,
     ) -> BayesScorer:
         data = inputs(np.float64)
         evidence = self.evidence(self.sites(data.cells), scorer_of(inputs(state.dtype), state))
@@ -58,7 +63,8 @@ def expected(problem: Problem, cells: Censored) -> CensoredPosterior:
     slots = layout.rows.slots[cells.rows], layout.columns.slots[cells.columns]
     positive = _above_zero(problem)
     problem = replace(problem, transform=replace(problem.transform, powers=1.0 - positive), reference=None)
-    own_units = not problem.encoding.is_identity or bool(np.ptp(positive[:-1] * 1))
+    partly_logged = bool(np.ptp(positive[:-1].astype(int)))
+    own_units = not problem.encoding.is_identity or partly_logged
     method = _Tobit(cells=replace(cells, rows=slots[0], columns=slots[1]), column_scales=own_units or None)
     with quietly():
         scorer = method.fit(problem)
@@ -68,26 +74,34 @@ def expected(problem: Problem, cells: Censored) -> CensoredPosterior:
     sites = method.sites(transform.apply(layout.cells, np.float64))
     logged = positive[slots[1]]
     means, uncertainty, noise = scorer.moments_at(sites)
-    gradient, curvature, _ = method.evidence(sites, scorer).said(means, uncertainty, noise)
+    gradient, curvature, _ = method.evidence(sites, scorer).terms(means, uncertainty, noise)
     means, uncertainty = without_site(means, uncertainty, gradient, curvature)
+
     # A few exact values can be fitted exactly, and that is no ground for certainty.
-    least = 1 / (1 + np.bincount(sites.observed[1], minlength=len(positive))[slots[1]])
+    exact_counts = np.bincount(sites.observed[1], minlength=len(positive))[slots[1]]
+    least_variance = 1 / (1 + exact_counts)
     scales = transform.scales[slots[1]]
-    units = np.where(scales > 0, scales, np.where(logged | (cells.limits == 0), 1, np.abs(cells.limits)))
-    normal = transform.centres[slots[1]] + scales * means, units * np.sqrt(uncertainty + noise + least)
-    return CensoredPosterior.of(cells, slots, (transform.bounds.low, transform.bounds.high), logged, *normal)
+    fallback_units = np.where(logged | (cells.limits == 0), 1, np.abs(cells.limits))  # for a constant column
+    units = np.where(scales > 0, scales, fallback_units)
+
+    centres = transform.centres[slots[1]] + scales * means
+    deviations = units * np.sqrt(uncertainty + noise + least_variance)
+    support = transform.bounds.low, transform.bounds.high
+    return CensoredPosterior.of(cells, slots, support, logged, centres, deviations)
 
 
 def _above_zero(problem: Problem) -> Booleans:
-    """The slots that are fitted on logarithms, so that their values stay positive: those with no value at or below zero.
+    """The slots that are fitted on logarithms, so that they stay positive: those with no value at or below zero.
 
     In a long table that goes for all columns or for none.
     """
-    data, slots = problem.data, problem.layout.columns.slots
+    data = problem.data
+    slots = problem.layout.columns.slots
     count = problem.slot_counts[1]
     signed = np.bincount(slots[data.columns], data.values <= 0, count) > 0
     for encoded in problem.encoded_slots:
         signed[encoded] = True
     if signed.any():
-        signed[0 if data.is_long else problem.layout.cells.shape[1] :] = True
+        first = 0 if data.is_long else problem.layout.cells.shape[1]  # in a wide table, only the extra ids follow
+        signed[first:] = True
     return ~signed
