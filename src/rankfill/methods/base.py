@@ -51,13 +51,13 @@ class Problem:
     start: Scorer | None = None
     """An earlier fit on the same slots, which a method may go on from."""
     mechanism: FactoredPropensity | None = None
-    """The default's model of who gets observed, where it has been fitted already. See `with_mechanism`."""
+    """The default's propensity model, where it has been fitted already. See `with_mechanism`."""
     weighting: Propensity | None = None
-    """The same for a method's own model of it, whose inverses weight the cells."""
+    """The same for a method's own propensity model, whose inverses weight the cells."""
 
     @property
     def slot_counts(self) -> tuple[int, int]:
-        """How many a scorer has on each side: the slots, then the extra ids."""
+        """How many slots a scorer has on each side: the layout's, then one for each extra id."""
         rows, columns = (len(side.known) + len(side.extra) for side in self.covariates)
         return rows, columns
 
@@ -72,12 +72,12 @@ class Problem:
 
     @property
     def encoded_slots(self) -> list[Integers]:
-        """Those of each variable that is encoded."""
+        """The column slots of each variable that is encoded."""
         return self.encoding.slots_where(lambda kind: True, self.layout.columns.slots)
 
     @property
     def indicator_slots(self) -> list[Integers]:
-        """Those of each category."""
+        """The column slots of each category."""
         return self.encoding.slots_where(lambda kind: kind.is_nominal, self.layout.columns.slots)
 
     def fitted_mechanism(self) -> FactoredPropensity:

@@ -6,7 +6,7 @@ from rankfill.methods.base import Reference
 from rankfill.methods.scorer import Posterior, Scorer
 
 _STEPS = 30
-# A prior of half a deviation either way keeps a handful of cells from moving every fill.
+# A prior of half a standard deviation either way keeps a handful of cells from moving every fill.
 _PRIOR_CELLS = 4
 
 
@@ -16,10 +16,17 @@ def tilt_for(scorer: Scorer, reference: Reference) -> float:
     transform = scorer.transform
     varied = transform.scales[reference.columns] > 0
     rows, columns = reference.rows[varied], reference.columns[varied]
-    means, variances = scorer.scores(rows, columns), np.add(*scorer.variances(rows, columns))
-    values, ends = transform.scores(reference.values[varied], columns), transform.ends(columns)
-    prior, tilt = _PRIOR_CELLS * float(np.sum(variances)) / max(len(rows), 1), 0.0
-    for _ in range(_STEPS if len(rows) else 0):
+    if not len(rows):
+        return 0.0
+
+    means = scorer.scores(rows, columns)
+    variances = np.add(*scorer.variances(rows, columns))
+    values = transform.scores(reference.values[varied], columns)
+    ends = transform.ends(columns)
+    prior_precision = _PRIOR_CELLS * float(np.sum(variances)) / len(rows)
+
+    tilt = 0.0
+    for _ in range(_STEPS):
         errors = np.clip(means - tilt * variances, *ends) - values
-        tilt += float((errors.sum() - prior * tilt) / (variances.sum() + prior))
+        tilt += float((errors.sum() - prior_precision * tilt) / (variances.sum() + prior_precision))
     return tilt

@@ -1,6 +1,6 @@
 """What a method gives back: scores for cells, and whichever of the optional protocols it can honour.
 
-Cells go by line. Each side has a line for each slot, then one for each extra id, the last being for ids never seen.
+Cells go by slot. Each side has the layout's slots, then one for each extra id, the last being for ids never seen.
 `rows` and `columns` are either flat and of one length, or a column (n, 1) and a flat row, for their whole grid.
 """
 
@@ -64,10 +64,10 @@ class Scorer(ABC):
 
     def affinities(self, rows: Integers, columns: Integers) -> Floats:
         """How much likelier each row is than the typical one to choose the column, in log odds."""
-        own = self.propensity
-        return (
-            own.affinities(rows, columns) if isinstance(own, FactoredPropensity) and own.link != "log" else 0.0 * rows
-        )
+        propensity = self.propensity
+        if isinstance(propensity, FactoredPropensity) and propensity.link != "log":
+            return propensity.affinities(rows, columns)
+        return 0.0 * rows
 
     def as_observed(self) -> Self:
         """For cells that are known to have been observed, as held-out ones are."""
@@ -87,7 +87,7 @@ class Scorer(ABC):
         return np.zeros(len(columns), bool)
 
     def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
-        """For a scorer from a file: that its parts fit these lines, and the widths of the features to be folded in."""
+        """For a scorer from a file: that its parts fit these slots, and the widths of the features to be folded in."""
         self.transform.verify(height, width)
         if self.propensity is not None:
             assert isinstance(self.propensity, FactoredPropensity)
@@ -120,7 +120,7 @@ class Folding(Protocol):
     def fold(self, layout: Layout, features: Floats, side: int) -> Scorer:
         """The scorer of new rows (side 0) or new columns (side 1), with the other side held fixed.
 
-        The layout's other side is this scorer's lines. `features` ends with a line for an id never seen.
+        The layout's other side is this scorer's slots. `features` ends with a row for an id never seen.
         """
 
 
@@ -152,16 +152,15 @@ class LowRankScorer(Scorer):
         return int(self.left.shape[1])
 
     def prepared_to_fold(self, layout: Layout, side: int) -> Self:
-        """With the new lines' propensities and, for new columns, their transform."""
-        own = self.propensity
-        folded = replace(self, propensity=own.fold(layout, side) if isinstance(own, FactoredPropensity) else None)
+        """With the propensities of the new rows or columns and, for new columns, their transform."""
+        propensity = self.propensity.fold(layout, side) if isinstance(self.propensity, FactoredPropensity) else None
+        folded = replace(self, propensity=propensity)
         return replace(folded, transform=self.transform.for_columns(layout.cells)) if side else folded
 
     def on_slots(self, rows: Integers, columns: Integers) -> Self:
-        """With these of its lines, as a start for another fit."""
-        return self.with_side(0, self.left[rows], self.row_offsets[rows]).with_side(
-            1, self.right[columns], self.column_offsets[columns]
-        )
+        """With these of its slots, as a start for another fit."""
+        on_rows = self.with_side(0, self.left[rows], self.row_offsets[rows])
+        return on_rows.with_side(1, self.right[columns], self.column_offsets[columns])
 
     def with_side(self, side: int, factors: Floats, offsets: Floats) -> Self:
         if side:

@@ -28,7 +28,8 @@ class ColumnMeans(Method):
 
     def fit(self, problem: Problem) -> Scorer:
         prepared = prepare(problem, column_scales=self.column_scales, offsets=False)
-        means, occupied = column_means(prepared.cells), prepared.cells.counts[1] > 0
+        means = column_means(prepared.cells)
+        occupied = prepared.cells.counts[1] > 0
         level = float(means[occupied].mean())
         offsets = Offsets(np.zeros(prepared.cells.shape[0]), np.where(occupied, means - level, 0), level)
         return replace(prepared, offsets=offsets).scorer(method=self, description="column means")

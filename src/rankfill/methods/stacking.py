@@ -1,4 +1,4 @@
-"""How much to trust each candidate, from its errors on held-out cells."""
+"""Stacking: each candidate's weight in the ensemble, from its errors on the validation cells."""
 
 import numpy as np
 import scipy
@@ -13,64 +13,85 @@ def on_simplex(gram: Floats) -> Floats:
     """Minimise wᵀ · gram · w over weights that are not negative and add up to one."""
     sizes = np.sqrt(np.maximum(np.diag(gram), 1e-24 * np.trace(gram) + 1e-300))
     values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes) + 1e-9 * np.eye(len(gram)))
-    system = np.vstack([np.sqrt(np.maximum(values, 0))[:, None] * vectors.T, sizes.min() / sizes])
-    weights = scipy.optimize.nnls(system, np.eye(len(system))[-1], maxiter=100 * len(gram))[0] / sizes
+    root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
+
+    # Non-negative least squares: the last equation keeps the weights' sum from zero, and only their ratios matter.
+    system = np.vstack([root, sizes.min() / sizes])
+    target = np.eye(len(system))[-1]
+    weights = scipy.optimize.nnls(system, target, maxiter=100 * len(gram))[0] / sizes
     return np.asarray(weights / weights.sum())
 
 
 def column_grams(errors: Floats, columns: Integers, weights: Floats, width: int) -> Floats:
-    """For each column, Σ weight · e eᵀ over its cells. `errors` has a line for each candidate."""
+    """For each column, Σ weight · e eᵀ over its cells. `errors` has a row for each candidate."""
     grams = np.empty((width, len(errors), len(errors)))
     for first, second in zip(*np.tril_indices(len(errors)), strict=True):
-        grams[:, first, second] = grams[:, second, first] = np.bincount(
-            columns, weights * errors[first] * errors[second], width
-        )
+        products = weights * errors[first] * errors[second]
+        grams[:, first, second] = grams[:, second, first] = np.bincount(columns, products, width)
     return grams
 
 
 def stacking_weights(
     errors: Floats, columns: Integers, weights: Floats, owners: Integers, by_column: bool, prior_cells: int
 ) -> Floats:
-    """A weight for each candidate and line of the columns: those of least squared error, shrunk towards the table's.
+    """A weight for each candidate and column slot: those of least squared error, shrunk towards the table's.
 
-    The lines that `owners` gives one owner, a category's, share their weights. The table's own errors count for
+    The slots that `owners` gives one owner, a category's, share their weights. The table's own errors count for
     `prior_cells` cells in each column.
     """
-    width, owned = len(owners), owners[columns]
-    table = column_grams(errors, np.zeros_like(columns), weights / weights.sum(), 1)[0]
-    grams = column_grams(errors, owned, np.ones(len(columns)) if by_column else weights / weights.max(), width)
-    counts = np.bincount(owned, None if by_column else weights / weights.max(), width) / np.maximum(
-        np.bincount(owners, minlength=width), 1
-    )
-    return shrunk_weights(table, grams, counts, prior_cells)[:, owners]
+    width = len(owners)
+    cell_owners = owners[columns]
+    table_gram = column_grams(errors, np.zeros_like(columns), weights / weights.sum(), 1)[0]
+
+    cell_weights = np.ones(len(columns)) if by_column else weights / weights.max()
+    grams = column_grams(errors, cell_owners, cell_weights, width)
+    slots_per_owner = np.maximum(np.bincount(owners, minlength=width), 1)
+    counts = np.bincount(cell_owners, cell_weights, width) / slots_per_owner
+    return shrunk_weights(table_gram, grams, counts, prior_cells)[:, owners]
 
 
-def shrunk_weights(table: Floats, grams: Floats, counts: Floats, prior_cells: float) -> Floats:
-    """From the table's mean Gram matrix of errors, and each column's summed over its `counts` cells."""
+def shrunk_weights(table_gram: Floats, grams: Floats, counts: Floats, prior_cells: float) -> Floats:
+    """From the table's mean Gram matrix of errors, and each column's summed over its `counts` cells.
 
-    def solved(kept: Integers) -> tuple[Floats, float]:
-        whole, among = np.zeros((len(table), len(grams))), np.ix_(kept, kept)
-        overall = on_simplex(table[among])
-        whole[kept], level = overall[:, None], max(float(overall @ table[among] @ overall), 1e-300)
-        loss = 0.0
-        for column in np.flatnonzero(counts >= prior_cells / 20):
-            own = grams[column][among]
-            own = own + prior_cells * table[among] * (overall @ own @ overall) / (counts[column] * level)
-            whole[kept, column] = found = on_simplex(own)
-            loss += found @ own @ found
-        return whole, loss or level
-
-    kept = np.arange(len(table))
-    weights, loss = solved(kept)
+    Candidates that add little are dropped by backward elimination, the lightest first.
+    """
+    kept = np.arange(len(table_gram))
+    weights, loss = _weights_among(kept, table_gram, grams, counts, prior_cells)
     for candidate in np.argsort(weights.max(axis=1))[:-1]:
         if weights[candidate].max() > 0.5:
             break
         rest = kept[kept != candidate]
-        without, worse = (weights, loss) if not weights[candidate].any() else solved(rest)
-        if worse < (1 + _LEAST_GAIN) * loss:
-            kept, weights, loss = rest, without, worse
+        if weights[candidate].any():
+            weights_without, loss_without = _weights_among(rest, table_gram, grams, counts, prior_cells)
+        else:
+            weights_without, loss_without = weights, loss
+        if loss_without < (1 + _LEAST_GAIN) * loss:
+            kept, weights, loss = rest, weights_without, loss_without
+
     weights[weights < _LEAST_WEIGHT] = 0
     return np.asarray(weights / weights.sum(axis=0))
+
+
+def _weights_among(
+    kept: Integers, table_gram: Floats, grams: Floats, counts: Floats, prior_cells: float
+) -> tuple[Floats, float]:
+    """The best weights on the `kept` candidates, and their loss. A column with few cells takes the table's."""
+    among = np.ix_(kept, kept)
+    table_weights = on_simplex(table_gram[among])
+    table_loss = max(float(table_weights @ table_gram[among] @ table_weights), 1e-300)
+    weights = np.zeros((len(table_gram), len(grams)))
+    weights[kept] = table_weights[:, None]
+
+    loss = 0.0
+    for column in np.flatnonzero(counts >= prior_cells / 20):
+        gram = grams[column][among]
+        # The prior cells have the table's pattern of errors, at this column's size.
+        column_loss = table_weights @ gram @ table_weights
+        gram = gram + prior_cells * table_gram[among] * column_loss / (counts[column] * table_loss)
+        column_weights = on_simplex(gram)
+        weights[kept, column] = column_weights
+        loss += column_weights @ gram @ column_weights
+    return weights, loss or table_loss
 
 
 def owners_and_units(categories: list[Integers], scales: Floats) -> tuple[Integers, Floats]:

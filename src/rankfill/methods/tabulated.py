@@ -11,7 +11,7 @@ from rankfill.methods.scorer import Scorer
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TabulatedScorer(Scorer):
-    """`table` is (3, lines, lines): the scores, their uncertainty and their noise.
+    """`table` is (3, row slots, column slots): the scores, their uncertainty and their noise.
 
     At an observed cell it holds a prediction from the other cells, and never the value.
     """
