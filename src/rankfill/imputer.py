@@ -21,6 +21,7 @@ from rankfill.kinds.number import Number
 from rankfill.methods.base import Method
 from rankfill.presets import resolve
 from rankfill.tables.columns import Inference
+from rankfill.tables.declared import Declared, holds_numbers
 from rankfill.tables.frames import as_frame, table_of
 from rankfill.tables.levels import code_levels
 from rankfill.tables.observations import Observations
@@ -42,6 +43,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         self,
         method: str | Method = "auto",
         *,
+        kinds: Any = None,
         bounds: Any = None,
         log: bool = False,
         seed: int = 0,
@@ -49,6 +51,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         add_indicator: bool = False,
     ) -> None:
         self.method = method
+        self.kinds = kinds
         self.bounds = bounds
         self.log = log
         self.seed = seed
@@ -75,7 +78,11 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     def fit(self, X: Any, y: Any = None) -> Self:
         self._levelled: dict[int, Kind] = {}
         self._carried: list[int] = []
+        self._declared_numbers: dict[int, Kind] = {}
         table, _ = self._validate(X, reset=True)
+        for place, name in self._declared().kinds_at(self._names()).items():
+            if holds_numbers(name):
+                self._declared_numbers[place] = KINDS[name](declared=True)
         fit = complete(
             self._cells(table), self.method, bounds=self.bounds, log=self.log, seed=self.seed, threads=self.threads
         )
@@ -110,12 +117,19 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         names = super().get_feature_names_out(input_features)
         return np.array([*names, *(f"missingindicator_{names[at]}" for at in self.indicated_)], object)
 
+    def _declared(self) -> Declared:
+        return Declared().adding(kinds=self.kinds)
+
+    def _names(self) -> list[str]:
+        return [str(name) for name in getattr(self, "feature_names_in_", range(self.n_features_in_))]
+
     def _cells(self, table: Floats) -> Observations:
         """Every column is fitted as it stands: none is taken for an id, and rows have no order."""
         names = getattr(self, "feature_names_in_", None)
         labels = Labels.range(table.shape[1]) if names is None else Labels.of(names)
         number = Number()
-        kinds = [self._levelled.get(place, number) for place in range(table.shape[1])]
+        known = self._levelled | self._declared_numbers
+        kinds = [known.get(place, number) for place in range(table.shape[1])]
         columns = dict.fromkeys(labels.values.tolist(), Column("value"))
         schema = Schema("coded", columns, variables=Variables.along("columns", kinds, number))
         return Observations.from_dense(table.astype(np.float64), Labels.range(len(table)), labels, schema)
@@ -128,9 +142,11 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
                 "missing. Give a dense array with NaN, or use rankfill.complete."
             )
         frame = as_frame(X)
-        textual = frame is not None and any(
-            not (dtype.is_numeric() or dtype == nw.Boolean) for dtype in frame.schema.values()
-        )
+        textual = self._declared().names_levels
+        if frame is not None:
+            textual |= any(not (dtype.is_numeric() or dtype == nw.Boolean) for dtype in frame.schema.values())
+        elif textual:
+            raise InputError("A category, an ordinal or a carried column needs a frame. Give the array as one.")
         if frame is not None and (textual if reset else self._levelled or self._carried):
             validate_data(self, X, reset=reset, skip_check_array=True)
             items = np.array(
@@ -147,14 +163,21 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
             self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan", copy=True
         ), None
 
-    def _coded(self, inference: Inference, reset: bool) -> Floats:
-        source = inference.table
-        for place in inference.suspects if reset else ():
-            name = inference.kind(place, by_name=False)
+    def _learn_levels(self, inference: Inference) -> None:
+        declared, names = self._declared(), self._names()
+        inferred = {place: inference.kind(place, by_name=False) for place in inference.suspects}
+        orders = declared.levels_at(names)
+        for place, name in (inferred | declared.kinds_at(names)).items():
             if name == CARRY:
                 self._carried.append(place)
             elif KINDS[name].has_levels:
-                self._levelled[place] = code_levels(inference, place, KINDS[name](declared=True))[1]
+                kind = KINDS[name](declared=True)
+                self._levelled[place] = code_levels(inference, place, kind, orders.get(place, ()))[1]
+
+    def _coded(self, inference: Inference, reset: bool) -> Floats:
+        source = inference.table
+        if reset:
+            self._learn_levels(inference)
         numeric = [at for at in range(len(source.columns)) if at not in self._levelled and at not in self._carried]
         table = np.full((len(source), len(source.columns)), np.nan)
         table[:, numeric] = parse_numbers(source, numeric, inference.spelling)

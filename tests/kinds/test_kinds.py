@@ -47,6 +47,8 @@ def turn(fills, truth):
         ("WindDir", [3, 350], "angle", (0, 360, 1)),
         ("wind_direction", [0, 90, 180, 270] * 6, "angle", (0, 360, 1)),
         ("direction", [1, 2, 4], "count", (0, np.inf, 1)),
+        ("GPS heading (deg)", [3, 350], "angle", (0, 360, 1)),
+        ("bearing_temperature_C", [3, 350], "count", (0, np.inf, 1)),
         ("direct_cost", [3, 350], "count", (0, np.inf, 1)),
     ],
 )
@@ -104,6 +106,7 @@ def test_a_percentage_stops_at_100_and_a_constant_stays_constant():
         fit = rf.complete(frame, method)
         assert not fit.filled()["zero"].any()
         assert not fit.sample(1)[0]["zero"].any()
+        assert fit.similar("a")["similarity"].abs().max() <= 1
 
 
 def test_an_ordered_categorical_is_filled_with_its_levels_in_their_order(tmp_path):
@@ -132,6 +135,30 @@ def test_an_ordered_categorical_is_filled_with_its_levels_in_their_order(tmp_pat
     fit.save(tmp_path / "model", rows=False)
     pd.testing.assert_frame_equal(rf.load(tmp_path / "model").fold_in(frame).filled(), fit.fold_in(frame).filled())
     assert set(rf.Imputer().fit_transform(frame)[:, 1]) == set(STAGES)
+    wrong = rf.evaluate(frame).wrong
+    assert wrong["auto"] < min(0.3, wrong["offsets"])
+
+
+def test_an_imputer_takes_declared_kinds():
+    signal = normal(120)
+    frame, hidden = beside_a_predictor(np.digitize(signal, [-0.5, 0.5]), signal)
+    assert set(rf.Imputer(kinds={"y": [0, 1, 2]}).fit_transform(frame)[:, 1]) == {0, 1, 2}
+    with pytest.raises(rf.InputError, match="needs a frame"):
+        rf.Imputer(kinds={1: "ordinal"}).fit(frame.to_numpy())
+
+    frame, hidden = beside_a_predictor(15 * signal % 360, signal)
+    fills = rf.Imputer(kinds={1: "angle"}).fit_transform(frame.to_numpy())[:, 1]
+    assert rmse(turn(fills, 15 * signal)[hidden]) < 4
+
+
+def test_a_series_across_a_row_has_the_range_that_its_name_gives():
+    wave = np.sin(np.arange(120) / 5)
+    series = {"humidity_pct": np.minimum(100, 95 + 9 * wave), "wind_direction": 30 * wave % 360, "level": wave}
+    frame = pd.DataFrame(series, pd.date_range("2024", periods=120, freq="h")).T
+    fit = rf.complete(frame.mask(np.random.default_rng(0).random(frame.shape) < 0.2))
+    for table in (fit.filled(), *fit.sample(2)):
+        assert (table.max(axis=1)[:2] <= [100, 360]).all()
+    assert any("never an angle" in note for note in fit.summary["notes"])
 
 
 @pytest.mark.parametrize(
@@ -140,6 +167,7 @@ def test_an_ordered_categorical_is_filled_with_its_levels_in_their_order(tmp_pat
         ([10, 2, 1], "ordinal", (1, 2, 10)),
         (["stage 10", "stage 2", "stage 1"], "ordinal", ("stage 1", "stage 2", "stage 10")),
         (["T-10", "T-2", "T-1"], "ordinal", ("T-1", "T-2", "T-10")),
+        (["T0", "T-2", "T-1"], "ordinal", ("T-2", "T-1", "T0")),
         (["high", "low"], STAGES, tuple(STAGES)),
         ([1, 3], ["3", "2", "1"], (3, 2, 1)),
     ],

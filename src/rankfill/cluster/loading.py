@@ -164,7 +164,7 @@ def load(team: Team, table: LongTable, duplicates: str | None, merge: bool = Tru
     counts = [np.zeros(len(side), np.int64) for side in labels]
     missing = sum(records.run(_count, list(map(_Index, ids, positions)), *map(Total, counts)))
     if merge and not counts[0].any():
-        raise InputError("There is no observed cell, so there is nothing to learn from. See what counts as missing.")
+        raise InputError("There is no observed cell, so there is nothing to learn from. Review what counts as missing.")
 
     rows, columns = (Axis.merging(side, (count > 0) | (not merge)) for side, count in zip(labels, counts, strict=True))
     indexes = [_Index(ids[side], axis.slots[positions[side]]) for side, axis in enumerate((rows, columns))]

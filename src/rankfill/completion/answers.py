@@ -61,6 +61,8 @@ def draws(model: Model, aligned: AlignedData, count: int, seed: int) -> Iterator
     """Whole tables of values that their variables can hold."""
     scorer, encoding = model.scorer, model.encoding
     if not isinstance(scorer, Drawing):
+        if model.clicks:
+            raise InputError("Clicks have no values to draw. Use `recommend` or `propensity` for what rows choose.")
         raise InputError("Only the default method and 'bayes' have a posterior to draw from. Fit with one of them.")
     aligned.data.require_dense()
     random = np.random.default_rng(seed)

@@ -10,7 +10,11 @@ import numpy as np
 from rankfill.common.arrays import Floats
 from rankfill.kinds.kind import Forecast, Kind, Summary
 
-_DIRECTION = re.compile(r"direction|azimuth|(?<![a-z])(bearing|heading|(w|wind|wave)?dir|wd)(?![a-z])", re.IGNORECASE)
+# A bearing or a heading is a direction only as the name's last word: a bearing temperature is none.
+_DIRECTION = re.compile(
+    r"direction|azimuth|(?<![a-z])((w|wind|wave)?dir|wd)(?![a-z])|(bearing|heading)[^a-z]*(deg[a-z]*[^a-z]*)?$",
+    re.IGNORECASE,
+)
 _FEWEST_FOR_RADIANS = 10  # fewer small angles may be chance
 
 
@@ -20,10 +24,14 @@ class Angle(Kind):
 
     name = "angle"
 
+    @staticmethod
+    def is_named_by(name: str) -> bool:
+        return _DIRECTION.search(name) is not None
+
     @classmethod
     def recognise(cls, summary: Summary) -> Self | None:
         """Values within half a circle never wrap, and may as well be codes for directions, so they stay numbers."""
-        if summary.low >= 0 and 180 < summary.high <= 360 and _DIRECTION.search(summary.name):
+        if summary.low >= 0 and 180 < summary.high <= 360 and cls.is_named_by(summary.name):
             return cls(0.0, 360.0, float(summary.whole))
         return None
 

@@ -126,7 +126,7 @@ class Method(ABC):
     @property
     def keeps_signs(self) -> bool:
         """Whether a column with no negative value gets no negative fill."""
-        return bool(getattr(self, "center", True))
+        return True
 
     def for_validation(self) -> "Method":
         """A cheaper form that errs much as this one does."""

@@ -76,6 +76,10 @@ class Spectral(Method):
 
     keeps_tuning = True
 
+    @property
+    def keeps_signs(self) -> bool:
+        return self.center
+
     def __post_init__(self) -> None:
         if self.rank is not None:
             require_count("rank", self.rank, 0, limits.FACTOR_WIDTH)

@@ -92,7 +92,8 @@ class Model:
         slots = self.slots(rows[:, None], places)
 
         def variances() -> Floats:
-            assert isinstance(self.scorer, Posterior)
+            if not isinstance(self.scorer, Posterior):  # it claims no precision
+                return np.full((len(rows), len(places)), np.inf)
             return np.asarray(np.add(*self.scorer.variances(*slots)) * self.scorer.transform.scales[slots[1]] ** 2)
 
         def interval(level: float) -> tuple[Floats, Floats]:

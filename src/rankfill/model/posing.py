@@ -74,7 +74,7 @@ def encoded(data: Matrix, skipped: Matrix | None, encoding: Encoding, labels: La
 
 def laid_out(options: Options, data: Matrix, skipped: Matrix | None) -> Layout:
     if not len(data):
-        raise InputError("There is no observed cell, so there is nothing to learn from. See what counts as missing.")
+        raise InputError("There is no observed cell, so there is nothing to learn from. Review what counts as missing.")
     variables = data.schema.variables
     encoding = Encoding(variables, data.shape[1])
     if options.log:

@@ -6,6 +6,7 @@ from rankfill.common.arrays import Integers
 from rankfill.data.matrix import Matrix
 from rankfill.data.schema import listed
 from rankfill.engine.layout import Layout
+from rankfill.kinds.angle import Angle
 from rankfill.model.model import Model
 from rankfill.transforms.bounds import Bounds
 from rankfill.transforms.encoding import Encoding
@@ -31,6 +32,13 @@ def on_cells(model: Model, layout: Layout) -> list[str]:
     if len(model.blank):
         names = listed(model.columns.labels.take(model.blank).tolist())
         notes.append(f"Left empty, since they have no value and the other columns do not tell their size: {names}.")
+    if model.schema.variables.axis == "rows":
+        directions = [label for label in model.rows.labels.values.tolist() if Angle.is_named_by(str(label))]
+        if directions:
+            notes.append(
+                f"A series across a row is never an angle, so 359 lies far from 0 in {listed(directions)}. For that, "
+                "put the times down the rows: in a long file, name them with --row (row= in Python)."
+            )
     if model.scorer.transform.bounds.fenced:
         notes.append(_on_outliers(model.scorer.transform.bounds, layout))
     if layout.data is not None and not model.schema.regime.is_sparse:

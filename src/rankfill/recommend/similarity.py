@@ -11,14 +11,17 @@ from rankfill.propensity import FactoredPropensity
 from rankfill.tables.roles import unused_name
 
 _HALF_KNOWN = 10  # in a sparse table, a column with this many cells has its similarity halved
+_ROUNDING = 1e-12
 
 
 def _correlations(left: Floats, right: Floats, slot: int) -> Floats:
     """Of one column of left · rightᵀ with each, over the rows."""
     left = left - left.mean(axis=0, dtype=np.float64)
     turned = right @ (left.T @ left)
-    lengths = np.sqrt(np.maximum(np.sum(turned * right, axis=1), 1e-300))
-    return np.asarray(turned @ right[slot] / (lengths * lengths[slot]))
+    variances = np.sum(turned * right, axis=1)
+    # A constant column correlates with none, and its variance is only rounding error.
+    deviations = np.sqrt(np.where(variances > _ROUNDING * variances.max(), variances, np.inf))
+    return np.asarray(turned @ right[slot] / (deviations * deviations[slot]))
 
 
 def _mean_correlations(model: Model, scorer: Factored, position: int) -> Floats:

@@ -82,7 +82,8 @@ class Declared:
             choices = ", ".join(filter(holds_numbers, KINDS))
             raise InputError(
                 f"In a long or sparse table only the values, {name!r}, have a kind: {choices}. "
-                "To choose among a file's other columns, use --value, or read it with --layout wide."
+                "To give its ids kinds of their own, pivot it so that each has a column. To choose among a file's "
+                "other columns, use --value, or read it with --layout wide."
             )
         if self.kinds:
             return KINDS[str([*self.kinds.values()][-1])](declared=True)

@@ -90,7 +90,8 @@ def _from_lowest(table: Table, place: int, found: list[Any], declared: tuple[Any
     parts = [re.fullmatch(f"([^0-9]*?)({_NUMBER})([^0-9]*)", level) for level in found]
     matches = [match for match in parts if match]
     if len(matches) == len(found) and len({(match[1], match[3]) for match in matches}) == 1:
-        signed = not matches[0][1]  # after a word, a dash is a hyphen
+        # A dash that follows the wording in every level is a hyphen, and no minus sign.
+        signed = not matches[0][1] or not all(match[2].startswith("-") for match in matches)
         return [
             match[0] for match in sorted(matches, key=lambda match: float(match[2] if signed else match[2].lstrip("-")))
         ]

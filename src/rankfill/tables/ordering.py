@@ -145,13 +145,11 @@ def _distinct(times: Times, groups: Integers | None, shown: pl.Series) -> Floats
     again = order[1:][(np.diff(moments[order]) == 0) & (groups is None or np.diff(groups[order]) == 0)]
     hourly = unit == "second" and len(np.unique(moments % _DAY)) > 2
     if len(again) and not (hourly and np.all(moments[again] % _DAY < 4 * _HOUR) and len(again) < 0.05 * len(moments)):
+        repeated = f"The time {identity(shown[int(again[0])])!r} stands in more than one row"
+        if groups is None:
+            raise InputError(f"{repeated}. If rows are of several units, use {option('group')}.")
         raise InputError(
-            f"The time {identity(shown[int(again[0])])!r} stands in more than one row"
-            + (
-                " of one unit. Keep one."
-                if groups is not None
-                else f". If rows are of several units, use {option('group')}."
-            )
+            f"{repeated} of one unit. Keep one or, if units have more keys, give all to {option('group')}."
         )
     return moments
 

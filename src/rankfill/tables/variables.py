@@ -97,9 +97,7 @@ class _Separately:
     def summaries(self, variables: Iterable[int], tallied: Booleans) -> Iterator[tuple[int, Summary]]:
         tallies = self.census.tallies(tallied)
         for variable in variables:
-            # A name can make an angle, which neither a row nor censored values can be.
-            is_named = self.census.axis == "columns" and not self.is_censored[variable]
-            name = str(self.names[variable]) if is_named else ""
+            name = str(self.names[variable])
             summary = self.ranges.summary(variable)
             yield (
                 variable,
@@ -111,7 +109,11 @@ class _Separately:
         occupied = np.flatnonzero(self.ranges.sizes > 0)
         if self.census.count <= _MOST_SEPARATE:
             for variable, summary in self.summaries(occupied.tolist(), tallied):
-                kinds[variable] = infer_kind(summary)
+                kind = infer_kind(summary)
+                if kind.is_encoded and (self.census.axis == "rows" or self.is_censored[variable]):
+                    # Only a column of exact values can be encoded. Any other keeps just the support.
+                    kind = infer_kind(summary._replace(name="")).within(kind.low, kind.high)
+                kinds[variable] = kind
             return kinds
         signatures = 2 * (self.ranges.lows[occupied] < 0) + self.ranges.whole[occupied]
         _, examples, groups = np.unique(signatures, return_index=True, return_inverse=True)

@@ -10,7 +10,7 @@ from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
 from rankfill.common.words import plural
 from rankfill.data.labels import Labels
-from rankfill.data.schema import Fences
+from rankfill.data.schema import Fences, listed
 from rankfill.data.variables import Variables
 from rankfill.engine.cells import Cells, Total
 from rankfill.engine.layout import Axis
@@ -115,11 +115,14 @@ def with_given_bounds(variables: Variables, given: GivenBounds, columns: Labels)
     kinds = variables.by_column(len(columns))
     for (label, ends), position in zip(given.items(), columns.search(list(given)).tolist(), strict=True):
         if position < 0:
-            raise InputError(f"bounds names the column {label!r}, which the data does not have.")
+            raise InputError(
+                f"bounds names the column {label!r}, which the data does not have. Its columns are "
+                f"{listed(columns.values.tolist())}. In a long file, --column (column= in Python) chooses them."
+            )
         if kinds[position].is_encoded:
             raise InputError(
-                f"bounds names the column {label!r}, whose kind is {kinds[position].name!r}. "
-                "Leave it out, or declare it as 'number'."
+                f"bounds names the column {label!r}, whose kind, {kinds[position].name!r}, has a range of its own. "
+                "Leave it out."
             )
         kinds[position] = kinds[position].within(*ends)
     return Variables.along("columns", kinds, variables.common, variables.one_scale)

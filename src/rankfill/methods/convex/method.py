@@ -40,6 +40,10 @@ class ConvexMethod(Method):
 
     keeps_tuning = True
 
+    @property
+    def keeps_signs(self) -> bool:
+        return self.center
+
     def __post_init__(self) -> None:
         require_weights(self.weights)
         require_choice("center", self.center, (True, False))
