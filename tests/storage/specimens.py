@@ -61,6 +61,12 @@ def with_levels(data):
     return data.assign(c0=levels.astype(object).where(data["c0"].notna()))
 
 
+def with_kinds(data):
+    """The first column becomes an ordinal, and the last an angle."""
+    ordinal = pd.Categorical(with_levels(data)["c0"], ["low", "mid", "high"], ordered=True)
+    return data.assign(c0=ordinal, c6=20 * (data["c6"] - 9) % 360)
+
+
 def clicks(data):
     pairs = (data > 9).stack().rename_axis(["row", "column"])
     return rf.Observations.from_long(pairs[pairs].index.to_frame(index=False), row="row", column="column")
@@ -122,14 +128,20 @@ def fits():
     yield "bayes-no-rows", rf.complete(data, "bayes").calibrate()
     yield "spectral-rank-2", rf.complete(data, rf.Spectral(rank=2))
     yield "auto-no-mechanism", rf.complete(data, rf.Auto(mechanism=False))
+    yield "auto-kinds", rf.complete(with_kinds(table(rows=series().index)), kinds={"c6": "angle"})
+    yield "auto-series-across", rf.complete(series().T.set_axis(ROWS[:7]).clip(8), order="columns")
 
 
 def answers(name, fit):
     """Predictions, intervals, deviations and propensities, for the fitted rows and for new ones."""
     new = table(3, ["new 0", "new 1", "new 2"])
     new = new.round().clip(7, 11) if "ratings" in name else new.where(new > 7.5) if "limit" in name else new
-    if "categories" in name or "clicks" in name:
-        return _rounded(_choices(fit, new) if "clicks" in name else _probabilities(fit, new))
+    if "clicks" in name:
+        return _rounded(_choices(fit, new))
+    if "categories" in name or "kinds" in name:
+        return _rounded(_probabilities(fit, with_kinds(new) if "kinds" in name else with_levels(new)))
+    if "across" in name:
+        return _rounded({"predict": fit.predict("r1", series().index), "interval": fit.interval("r1", series().index)})
     if "no-rows" in name:
         folded = fit.fold_in(new)
         return _rounded({"folded": folded.filled().to_numpy(), "folded interval": folded.interval("new 1", COLUMNS)})
@@ -157,7 +169,7 @@ def _choices(fit, new):
 
 
 def _probabilities(fit, new):
-    folded = fit.fold_in(with_levels(new))
+    folded = fit.fold_in(new)
     return {
         "probabilities": np.array(fit.probabilities("c0", ROWS)[["high", "low", "mid"]]),
         "folded probabilities": np.array(folded.probabilities("c0")[["high", "low", "mid"]]),
