@@ -44,7 +44,7 @@ def test_order_and_group_name_the_time_and_the_units(run):
     keys = {"k": np.repeat([1, 2], 60), "j": np.tile(np.repeat([1, 2, 3], 20), 2), "n": np.tile(np.arange(20), 6)}
     frame = pl.DataFrame(keys | {"y": pl.Series(np.where(hidden, np.nan, truth), nan_to_null=True)})
     frame.write_csv("keyed.csv")
-    frame.with_columns(j=0).select("j", "y").write_csv("bare.csv")
+    frame.with_columns(j=random.normal(size=120)).select("j", "y").write_csv("bare.csv")
 
     def error(command):
         return rmse((run(command, "-o", "-").table["y"].to_numpy() - truth)[hidden])

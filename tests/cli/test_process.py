@@ -49,7 +49,9 @@ def test_a_signal_in_the_middle_of_a_write_leaves_the_old_file(run, monkeypatch,
     monkeypatch.setattr(completed, "announce", interrupt)
     Path(output).write_text("old")
     before = set(os.listdir())
-    assert run(f"complete long.csv -o {output}", status=128 + getattr(signal, name)).err.endswith("Stopped.\n")
+    assert run(f"complete long.csv --method spectral -o {output}", status=128 + getattr(signal, name)).err.endswith(
+        "Stopped.\n"
+    )
     assert (set(os.listdir()), Path(output).read_text()) == (before, "old")
 
 
@@ -58,11 +60,11 @@ def test_a_signal_in_the_middle_of_a_write_leaves_the_old_file(run, monkeypatch,
 def test_a_full_disk_leaves_nothing(run, capsys, output):
     import resource
 
-    run("complete long.csv")  # so that the kernels are cached first
+    run("complete long.csv --method spectral")  # so that the kernels are cached first
     before, limits = set(os.listdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
-        result = run(f"complete long.csv {output}", status=1)
+        result = run(f"complete long.csv --method spectral {output}", status=1)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert result.err.splitlines()[-1].startswith("Error: Cannot write")

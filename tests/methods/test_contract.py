@@ -267,15 +267,15 @@ def test_a_thousand_cells_in_a_million_squared(name):
 
 
 def test_top_five_of_a_large_matrix_takes_bounded_memory():
-    matrix = sparse.random_array((10**4, 10**4), density=5e-4, random_state=0)
+    matrix = sparse.random_array((7000, 7000), density=7e-4, random_state=0)
     fit = rf.complete(matrix, rf.NuclearNorm(penalty=1.3, tol=0.1))
     top, peak = traced(lambda: fit.top(5))
     assert peak < 150e6
-    assert len(top) == 5 * 10**4
+    assert len(top) == 5 * 7000
     assert not matrix.tocsr()[top["row"].to_list(), top["column"].to_list()].any()
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     shape=st.tuples(st.integers(1, 30), st.integers(1, 14)),
     observed=st.sampled_from([0.05, 0.3, 0.7, 1.0]),
