@@ -18,6 +18,8 @@ settings.load_profile("seeded")
 
 # Workers inherit this. Idle BLAS threads would otherwise spin, on the cores that the other workers need.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+# Many tests start a Python of their own, and each would otherwise compile the whole package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_collection_finish():

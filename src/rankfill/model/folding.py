@@ -106,35 +106,44 @@ def unusual(model: Model, data: Matrix, columns: Integers) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def _with_limits(fold: Callable[[Matrix], Model], data: Matrix, columns: Integers) -> Model:
+def _with_censored(fold: Callable[[Matrix], Model], data: Matrix, columns: Integers) -> Model:
     """Censored cells are predicted from the exact ones, held to their limits, and then folded in beside those."""
     # With the limits standing for values, this fold has the final slots, and the digests of the rows as given.
-    model = fold(data.estimated())
+    at_limits = fold(data.estimated())
     cells = data.censored and data.censored.select(columns[data.censored.columns] >= 0)
     if cells is None:
-        return model
+        return at_limits
+
     positions = cells.rows, columns[cells.columns]
     from_exact = fold(replace(data, censored=None))  # its slots differ, since a row may be empty in it
-    slots = from_exact.slots(*positions)
-    scorer, transform = from_exact.scorer.as_observed(), from_exact.scorer.transform
-
-    # Each is taken for normal: on its logarithm if it cannot be negative, by the delta method.
-    logged = (cells.limits > 0) & (transform.log | (transform.bounds.low[slots[1]] >= 0))
-    values = scorer.predict(*slots)
-    values = np.where(logged, np.maximum(values, cells.limits / 2), values)
-    variances = np.add(*scorer.variances(*slots)) if isinstance(scorer, Posterior) else 1.0
-    deviations = np.maximum(
-        transform.slopes(values, slots[1]) * np.sqrt(variances), 1e-3 * np.abs(cells.limits) + 1e-12
-    )
-    sizes = np.where(logged, values, 1)
-    centres = np.where(logged, np.log(sizes), values)
-    own_slots = model.slots(*positions)
-    posterior = CensoredPosterior.of(
-        cells, own_slots, (transform.bounds.low, transform.bounds.high), logged, centres, deviations / sizes
-    )
+    logged, centres, deviations = _normal_forecasts(from_exact, positions, cells.limits)
+    slots = at_limits.slots(*positions)
+    bounds = from_exact.scorer.transform.bounds
+    posterior = CensoredPosterior.of(cells, slots, (bounds.low, bounds.high), logged, centres, deviations)
 
     folded = fold(replace(data, censored=cells).estimated(posterior.fills))
-    return replace(folded, censored_cells=posterior.take(np.lexsort(own_slots[::-1])), digests=model.digests)
+    in_slot_order = posterior.take(np.lexsort(slots[::-1]))
+    return replace(folded, censored_cells=in_slot_order, digests=at_limits.digests)
+
+
+def _normal_forecasts(
+    model: Model, positions: tuple[Integers, Integers], limits: Floats
+) -> tuple[Booleans, Floats, Floats]:
+    """Which cells are normal on their logarithms, since they cannot be negative, and each one's mean and deviation."""
+    slots = model.slots(*positions)
+    scorer = model.scorer.as_observed()
+    transform = model.scorer.transform
+    logged = (limits > 0) & (transform.log | (transform.bounds.low[slots[1]] >= 0))
+
+    values = scorer.predict(*slots)
+    values = np.where(logged, np.maximum(values, limits / 2), values)
+    variances = np.add(*scorer.variances(*slots)) if isinstance(scorer, Posterior) else 1.0
+    deviations = transform.slopes(values, slots[1]) * np.sqrt(variances)
+    deviations = np.maximum(deviations, 1e-3 * np.abs(limits) + 1e-12)
+
+    # By the delta method, a logarithm's deviation is the value's, over the value.
+    sizes = np.where(logged, values, 1)
+    return logged, np.where(logged, np.log(sizes), values), deviations / sizes
 
 
 def schema_for_rows(model: Model, positions: Integers) -> Schema:
@@ -143,14 +152,14 @@ def schema_for_rows(model: Model, positions: Integers) -> Schema:
 
 
 def fold_rows(model: Model, data: Matrix, skipped: Matrix | None, columns: Integers, features: Any) -> Model:
-    return _with_limits(lambda cells: _fold_rows(model, cells, skipped, columns, features), data, columns)
+    return _with_censored(lambda cells: _fold_rows(model, cells, skipped, columns, features), data, columns)
 
 
 def fold_columns(model: Model, data: Matrix, skipped: Matrix | None, rows: Integers, features: Any) -> Model:
     """`rows` gives the model's position for each of the data's. Cells in rows that it learned nothing of go unused."""
     data = replace(data, censored=data.censored and data.censored.select(rows[data.censored.rows] >= 0))
     columns = np.arange(data.shape[1])
-    return _with_limits(lambda cells: _fold_columns(model, cells, skipped, rows, features), data, columns)
+    return _with_censored(lambda cells: _fold_columns(model, cells, skipped, rows, features), data, columns)
 
 
 def _fold_rows(model: Model, data: Matrix, skipped: Matrix | None, columns: Integers, features: Any) -> Model:

@@ -36,7 +36,7 @@ def weigh(problem: Problem, weights: Any) -> tuple[Cells, Propensity]:
     elif problem.weighting is not None:
         propensity = problem.weighting
     else:
-        propensity = problem.checkpoint.once("mechanism", lambda: weights.fit(layout, problem.seed))
+        propensity = problem.checkpoint.once("weights", lambda: weights.fit(layout, problem.seed))
     return propensity.weigh(layout), propensity
 
 
