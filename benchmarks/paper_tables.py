@@ -18,9 +18,9 @@ import numpy as np
 import rankfill as rf
 from benchmarks.store import RESULTS, Store
 from benchmarks.tasks import DATA
+from rankfill.common.files import atomic
 from rankfill.engine import threads
 from rankfill.engine.layout import lay_out
-from rankfill.io.destination import atomic
 from rankfill.paper import VARIANTS
 from rankfill.propensity import Propensity, PropensityModel
 

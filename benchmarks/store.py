@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankfill.io.destination import atomic
+from rankfill.common.files import atomic
 
 RESULTS = Path(__file__).parent / "results"
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from rankfill.common.files import no_wider_than
 from rankfill.completion.completion import Completion
 from rankfill.completion.state import FitState
+from rankfill.data.schema import Schema
 from rankfill.engine.checkpoint import usable_path
 from rankfill.errors import InputError
-from rankfill.io.destination import no_wider_than
 from rankfill.io.source import mode_of
 from rankfill.methods.base import Method
 from rankfill.model.fitting import fit
@@ -26,8 +27,11 @@ def complete(
     data: Any,
     method: str | Method = "auto",
     *,
+    schema: str | os.PathLike[str] | Schema | None = None,
     kinds: Mapping[Any, str | Sequence[Any]] | None = None,
+    fill: Any = None,
     only: Any = None,
+    missing: Any = None,
     order: Any = None,
     group: Any = None,
     row_features: Any = None,
@@ -53,11 +57,17 @@ def complete(
     method
         "auto", "bayes", "ipw", "soft-impute", "max-norm", "weighted-trace" or "spectral"; or settings, such as
         `rankfill.Bayes(below_limit=True)`.
+    schema
+        A schema file, as `fit.schema.save` writes it, or a fit's schema. The other keywords outrank it.
     kinds
         Maps names or patterns to "number", "positive", "count", "rating", "angle", "ordinal", "category" or "carry",
         or to a list of an ordinal's levels from lowest to highest. Other columns' kinds are inferred.
+    fill
+        The names or patterns of the columns to fill. The others keep their gaps, and still inform the fills.
     only
-        The names or patterns of the columns to complete. The others are carried, and do not inform the fit.
+        The names or patterns of the only columns to use. The others are carried, and do not inform the fills.
+    missing
+        A code for a gap, or several; or a mapping from names or patterns of columns to their own codes.
     order
         "rows", "columns", a column of times, or False for no order. By default it is inferred from labels and dates.
     group
@@ -99,12 +109,12 @@ def complete(
         threads=threads,
         checkpoint=None if checkpoint is None else usable_path(checkpoint, data if is_path else None),
     )
-    declared = {"kinds": kinds, "only": only, "order": order, "group": group}
+    declared = {"schema": schema, "kinds": kinds, "fill": fill, "only": only, "missing": missing}
+    declared |= {"order": order, "group": group}
     if client is not None:
-        if kinds or only or order or group:
-            raise InputError(
-                "A cluster fits a long table of numbers, in no order. Leave out kinds, only, order and group."
-            )
+        given = [name for name, setting in declared.items() if setting is not None and setting is not False]
+        if given:
+            raise InputError(f"A cluster fits a long table of numbers, in no order. Leave out {', '.join(given)}.")
         from rankfill.cluster.fitting import fit_on_cluster
 
         return fit_on_cluster(options, data, client, skip, columns, duplicates)

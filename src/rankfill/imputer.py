@@ -1,6 +1,7 @@
 """Completion as a scikit-learn transformer."""
 
 from dataclasses import fields, is_dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import narwhals as nw
@@ -19,6 +20,7 @@ from rankfill.kinds import KINDS
 from rankfill.kinds.kind import Kind
 from rankfill.kinds.number import Number
 from rankfill.methods.base import Method
+from rankfill.model.privacy import are_public
 from rankfill.presets import resolve
 from rankfill.tables.columns import Inference
 from rankfill.tables.declared import Declared, holds_numbers
@@ -26,7 +28,7 @@ from rankfill.tables.frames import as_frame, table_of
 from rankfill.tables.levels import code_levels
 from rankfill.tables.observations import Observations
 from rankfill.tables.selection import is_scipy_sparse
-from rankfill.tables.spelling import Spelling, parse_numbers
+from rankfill.tables.spelling import parse_numbers
 
 _SETTING = "method__"
 
@@ -34,9 +36,10 @@ _SETTING = "method__"
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Fill the cells that are NaN, null or masked. The parameters are those of `rankfill.complete`.
 
-    `fit` learns the columns, and keeps nothing about any one training row. `transform` folds each row in from its own
-    cells and never refits, so no row's fills depend on the rows that come with it. `add_indicator` appends a column of
-    ones and zeros for each that had gaps in `fit`. A method's own settings are parameters too, as `method__max_rank`.
+    `fit` learns the columns, and keeps nothing about any one training row or unit: no id, and no level that only a
+    few rows have. `transform` folds each row in from its own cells and never refits, so no row's fills depend on the
+    rows that come with it. `add_indicator` appends a column of ones and zeros for each that had gaps in `fit`. A
+    method's own settings are parameters too, as `method__max_rank`.
     """
 
     def __init__(
@@ -132,7 +135,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         kinds = [known.get(place, number) for place in range(table.shape[1])]
         columns = dict.fromkeys(labels.values.tolist(), Column("value"))
         schema = Schema("coded", columns, variables=Variables.along("columns", kinds, number))
-        return Observations.from_dense(table.astype(np.float64), Labels.range(len(table)), labels, schema)
+        cells = table.astype(np.float64)
+        for place, kind in self._levelled.items():  # a level that was not learned says nothing
+            cells[cells[:, place] >= len(kind.levels), place] = np.nan
+        return Observations.from_dense(cells, Labels.range(len(table)), labels, schema)
 
     def _validate(self, X: Any, *, reset: bool) -> tuple[Floats, Array | None]:
         """A copy as numbers, with NaN where missing; and, for a frame with text or categories, its cells as objects."""
@@ -156,7 +162,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
                 ],
                 object,
             )
-            return self._coded(Inference(table_of(frame.to_native()), Spelling()), reset), items.T.copy()
+            return self._coded(Inference(table_of(frame.to_native())), reset), items.T.copy()
         if isinstance(X, np.ma.MaskedArray):  # validation would drop the mask
             X = np.where(np.ma.getmaskarray(X), np.nan, X.data)
         return validate_data(
@@ -165,14 +171,20 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
 
     def _learn_levels(self, inference: Inference) -> None:
         declared, names = self._declared(), self._names()
-        inferred = {place: inference.kind(place, by_name=False) for place in inference.suspects}
+        inferred = {place: inference.kind(place)[0] for place in inference.suspects}
         orders = declared.levels_at(names)
         for place, name in (inferred | declared.kinds_at(names)).items():
             if name == CARRY:
                 self._carried.append(place)
             elif KINDS[name].has_levels:
-                kind = KINDS[name](declared=True)
-                self._levelled[place] = code_levels(inference, place, kind, orders.get(place, ()))[1]
+                codes, kind = code_levels(inference, place, KINDS[name](declared=True), orders.get(place, ()))
+                if kind.is_nominal:
+                    counts = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=len(kind.levels))
+                    kind = replace(kind, levels=tuple(compress(kind.levels, are_public(names[place], counts))))
+                if kind.levels:
+                    self._levelled[place] = kind
+                else:
+                    self._carried.append(place)
 
     def _coded(self, inference: Inference, reset: bool) -> Floats:
         source = inference.table
@@ -180,7 +192,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
             self._learn_levels(inference)
         numeric = [at for at in range(len(source.columns)) if at not in self._levelled and at not in self._carried]
         table = np.full((len(source), len(source.columns)), np.nan)
-        table[:, numeric] = parse_numbers(source, numeric, inference.spelling)
+        table[:, numeric] = parse_numbers(source, numeric)
         for place, kind in self._levelled.items():
             table[:, place] = code_levels(inference, place, kind)[0]
         return table

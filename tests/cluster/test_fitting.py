@@ -32,7 +32,7 @@ def test_the_fit_is_that_of_one_machine(client, folder, distance, method, monkey
 
 def test_intervals_are_those_of_one_machine(client, folder, monkeypatch):
     monkeypatch.setattr("rankfill.validation.holdout._ENOUGH_SCATTERED", 1000)
-    monkeypatch.setattr("rankfill.data.regime._SPARSE_SHARE", 1)
+    monkeypatch.setattr("rankfill.data.regime.SPARSE_SHARE", 1)
     method, cells = rf.Bayes(tol=1e-2), (np.arange(0, 720, 3), "i5")
     remote = rf.complete(folder, method, client=client)
     with pytest.raises(rf.InputError, match="before its client closes"):

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from rankfill.common.files import atomic
 from rankfill.errors import InputError, LimitError, RankfillError
 from rankfill.io import completed
 from rankfill.io.completed import write_completed
-from rankfill.io.destination import atomic, require_destination
+from rankfill.io.destination import require_destination
 from rankfill.io.reading import read
 from rankfill.io.writing import write_table
 from rankfill.tables.observations import Observations
@@ -133,8 +134,8 @@ def test_outputs_past_the_limits_are_refused(tmp_path, side, name):
         require_destination(tmp_path / name, [], Observations.of(sparse.coo_array((side, side))))
 
 
-@pytest.mark.parametrize("label", ["=1+1", "@SUM(A1)"])
+@pytest.mark.parametrize("label", ["=1+1", "@ada", "+A1", "-2+3"])
 def test_text_output_keeps_a_formula_as_typed_and_warns_once(tmp_path, recwarn, label):
-    write_table([pl.DataFrame({"id": [each]}) for each in ("-7", "@ada", label, "=2")], tmp_path / "a.csv")
-    assert (tmp_path / "a.csv").read_text().split() == ["id", "-7", "@ada", label, "=2"]
+    write_table([pl.DataFrame({"id": [each]}) for each in ("-7", "--", label, "=2")], tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text().split() == ["id", "-7", "--", label, "=2"]
     assert [str(warning.message).split()[0] for warning in recwarn] == [repr(label)]

@@ -153,11 +153,10 @@ def test_clicks(lines, columns, tmp_path, run):
     assert set(pl.read_csv(tmp_path / "out.csv")["item"]) == {3, 150}
 
 
-def test_a_log_with_remarks_is_read_as_clicks_only_when_told(tmp_path):
+def test_a_log_with_remarks_is_read_as_clicks(tmp_path):
     (path := tmp_path / "log.csv").write_text("user,item,date,event\na,x,2024-01-15,view\nb,y,2024-01-16,buy\n")
-    with pytest.raises(rf.InputError, match="log of clicks, but it also has 'event'"):
-        rf.read(path)
-    assert rf.read(path, layout="long").values.tolist() == [1, 1]
+    assert rf.read(path).values.tolist() == [1, 1]
+    assert "Columns not used: 'date', 'event'." in rf.read(path).notes
 
 
 def test_a_table_of_two_measurements_is_not_taken_for_clicks(tmp_path):

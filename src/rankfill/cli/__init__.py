@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from rankfill import __version__
-from rankfill.cli import assess, complete, demo, effect, predict
+from rankfill.cli import assess, complete, demo, effect, predict, schema
 from rankfill.cli.options import with_groups
 from rankfill.cli.running import guarded
 
@@ -16,6 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     demo.demo,
     complete.complete,
+    schema.schema,
     predict.predict,
     predict.top,
     predict.recommend,

@@ -52,7 +52,7 @@ def complete(
     from rankfill.io.destination import require_destination
 
     side_files = skip, hide, propensity, fitting.row_features, fitting.column_features, fitting.reference
-    sources = file, model, update, *side_files
+    sources = file, reading.schema, model, update, *side_files
     inputs.require_files(sources, as_json, output=output, save=save, report=report, checkpoint=checkpoint)
     _require_output_options(output, save, interval, draws, mark, rows)
     changes = inputs.method_changes(settings)
@@ -76,7 +76,7 @@ def complete(
         saved_path = model or update
         saved = None if saved_path is None else _load(saved_path, None if update else interval, threads)
         # A complete table is worth keeping a model of, or passing through one, once the user has named the code.
-        may_be_complete = bool(reading.missing and (save or model))
+        may_be_complete = bool((reading.missing or reading.schema) and (save or model))
         data = _read(file, reading, saved, hide, may_be_complete)
         printed_notes = data.notes
         if output is not None:

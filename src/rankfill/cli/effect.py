@@ -26,8 +26,8 @@ def effect(
     from pathlib import Path
 
     from rankfill.cli import inputs
+    from rankfill.common.files import atomic
     from rankfill.errors import InputError
-    from rankfill.io.destination import atomic
 
     inputs.require_files((file,), plot=plot)
     inputs.require_level(interval)

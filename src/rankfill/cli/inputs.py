@@ -11,13 +11,15 @@ import rankfill
 from rankfill.cli.options import Fitting, Reading, Settings
 from rankfill.cli.running import for_the_command, say, working
 from rankfill.common.arrays import Array
+from rankfill.common.files import no_wider_than
 from rankfill.common.words import plural
 from rankfill.data.labels import Labels
 from rankfill.data.schema import Schema
 from rankfill.errors import InputError
 from rankfill.features.features import Features
 from rankfill.io import reading as files
-from rankfill.io.destination import no_wider_than, require_destination
+from rankfill.io.destination import require_destination
+from rankfill.io.header import SAMPLE_ROWS
 from rankfill.io.source import mode_of
 from rankfill.tables.observations import Observations
 
@@ -68,6 +70,7 @@ def read_data(source: str, reading: Reading, like: Schema | None = None) -> Obse
     keywords: dict[str, Any] = asdict(reading)
     keywords |= {"order": False if reading.order == "none" else reading.order, "like": like}
     keywords["kinds"] = dict(map(_parse_kind, keywords.pop("kind") or ()))
+    keywords |= {"missing": _parse_codes(reading.missing), "header_rows": _parse_rows(reading.header_rows)}
     with working("Reading"):
         data = rankfill.read(source, **keywords)
     say(f"Read {shown(source)}: {data.shape[0]:,} × {data.shape[1]:,}, {len(data):,} cells observed.")
@@ -76,6 +79,24 @@ def read_data(source: str, reading: Reading, like: Schema | None = None) -> Obse
     for note in (*data.notes, *schema_notes):
         say(f"  {note}")
     return data
+
+
+def _parse_codes(texts: list[str] | None) -> dict[str | None, list[str]] | None:
+    """By column, with None for every column. NAME= alone says that the column has no code."""
+    codes: dict[str | None, list[str]] = {}
+    for text in texts or ():
+        name, sign, code = text.partition("=")
+        codes.setdefault(name if sign else None, []).extend(filter(None, [code if sign else text]))
+    return codes if texts else None
+
+
+def _parse_rows(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r" *[0-9]{1,9}( *[-, ] *[0-9]{1,9})* *", text):
+        raise InputError(f"--header-rows takes the numbers of rows, from 1, such as 2 or 3-5; got {text!r}.")
+    numbers = list(map(int, re.findall("[0-9]+", text)))
+    return list(range(min(numbers), min(max(numbers), min(numbers) + SAMPLE_ROWS) + 1))
 
 
 def _parse_kind(text: str) -> tuple[str, str | list[str]]:
@@ -90,14 +111,14 @@ def _parse_kind(text: str) -> tuple[str, str | list[str]]:
 
 def read_beside(source: str | None, reading: Reading) -> Observations | None:
     """A second table of the same matrix, read as the first was."""
-    return None if source is None else read_data(source, replace(reading, sheet=None))
+    return None if source is None else read_data(source, replace(reading, sheet=None, header_rows=None))
 
 
 def read_propensity(source: str | None, reading: Reading) -> Any:
     """A column of probabilities has another name than the data's values, and no code for a missing cell."""
     from rankfill.propensity import GivenPropensity
 
-    table = read_beside(source, replace(reading, value=None, missing=None, kind=None))
+    table = read_beside(source, replace(reading, value=None, missing=None, kind=None, schema=None))
     return None if table is None else GivenPropensity(table)
 
 
@@ -126,8 +147,21 @@ def lack_of_gaps(data: Observations, reading: Reading) -> str | None:
     """A wide table with no missing cell most likely marks them with a code."""
     if data.is_long or len(data) < data.shape[0] * data.shape[1]:
         return None
+    left = [
+        f"{name!r}, as {column.reason.partition('. ')[0]}"
+        for name, column in data.schema.columns.items()
+        if column.reason
+    ]
+    if left:
+        return (
+            f"The only gaps are in columns that are not filled: {'; '.join(left[:3])}. To fill one, give it a --kind."
+        )
     codes = f", and none holds {' or '.join(reading.missing)}" if reading.missing else ""
-    return f"No cell is missing{codes}. If a code marks the missing cells, give it with --missing, as in --missing 0."
+    return (
+        f"No cell is missing{codes}. "
+        "If a code marks them, name it with its column, as in --missing NAME=0, or as --missing 0 if it "
+        "does so in every column. If each row is one cell of a matrix, give --layout long."
+    )
 
 
 def fit_options(fitting: Fitting, data: Observations, reading: Reading) -> dict[str, Any]:

@@ -48,25 +48,35 @@ Propensity = Annotated[str | None, fitting("Each cell's probability of being obs
 class Reading:
     """What goes to `rankfill.read`."""
 
+    schema: Annotated[str | None, _reading("A schema file, as `rankfill schema` writes it.", "TOML")] = None
     layout: Annotated[
         Literal["long", "wide"] | None, _reading("A record for each cell, or the matrix itself.", "long|wide")
     ] = None
     row: Annotated[str | None, _reading("The column of row ids: a name, or a number from 1.", "NAME")] = None
     column: Annotated[str | None, _reading("In a long table, the column of column ids.", "NAME")] = None
     value: Annotated[str | None, _reading("In a long table, the column of values.", "NAME")] = None
-    missing: Annotated[list[str] | None, _reading("A code for a missing cell, such as 0. Repeatable.", "CODE")] = None
+    missing: Annotated[
+        list[str] | None, _reading("A code for a gap: -99 in every column, or insulin=0 in one. Repeatable.", "CODE")
+    ] = None
     duplicates: Annotated[
         Literal["mean", "last"] | None, _reading("What a cell with two values takes.", "mean|last")
     ] = None
     sheet: Annotated[str | None, _reading("The sheet of an xlsx file: a name, or a number from 1.", "NAME")] = None
     header: Annotated[bool | None, _reading("Whether the first row names the columns.")] = None
+    header_rows: Annotated[
+        str | None, _reading("The numbers of the header's rows in the file, such as 2 or 3-5.", "ROWS")
+    ] = None
     decimal: Annotated[str | None, _reading("The decimal mark: a point or a comma.", "MARK")] = None
     encoding: Annotated[str | None, _reading("The text's encoding, such as cp1251, if labels look wrong.", "NAME")] = (
         None
     )
+    fill: Annotated[
+        list[str] | None,
+        _reading("The columns to fill, by name or pattern. The others still inform. Repeatable.", "PATTERN"),
+    ] = None
     only: Annotated[
         list[str] | None,
-        _reading("The columns to complete, by name or pattern; others are carried. Repeatable.", "PATTERN"),
+        _reading("The only columns to use. The others are carried, and do not inform. Repeatable.", "PATTERN"),
     ] = None
     kind: Annotated[
         list[str] | None,

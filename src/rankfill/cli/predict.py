@@ -147,7 +147,7 @@ def _given(
 def _read_cells(source: str, reading: Reading, model: "Model") -> "tuple[Array, Array]":
     from rankfill.cli import inputs
 
-    if reading.layout == "wide" or reading.missing or reading.value:
+    if reading.layout == "wide" or reading.missing or reading.value or reading.schema or reading.header_rows:
         data = inputs.read_data(source, reading)
         return data.row_labels.take(data.rows), data.column_labels.take(data.columns)
     keywords = {name: getattr(reading, name) for name in ("row", "column", "sheet", "header", "encoding")}

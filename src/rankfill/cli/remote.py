@@ -20,7 +20,10 @@ def refuse(reading: Reading, **options: Any) -> None:
     inputs.refuse(
         "does not work on a cluster, which reads a long Parquet table and fits it to a model for the other commands.",
         layout=reading.layout == "wide",
+        schema=reading.schema,
         missing=reading.missing,
+        header_rows=reading.header_rows,
+        fill=reading.fill,
         sheet=reading.sheet,
         header=reading.header,
         decimal=reading.decimal,

@@ -23,7 +23,8 @@ from rankfill.engine.shard import Pattern, Shard
 from rankfill.errors import InputError, LimitError
 from rankfill.tables.frames import polars_table
 from rankfill.tables.ids import factorize
-from rankfill.tables.spelling import Spelling, parse_numbers
+from rankfill.tables.marks import are_ours, as_marks
+from rankfill.tables.spelling import parse_numbers
 
 Piece = tuple[Integers, Integers, Floats]
 
@@ -67,11 +68,32 @@ def _coded(ids: pl.Series) -> tuple[Integers, pl.Series]:
     return codes, ids.gather(examples)
 
 
-def _records(frame: pl.DataFrame) -> _Records:
+def _row_sizes(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series] | None:
+    """Each row id's count of records and whether one is marked; and the column ids. None where the marks are none."""
+    marks = as_marks(frame[:, 3])
+    if marks is None:
+        return None
+    records = pl.DataFrame({"row": frame[:, 0], "marked": marks})
+    return records.group_by("row").agg(pl.len(), pl.any("marked")), frame[:, 1].unique()
+
+
+def _has_our_marks(parts: Remote[pl.DataFrame], table: LongTable) -> bool:
+    summaries = parts.run(_row_sizes) if table.marks else [None]
+    if any(summary is None for summary in summaries):
+        return False
+    sizes, column_ids = zip(*summaries, strict=True)
+    rows = pl.concat(sizes, how="vertical_relaxed").group_by("row").agg(pl.sum("len"), pl.any("marked"))
+    marked = rows.filter("marked")["len"].to_numpy()
+    return len(marked) > 0 and are_ours(table.header, marked.min(), len(_union(column_ids)))
+
+
+def _records(frame: pl.DataFrame, is_marked: bool) -> _Records:
+    values: Floats = np.ones(len(frame))  # of clicks
     if frame.width > 2:
-        values = parse_numbers(polars_table(frame[:, 2:]), [0], Spelling())[:, 0]
-    else:  # clicks
-        values = np.ones(len(frame))
+        values = parse_numbers(polars_table(frame[:, 2:3]), [0])[:, 0]
+    marks = as_marks(frame[:, 3]) if is_marked else None
+    if marks is not None:
+        values = np.where(marks, np.nan, values)
     present = ~np.isnan(values)
     sides = [_coded(ids) for ids in frame.get_columns()[:2]]
     return _Records(
@@ -155,7 +177,9 @@ def _notes(table: LongTable, missing: int, repeat_notes: list[str], repeats: int
 
 def load(team: Team, table: LongTable, duplicates: str | None, merge: bool = True) -> tuple[Layout, tuple[str, ...]]:
     """The layout, and notes on how the table was read. Without `merge`, ids that have no cells keep their own slots."""
-    records = partitions(team, table).derive(_records)
+    parts = partitions(team, table)
+    records = parts.derive(_records, _has_our_marks(parts, table))
+    del parts
     ids_by_partition, checksums = zip(*records.run(lambda part: (part.ids, part.checksum)), strict=True)
     ids = [_union(side) for side in zip(*ids_by_partition, strict=True)]
     _require_loadable(*ids)

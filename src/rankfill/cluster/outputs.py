@@ -15,6 +15,7 @@ from rankfill.cluster.loading import load, partitions
 from rankfill.cluster.sources import file_system, open_table
 from rankfill.cluster.team import Team
 from rankfill.common.arrays import Array, Integers
+from rankfill.common.files import widest_mode
 from rankfill.common.settings import require_count
 from rankfill.completion.completion import Completion, state_of
 from rankfill.data.labels import Labels
@@ -22,7 +23,6 @@ from rankfill.data.schema import Schema
 from rankfill.engine.cells import Rows
 from rankfill.engine.shard import Shard
 from rankfill.errors import InputError, RankfillError, UnseenWarning
-from rankfill.io.destination import widest_mode
 from rankfill.io.source import Source, mode_of
 from rankfill.recommend.recommender import within_rows
 from rankfill.tables.observations import Observations

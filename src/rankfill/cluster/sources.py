@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import PureWindowsPath
 from typing import Any
 
 import polars as pl
@@ -11,19 +12,34 @@ from rankfill.errors import InputError
 from rankfill.io.parquet import parts_among
 from rankfill.io.source import decoding
 from rankfill.tables.arrangement import assign_roles
+from rankfill.tables.marks import mark_name
 from rankfill.tables.relations import relation_signs
-from rankfill.tables.roles import ROLES, names_stamps, plays
+from rankfill.tables.roles import ROLES, UNNAMED_INDEX, names_stamps, plays
 
 PARTITION_RECORDS = 1 << 22
 
 
 @dataclass(frozen=True)
 class LongTable:
-    """`names` are the columns that are read: two of ids, and any of values. `texts` are looked at for relations."""
+    """`names` are the columns that are read: two of ids, and any of values. `texts` are looked at for relations.
+
+    `header` has all the columns' names.
+    """
 
     partitions: Sequence[Any]
     names: tuple[str, ...]
     texts: tuple[str, ...] = ()
+    header: tuple[str, ...] = ()
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """Any column that may say which records were filled."""
+        name = mark_name(self.header, self.names) if len(self.names) > 2 else None
+        return () if name is None else (name,)
+
+    @property
+    def read(self) -> list[str]:
+        return list(dict.fromkeys([*self.names, *self.texts, *self.marks]))
 
 
 class _RowGroups:
@@ -40,7 +56,11 @@ def file_system(address: Any) -> tuple[Any, str]:
         system, path = fsspec.core.url_to_fs(os.fspath(address))
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {address}: {error}.") from None
-    return system, os.path.realpath(path) if "file" in system.protocol else path
+    if "file" not in system.protocol:
+        return system, path
+    path = os.path.realpath(path)
+    # fsspec's paths have forward slashes, on Windows too.
+    return system, path if path.startswith("/") else PureWindowsPath(path).as_posix()
 
 
 def _chosen(header: list[str], columns: Any, count: int, usual: Sequence[str | None]) -> tuple[str, ...]:
@@ -49,7 +69,8 @@ def _chosen(header: list[str], columns: Any, count: int, usual: Sequence[str | N
     if keys[2:] == (None,) and sum(name.lower() == "time" or not names_stamps(name) for name in header) == 2:
         keys = keys[:2]  # clicks
     places = assign_roles(header, len(header), keys)
-    if keys[2:] == (None,) and len(header) > 4 and not plays(header[places[2]], "value"):
+    is_completed = mark_name(header[3:4], ()) is not None
+    if keys[2:] == (None,) and len(header) > 4 and not (is_completed or plays(header[places[2]], "value")):
         raise InputError(f"Say which of {header[:20]} to use: --row, --column and --value, or columns= in Python.")
     return tuple(header[place] for place in places)
 
@@ -60,7 +81,8 @@ def _open_frame(frame: Any, columns: Any, count: int, usual: Sequence[str | None
     frame = frame.rename(columns=str)
     names = _chosen(list(frame.columns), columns, count, usual)
     texts = tuple(name for name in frame.columns if frame.dtypes[name].kind in "OU" and name not in names)
-    return LongTable(frame[[*names, *texts]].to_delayed(), names, texts)
+    table = LongTable((), names, texts, tuple(frame.columns))
+    return replace(table, partitions=frame[table.read].to_delayed())
 
 
 def _partitions_of(system: Any, path: str, metadata: Any) -> list[_RowGroups]:
@@ -95,11 +117,12 @@ def _open_parquet(address: Any, columns: Any, count: int, usual: Sequence[str | 
             metadata = pyarrow.parquet.read_metadata(stream)
         partitions[:0] = _partitions_of(system, path, metadata)
 
-    types = {field.name: str(field.type) for field in metadata.schema.to_arrow_schema()}
+    fields = metadata.schema.to_arrow_schema()
+    types = {field.name: str(field.type) for field in fields if not field.name.startswith(UNNAMED_INDEX)}
     _require_keys_in_files(files[0].removeprefix(root), types, (*(columns or ()), *usual))
     names = _chosen(list(types), columns, count, usual)
     texts = tuple(name for name in types if "string" in types[name] and name not in names)
-    return LongTable(partitions, names, texts)
+    return LongTable(partitions, names, texts, tuple(types))
 
 
 def open_table(data: Any, columns: Any, count: int = 3, usual: Sequence[str | None] = ()) -> LongTable:
@@ -145,7 +168,7 @@ def _require_ids(ids: pl.Series, where: str) -> None:
 
 def read_partition(part: Any, number: Any, table: LongTable) -> pl.DataFrame:
     if isinstance(part, _RowGroups):
-        frame = _read_row_groups(part, [*table.names, *table.texts])
+        frame = _read_row_groups(part, table.read)
         where = part.path
     else:
         plain_types = {name: object for name, dtype in part.dtypes.items() if dtype == "category"}
@@ -161,4 +184,4 @@ def read_partition(part: Any, number: Any, table: LongTable) -> pl.DataFrame:
             _require_uncensored(frame[name], where)
     for ids in frame.select(table.names[:2]):
         _require_ids(ids, where)
-    return frame.select(table.names).rechunk()
+    return frame.select(*table.names, *table.marks).rechunk()

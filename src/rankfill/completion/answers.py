@@ -4,6 +4,7 @@ The table's rows are the model's, and `columns` gives the model's position for e
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -25,7 +26,13 @@ from rankfill.tables.roles import unused_name
 _BLOCK_PAIRS = 1 << 20
 
 
-def filled(model: Model, aligned: AlignedData) -> Floats:
+def filled(model: Model, aligned: AlignedData) -> Any:
+    """In the input's own form."""
+    records = aligned.data.records
+    if records is not None:
+        values = fill_of(model, aligned, None)(records.rows, records.columns)["value"]
+        return records.observed_in(aligned.data).rebuild(values[:, None])
+
     aligned.data.require_dense()
     dense, rows = np.empty(aligned.data.shape), np.arange(aligned.data.shape[0])[:, None]
 
@@ -33,16 +40,20 @@ def filled(model: Model, aligned: AlignedData) -> Floats:
         dense[part] = model.predict(rows[part], aligned.columns)
 
     threads.each(block, tables.slices(len(dense), dense.shape[1] // 4))
-    return aligned.emptied(dense)
+    return aligned.data.rebuild(aligned.emptied(dense))
 
 
 def fill_of(model: Model, aligned: AlignedData, level: float | None) -> Fill:
     """For writing a completed table."""
 
     def fill(rows: Integers, columns: Integers) -> dict[str, Array]:
-        # The gaps of a block of rows are most of it, and one matrix product is far quicker than a product a cell.
-        first, last = (rows[0], rows[-1]) if len(rows) else (0, 0)
-        values = model.predict(np.arange(first, last + 1)[:, None], aligned.columns)[rows - first, columns]
+        if aligned.data.records is None:
+            # The gaps of a block of rows are most of it, and one matrix product is far quicker than a product a cell.
+            first, last = (rows[0], rows[-1]) if len(rows) else (0, 0)
+            values = model.predict(np.arange(first, last + 1)[:, None], aligned.columns)[rows - first, columns]
+        else:
+            values = model.predict(rows, aligned.columns[columns])
+        values[np.isin(columns, aligned.data.schema.predictors)] = np.nan
         if aligned.skipped is not None:
             values[aligned.skipped.find(rows, columns) >= 0] = np.nan
         answer = {"value": values, **_ends(model, rows, aligned.columns[columns], level)}

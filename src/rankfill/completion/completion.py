@@ -46,12 +46,12 @@ class Completion:
         return self._state.model
 
     def __repr__(self) -> str:
-        return describe(self._model)
+        return describe(self._model, self._state.aligned)
 
     @property
     def summary(self) -> dict[str, Any]:
         """The facts of `repr`, as plain values."""
-        return summarise(self._model)
+        return summarise(self._model, self._state.aligned)
 
     @property
     def schema(self) -> Schema:
@@ -174,7 +174,7 @@ class Completion:
         """The whole matrix in the input's type and labels, with observed cells untouched and skipped ones empty."""
         state = self._state.with_cells("filled", data, skip)
         with state.working():
-            return state.cells.data.rebuild(answers.filled(state.model, state.cells))
+            return answers.filled(state.model, state.cells)
 
     def sample(self, count: int, data: Any = None, *, skip: Any = None, seed: int = 0) -> list[Any]:
         """Multiple imputations, each like `filled()`, with the uncertainty of the fit and the noise of the values."""
@@ -303,9 +303,10 @@ class Completion:
     def save(self, path: Source, *, rows: bool = True) -> None:
         """Write one file with the model and its settings, but not the observed cells.
 
-        With `rows=False` it holds nothing about any one row. docs/model-file.md says what a file reveals.
+        With `rows=False` it holds nothing about any one row or unit, which takes a second fit if a category has ids
+        or rare levels. docs/model-file.md says what a file reveals.
         """
-        state = self._state
+        state = self._state if rows else self._state.anonymous()
         if state.remote or (state.options and state.aligned and recommender.suits(state.model)):
             state.learn_ease()  # the model may have to recommend without these cells
         with state.working():

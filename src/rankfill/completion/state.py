@@ -6,14 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from rankfill.common.files import no_wider_than
 from rankfill.common.settings import require_level
 from rankfill.completion import placing
+from rankfill.data.schema import listed
 from rankfill.engine import threads
 from rankfill.errors import InputError
-from rankfill.io.destination import no_wider_than
-from rankfill.model import fitting, folding
+from rankfill.model import fitting, folding, privacy
 from rankfill.model.model import AlignedData, Model
 from rankfill.model.settings import Options
 from rankfill.propensity.base import FactoredPropensity
@@ -151,6 +153,27 @@ class FitState:
     def derived(self, model: Model, aligned: AlignedData, same_columns: bool = True) -> "FitState":
         origin = self if same_columns and model.ease is None else None
         return FitState(model, aligned, threads=self.threads, mode=self.mode, origin=origin)
+
+    def anonymous(self) -> "FitState":
+        """This fit or, if it has levels that point to a few rows or to one unit, the fit without those."""
+        names = privacy.revealing_columns(self.model)
+        if not names:
+            return self
+        if self.options is None or self.aligned is None:
+            raise InputError(
+                f"The levels of {listed(names)} may point to single rows or units, and leaving them out takes the "
+                "data. Fit again, and save that fit without its rows."
+            )
+        data, skipped = privacy.anonymised(self.aligned.data, self.aligned.skipped)
+        features = privacy.anonymised_features(self.options.row_features, data.row_labels)
+        options = replace(self.options, row_features=features, checkpoint=None)
+        with self.working():
+            model, held = fitting.fit(options, data, skipped)
+        aligned = AlignedData(data, skipped, np.arange(data.shape[1]))
+        state = FitState(model, aligned, options, held, self.threads, self.mode)
+        if self.model.calibration is not None:
+            state.calibrated()
+        return state
 
     def without_cells(self, *, rows: bool = True) -> "FitState":
         """What a model file would hold. With `rows=False`, that is nothing about any one row."""

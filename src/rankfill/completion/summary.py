@@ -10,17 +10,19 @@ from rankfill.auto.ensemble import StackedEnsemble
 from rankfill.common.words import plural
 from rankfill.data.labels import identity, label_series
 from rankfill.data.schema import listed
+from rankfill.io.destination import is_written_long
 from rankfill.kinds import KINDS
-from rankfill.model.model import Model
+from rankfill.model.model import AlignedData, Model
 
 _SHOWN_COLUMNS = 4
 _MOST_COLUMNS_SINGLY = 40  # a wider table in one unit is told of as a whole
 _FEWEST_JUDGED = 10
 _NO_GAIN = 0.98
+_EMPTY = "it has no value, and the other columns do not tell what it would hold"
 _DRAWS = "test each of 20 draws (`sample`, --draws) and take the median p. Fills lack noise, and overstate"
 
 
-def summarise(model: Model) -> dict[str, Any]:
+def summarise(model: Model, aligned: AlignedData | None = None) -> dict[str, Any]:
     in_rows, in_columns = model.counts(np.arange(model.shape[0]), np.arange(model.shape[1]))
     scorer, certificate = model.scorer, model.scorer.certificate
     censored = 0 if model.censored_cells is None else len(model.censored_cells.rows)
@@ -30,6 +32,7 @@ def summarise(model: Model) -> dict[str, Any]:
         "observed": int(model.row_counts.sum() if model.encoding.is_identity else in_columns.sum()) - censored,
         "empty_rows": int(np.sum(in_rows == 0)),
         "empty_columns": int(np.sum(in_columns == 0)),
+        "unfilled": unfilled(model, aligned),
         "method": scorer.description,
         "rank": scorer.rank,
         "column_scales": scorer.transform.by_column,
@@ -46,6 +49,23 @@ def summarise(model: Model) -> dict[str, Any]:
         "check": expected_errors(model),
         "notes": list(model.notes),
     }
+
+
+def unfilled(model: Model, aligned: AlignedData | None) -> dict[str, str]:
+    """Every column whose gaps are left, with the reason."""
+    schema = model.schema
+    if aligned is not None:
+        schema = (aligned.data if aligned.data.records is None else aligned.data.records.sheet).schema
+    reasons = {identity(name): column.reason for name, column in schema.columns.items() if column.reason}
+    if aligned is not None and aligned.data.records is not None:
+        reasons = dict.fromkeys(reasons, _EMPTY)
+    for name in model.columns.labels.take(model.blank).tolist():
+        reasons.setdefault(identity(name), _EMPTY)
+    if aligned is not None and aligned.skipped is not None and not is_written_long(aligned.data):
+        names = aligned.data.column_labels.take(np.unique(aligned.skipped.columns)).tolist()
+        for name in schema.named("value") if aligned.data.records else names:
+            reasons.setdefault(identity(name), "some cells are skipped")
+    return reasons
 
 
 def switched_off(model: Model) -> list[Any]:
@@ -83,7 +103,8 @@ def expected_errors(model: Model) -> list[str]:
     """Sentences on the errors to expect in the columns with most gaps, beside the column mean's."""
     if model.calibration is None or not model.calibration.errors.any():
         return []
-    frame = validation_frame(model).filter(pl.col("held_out") > 0)
+    is_filled = ~np.isin(np.arange(model.shape[1]), model.schema.predictors)
+    frame = validation_frame(model).filter(pl.col("held_out") > 0, pl.Series(is_filled))
     if frame["missing"].sum():
         frame = frame.filter(pl.col("missing") > 0).sort("missing", descending=True, maintain_order=True)
     unit = " in the logarithm" if model.scorer.transform.log else ""
@@ -124,6 +145,11 @@ def findings(model: Model, facts: dict[str, Any]) -> list[tuple[str, str]]:
     empty = [plural(count, side) for side, count in counts.items() if count > 0]
     if empty:
         found.append(("empty", f"{' and '.join(empty)}, filled from the others and marked as unsupported"))
+    names_by_reason: dict[str, list[str]] = {}
+    for name, reason in facts["unfilled"].items():
+        names_by_reason.setdefault(reason, []).append(repr(name))
+    for reason, names in names_by_reason.items():
+        found.append(("not filled", f"{', '.join(names)}: {reason}"))
     if facts["switched_off"]:
         found.append(("absent", f"bright in some samples, and filled low in others: {listed(facts['switched_off'])}"))
     if model.censored:
@@ -132,8 +158,8 @@ def findings(model: Model, facts: dict[str, Any]) -> list[tuple[str, str]]:
     return found + [("note", note) for note in model.notes]
 
 
-def describe(model: Model) -> str:
-    facts = summarise(model)
+def describe(model: Model, aligned: AlignedData | None) -> str:
+    facts = summarise(model, aligned)
     height, width, observed = facts["rows"], facts["columns"], facts["observed"]
     entries = [
         ("method", facts["method"] + (", on the log scale" if facts["log"] else "")),

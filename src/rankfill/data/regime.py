@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from enum import StrEnum
 
-_SPARSE_SHARE = 0.25  # of the cells in the rows and columns that have any
+SPARSE_SHARE = 0.25  # of the cells in the rows and columns that have any
 # A dense copy of a matrix is affordable up to this many cells, or where one in so many is observed.
 _SMALL_MATRIX, _MOST_EMPTY = 1_000_000, 20
 _FEWEST_SERIES_PERIODS = 60  # to learn an autoregression from
@@ -38,6 +38,6 @@ def regime_of(
     if shape[0] * shape[1] > max(_SMALL_MATRIX, _MOST_EMPTY * observed):
         return Regime.SPARSE
     if not periods:
-        return Regime.SPARSE if observed < _SPARSE_SHARE * occupied_area() else Regime.TABLE
+        return Regime.SPARSE if observed < SPARSE_SHARE * occupied_area() else Regime.TABLE
     long_and_few = trajectories is not None and periods >= _FEWEST_SERIES_PERIODS and periods > 2 * trajectories
     return Regime.SERIES if long_and_few or periods > _MOST_PANEL_PERIODS else Regime.PANEL

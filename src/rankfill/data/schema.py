@@ -1,16 +1,22 @@
 """What a table means: its unit keys, its time and its variables, and the part that each of its columns plays."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
+from rankfill.common.files import atomic
+from rankfill.data.dialect import Dialect
 from rankfill.data.labels import identity
 from rankfill.data.regime import Regime
+from rankfill.data.schema_text import text_of
 from rankfill.data.variables import Variables
+from rankfill.errors import InputError
 from rankfill.kinds.kind import Kind
 
 CARRY = "carry"  # declared in place of a kind, for a column that is passed through as it is
@@ -23,13 +29,25 @@ _MOST_ABSENT = 10  # periods of a unit, for each that it has
 class Column:
     """A column of the table as it was given.
 
-    `role` is "value" for one that is fitted. The others are "label", "time", "group" and "carried", and a long table's
-    "row" and "column". `affixes` stand before and after each number, as a per cent sign does.
+    `role` is "value" for one that is filled, and "predictor" for one that only informs the others. The rest are
+    "label", "time", "group" and "carried", and a long table's "row" and "column". A label of numbers may be a predictor
+    too, and then it `informs`.
+
+    `affixes` stand before and after each number, as a per cent sign does. `missing` has the column's own codes for a
+    gap. If it has gaps that are left, `reason` says why.
     """
 
     role: str
     dtype: str = field(default="", compare=False)
     affixes: tuple[str, str] | None = field(default=None, compare=False)
+    informs: bool = False
+    missing: tuple[str, ...] | None = field(default=None, compare=False)
+    reason: str = field(default="", compare=False)
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether it is a column of the matrix."""
+        return self.role in ("value", "predictor") or self.informs
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +120,8 @@ class Schema:
         Clicks, sparse, table, panel or series.
     fences
         The range outside which a value is an outlier, if there is any such value.
+    dialect
+        How its file was written: the header, the decimal mark, the marks of a gap and so on.
     """
 
     layout: str
@@ -111,11 +131,25 @@ class Schema:
     variables: Variables = field(default_factory=Variables)
     regime: Regime = Regime.TABLE
     fences: Fences | None = field(default=None, compare=False)
+    dialect: Dialect = field(default_factory=Dialect, compare=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the schema as TOML, to read, to edit, and to give to `schema=` or `--schema`.
+
+        Parameters
+        ----------
+        path
+            A name that ends in .toml. The file appears whole or not at all.
+        """
+        if Path(path).suffix.lower() != ".toml":
+            raise InputError(f"A schema file is TOML. End its name in .toml; got {path}.")
+        with atomic(path) as partial:
+            partial.write_text(text_of(self), "utf-8")
 
     @cached_property
     def value_kinds(self) -> dict[Any, Kind]:
         """The kind of each of the table's columns that is fitted, by name."""
-        names = self.named("value")
+        names = [name for name, column in self.columns.items() if column.is_fitted]
         if self.layout == "long":
             return dict.fromkeys(names, self.variables.common)
         return dict(zip(names, self.variables.by_column(len(names)), strict=True))
@@ -126,6 +160,11 @@ class Schema:
         fitted = self.value_kinds
         return {name: fitted[name].name if name in fitted else CARRY for name in self.columns}
 
+    @cached_property
+    def predictors(self) -> Integers:
+        """The positions of the matrix's columns whose gaps are left."""
+        return np.flatnonzero([column.role != "value" for column in self.columns.values() if column.is_fitted])
+
     def named(self, role: str) -> list[Any]:
         return [name for name, column in self.columns.items() if column.role == role]
 
@@ -135,6 +174,8 @@ class Schema:
         for name, column in self.columns.items():
             taken_for = self.value_kinds[name].name if column.role == "value" else column.role
             groups.setdefault(taken_for, []).append(name)
+            if column.informs:
+                groups.setdefault("predictor", []).append(name)
         sentences = [f"{taken_for}: {listed(names)}" for taken_for, names in groups.items()]
         for name in groups.get("ordinal", [])[:_MOST_NAMED]:
             sentences.append(f"the levels of {listed([name])} rise as {listed(self.value_kinds[name].levels)}")

@@ -57,7 +57,8 @@ def arrange(
         cell = name(rows[first], columns[first])
         raise InputError(
             f"The cell {cell} has two values, {values[first]:.15g} and {values[first + 1]:.15g}. "
-            "Choose with --duplicates mean or --duplicates last (duplicates= in Python)."
+            "Choose with --duplicates mean or --duplicates last (duplicates= in Python). If each row of a file is "
+            "a case of its own, give --layout wide."
         )
 
     ends = np.flatnonzero(np.append(~repeat, True))

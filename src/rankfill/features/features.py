@@ -15,10 +15,11 @@ from rankfill.data.labels import Labels, identity
 from rankfill.errors import InputError
 from rankfill.tables.columns import Inference
 from rankfill.tables.frames import as_frame, index_of, table_of
+from rankfill.tables.gaps import Codes, find_gaps
 from rankfill.tables.roles import ID_NAME, names_rows
-from rankfill.tables.spelling import Spelling, parse_limits
-from rankfill.tables.table import Table
-from rankfill.tables.wide import column_names, labels_in
+from rankfill.tables.spelling import classify, parse_limits
+from rankfill.tables.table import Table, column_names
+from rankfill.tables.wide import labels_in
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,7 +73,7 @@ class Features:
         if isinstance(table, Features):
             features = table
         elif frame is not None:
-            features = cls.from_table(table_of(frame.to_native()), labels, Spelling())
+            features = cls.from_table(table_of(frame.to_native()), labels)
         elif hasattr(table, "tocsr") and table.shape[1] > limits.FEATURE_WIDTH:
             features = cls(_by_position(table.shape[0], labels), {}, table.tocsr().astype(np.float64))
         else:
@@ -89,24 +90,24 @@ class Features:
         return features
 
     @classmethod
-    def from_table(cls, table: Table, labels: Labels, spelling: Spelling) -> Features:
+    def from_table(cls, table: Table, labels: Labels) -> Features:
         """From a file's or a frame's table, with ids that are like `labels` or else a row for each of them."""
-        ids = _ids(table, labels, spelling)
+        ids = _ids(table, labels)
         id_place = ids if isinstance(ids, int) else None
         if id_place is not None and table.native is None:
             table.drop_blank_rows()
 
         names = column_names(table)
-        inference = Inference(table, spelling)
+        inference = Inference(find_gaps(table, Codes()).table)
         places = [place for place in range(len(names)) if place != id_place]
         text_places = {
             place
             for place in inference.suspects
-            if table.dtypes[place] != pl.Boolean and inference.kind(place, by_name=False) != "number"
+            if table.dtypes[place] != pl.Boolean and inference.kind(place)[0] != "number"
         }
         numeric_places = [place for place in places if place not in text_places]
 
-        numbers, _ = parse_limits(table, numeric_places, spelling)
+        numbers, _ = parse_limits(inference.table, numeric_places)
         columns = dict(zip(numeric_places, numbers.T.copy(), strict=True))
         for place in text_places.intersection(places):
             levels = [None if answer is None else identity(answer) for answer in inference.answers(place)]
@@ -136,7 +137,7 @@ def _by_position(count: int, labels: Labels) -> Labels:
     return labels
 
 
-def _ids(table: Table, labels: Labels, spelling: Spelling) -> Labels | int:
+def _ids(table: Table, labels: Labels) -> Labels | int:
     """The table's ids, or the place of the column that holds them."""
     header = table.header or []
     index = index_of(table)
@@ -149,7 +150,7 @@ def _ids(table: Table, labels: Labels, spelling: Spelling) -> Labels | int:
         return _by_position(len(table), labels)
 
     first = table.columns[0].drop_nulls()
-    if header and (table.indexed or ID_NAME.fullmatch(header[0])):
+    if header and (table.index or ID_NAME.fullmatch(header[0])):
         if not labels.positional or np.all(labels.search(first) >= 0):
             return 0
         raise InputError(
@@ -161,7 +162,7 @@ def _ids(table: Table, labels: Labels, spelling: Spelling) -> Labels | int:
 
     if not first.dtype.is_nested() and first.is_unique().all():
         matched = np.count_nonzero(labels.search(first) >= 0)
-        _, words = spelling.classify(first)
+        _, words = classify(first)
         if words.any() or (header and names_rows(header[0])) or 2 * matched >= len(labels):
             return 0
     if index is not None and len(index) == len(labels) and (labels.indexed or np.all(labels.search(index.values) >= 0)):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from rankfill.common.arrays import Array
+from rankfill.common.files import atomic
 from rankfill.errors import ModelFileError
-from rankfill.io.destination import atomic
 from rankfill.io.matrices import parse_npy
 from rankfill.io.source import Source, decoding
 

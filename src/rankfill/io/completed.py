@@ -1,7 +1,7 @@
 """A completed matrix out, in the layout it came in, a block of rows at a time."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 import polars as pl
@@ -10,13 +10,14 @@ from rankfill.common.arrays import Array, Floats, Integers
 from rankfill.common.progress import announce
 from rankfill.data.labels import label_series
 from rankfill.io.destination import is_written_long, require_destination, table_format
+from rankfill.io.parquet import pandas_metadata
 from rankfill.io.source import Source
 from rankfill.io.writing import write_table
-from rankfill.tables.frames import is_pandas
+from rankfill.tables.frames import index_columns, index_of, is_pandas
+from rankfill.tables.marks import MARK
 from rankfill.tables.observations import Observations
 from rankfill.tables.rebuilding import long_names, output_names, wide_frame
-from rankfill.tables.roles import unused_name
-from rankfill.tables.wide import MARK
+from rankfill.tables.roles import UNNAMED_INDEX, unused_name
 
 Fill = Callable[[Integers, Integers], dict[str, Array]]
 _BLOCK_CELLS = 1 << 20
@@ -32,25 +33,39 @@ def write_completed(data: Observations, fills: Fill | Iterator[Fill], destinatio
     fills gives the table once for each, numbered in a first column.
     """
     require_destination(destination, data=data)
+    if data.records is not None:
+        rows, columns = data.records.rows, data.records.columns
+
+        def by_record(fill: Fill) -> Fill:
+            return lambda records, _: fill(rows[records], columns[records])
+
+        fills = map(by_record, fills) if isinstance(fills, Iterator) else by_record(fills)
+        data = data.records.observed_in(data)
     long = is_written_long(data)
     extension = table_format(destination)
-    styled = extension == ".xlsx" and not long
     numbered = isinstance(fills, Iterator)
 
     def make_batches() -> Iterator[pl.DataFrame]:
         for number, fill in enumerate(fills if isinstance(fills, Iterator) else [fills], 1):
-            for batch in _long_batches(data, fill) if long else _wide_batches(data, fill, mark, styled):
+            for batch in _long_batches(data, fill) if long else _wide_batches(data, fill, mark, extension):
                 if numbered:
                     batch = batch.insert_column(0, pl.lit(number).alias(unused_name("draw", batch.columns)))
                 yield batch
 
-    batches = make_batches()
+    batches: Iterator[pl.DataFrame] = make_batches()
     first = next(batches)
     marks = {name[1:]: name for name in first.columns if name.startswith(_STYLE)}
     shown = first.drop(marks.values())
     header = long or _came_with_header(data) or shown.width > len(output_names(data))
-    subheader = [] if extension == ".parquet" else _subheader_batches(data, shown.columns)
-    write_table(chain(subheader, [first], batches), destination, header=header, marks=marks)
+    batches = chain([first], batches)
+    if extension == ".parquet":
+        write_table(batches, destination, metadata=_pandas_metadata(data, first))
+    elif data.table is not None and data.table.heading:
+        write_table(
+            chain([_heading(data, data.table.heading, shown.columns)], batches), destination, header=False, marks=marks
+        )
+    else:
+        write_table(batches, destination, header=header, marks=marks)
 
 
 def _came_with_header(data: Observations) -> bool:
@@ -59,14 +74,38 @@ def _came_with_header(data: Observations) -> bool:
     return not (data.row_labels.positional and data.column_labels.positional)
 
 
-def _subheader_batches(data: Observations, names: list[str]) -> list[pl.DataFrame]:
-    """The source's further header rows, if it had any; empty under the columns that were added."""
-    if data.table is None or not data.table.subheader:
-        return []
-    rows = data.table.subheader
+def _heading(data: Observations, rows: list[list[str]], names: list[str]) -> pl.DataFrame:
+    """The header's rows as the file had them. A column that was added is named in the first."""
     by_name = dict(zip(output_names(data), zip(*rows, strict=True), strict=True))
-    texts = {name: by_name.get(name, [""] * len(rows)) for name in names}
-    return [pl.DataFrame(texts).with_columns(pl.all().replace("", None))]
+    texts = {name: by_name.get(name, [name] + [""] * (len(rows) - 1)) for name in names}
+    return pl.DataFrame(
+        {name: [text or None for text in own] for name, own in texts.items()}, dict.fromkeys(names, pl.String)
+    )
+
+
+def _index(data: Observations) -> dict[str, tuple[pl.Series, str | None]]:
+    """For row labels that are in no column: the columns to write them in, each with its level's own name."""
+    labels, table, names = data.row_labels, data.table, output_names(data)
+    if table is None:
+        levels = [] if labels.positional else [label_series(labels, labels.name or "")]
+    elif is_pandas(table.native) and not data.schema.named("label"):
+        index = index_of(table)
+        levels = [] if index is not None and index.indexed else index_columns(table.native)
+    else:
+        levels = []
+    columns: dict[str, tuple[pl.Series, str | None]] = {}
+    for level in levels:
+        columns[unused_name(level.name or "id", [*names, *columns])] = level, level.name or None
+    return columns
+
+
+def _pandas_metadata(data: Observations, batch: pl.DataFrame) -> dict[str, str] | None:
+    table = data.table
+    if table is None or not (table.pandas or is_pandas(table.native)):
+        return None
+    index = {name: level_name for name, (_, level_name) in _index(data).items()}
+    index |= {name: None if name.startswith(UNNAMED_INDEX) else name for name in output_names(data)[: table.index]}
+    return pandas_metadata(batch, index, table.pandas)
 
 
 def _blocks(data: Observations, fill: Fill) -> Iterator[tuple[int, Integers, dict[str, Array]]]:
@@ -102,40 +141,58 @@ def _long_batches(data: Observations, fill: Fill) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(batch)
 
 
-def _wide_batches(data: Observations, fill: Fill, mark: bool, styled: bool) -> Iterator[pl.DataFrame]:
+def _wide_batches(data: Observations, fill: Fill, mark: bool, extension: str) -> Iterator[pl.DataFrame]:
     names = output_names(data)
-    roles = [column.role for column in data.schema.columns.values()] or ["value"] * len(names)
-    value_names = [name for name, role in zip(names, roles, strict=True) if role == "value"]
-    labels = data.row_labels
-    has_index = data.table is None or (is_pandas(data.native) and not data.schema.named("label"))
+    fitted = [column.is_fitted for column in data.schema.columns.values()] or [True] * len(names)
+    filled_names = dict(enumerate(compress(names, fitted)))
+    for position in data.schema.predictors.tolist():
+        del filled_names[position]
+    index = _index(data)
+    is_sheet = extension == ".xlsx"
     for start, gaps, answer in _blocks(data, fill):
         dense = answer["value"]
         missing = np.zeros(dense.shape, bool)
         missing.flat[gaps] = True
         filled = missing & ~np.isnan(dense)
-        batch = wide_frame(data, dense, missing, start)
-        if has_index and not labels.positional:
-            index = label_series(labels.values[start : start + len(dense)], unused_name(labels.name or "id", names))
-            batch = batch.insert_column(0, index)
+        batch = wide_frame(data, dense, missing, start, as_text=not (is_sheet or extension == ".parquet"))
+        if is_sheet and data.table is not None:
+            batch = batch.with_columns(
+                _with_numbers(batch[names[place]]) for place in data.table.mixed if place < len(names)
+            )
+        for place, (name, (level, _)) in enumerate(index.items()):
+            batch = batch.insert_column(place, level.slice(start, len(dense)).alias(name))
 
         ends: dict[str, Floats] = {side: np.full(dense.shape, np.nan) for side in ("low", "high") if side in answer}
         for side, end in ends.items():
             end.flat[gaps] = np.where(filled.flat[gaps], answer[side], np.nan)
-        further = _interval_columns(data, value_names, set(names), ends) if ends else []
-        for column, name in enumerate(value_names if mark or styled else ()):
+        taken = set(batch.columns)
+        further = _interval_columns(data, filled_names, taken, ends) if ends else []
+        for column, name in filled_names.items() if mark or is_sheet else ():
             if mark:
-                further.append(pl.Series(name + MARK, filled[:, column]))
-            if styled:
+                further.append(pl.Series(unused_name(name + MARK, taken), filled[:, column]))
+                taken.add(further[-1].name)
+            if is_sheet:
                 further.append(pl.Series(_STYLE + name, filled[:, column]))
-        yield batch.with_columns(further)
+        yield batch.with_columns(further) if further else batch
+
+
+def _with_numbers(cells: pl.Series) -> pl.Series:
+    """A sheet's column of numbers and text is read as text. Its numbers go back as numbers."""
+    if cells.dtype != pl.String:
+        return cells
+    numbers = cells.cast(pl.Float64, strict=False)
+    is_plain = numbers.is_finite() & (numbers.cast(pl.String).str.strip_suffix(".0") == cells)
+    items = [number if plain else text for text, number, plain in zip(cells, numbers, is_plain, strict=True)]
+    return pl.Series(cells.name, items, dtype=pl.Object)
 
 
 def _interval_columns(
-    data: Observations, names: list[str], taken: set[str], ends: dict[str, Floats]
+    data: Observations, names: dict[int, str], taken: set[str], ends: dict[str, Floats]
 ) -> list[pl.Series]:
     """A category has no interval, and an ordinal's ends are levels."""
     columns = []
-    for column, (name, kind) in enumerate(zip(names, data.schema.variables.by_column(len(names)), strict=True)):
+    for column, name in names.items():
+        kind = data.schema.variables.of_column(column)
         if kind.is_nominal:
             continue
         for side, end in ends.items():

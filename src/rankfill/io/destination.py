@@ -1,20 +1,16 @@
 """Where output may go, and getting it there whole or not at all."""
 
 import os
-import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Iterable
 from pathlib import Path
 
 from rankfill import limits
-from rankfill.errors import InputError, LimitError, RankfillError
+from rankfill.errors import InputError, LimitError
 from rankfill.io.source import Source
 from rankfill.io.workbook import require_fits_sheet
 from rankfill.tables.observations import Observations
 
 _EXTENSIONS = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".xlsx")
-_widest: ContextVar[int] = ContextVar("widest", default=0o777)
 
 
 def table_format(destination: Source) -> str:
@@ -26,7 +22,7 @@ def table_format(destination: Source) -> str:
 
 
 def is_written_long(data: Observations) -> bool:
-    return data.schema.layout in ("long", "sparse")
+    return data.schema.layout in ("long", "sparse") and data.records is None
 
 
 def require_destination(
@@ -38,6 +34,7 @@ def require_destination(
     whose name may end in anything.
     """
     extension = table_format(destination) if table else None
+    inputs = [*inputs, data.path] if data is not None else inputs
     if destination != "-":
         try:
             _require_writable(destination, [Path(source) for source in inputs if source not in (None, "-") and source])
@@ -45,6 +42,7 @@ def require_destination(
             raise InputError(f"Cannot write {destination}: {error}.") from None
     if data is None:
         return
+    data = data if data.records is None else data.records.sheet
     height, width = data.shape
     if not is_written_long(data):
         data.require_dense()
@@ -73,39 +71,3 @@ def _require_writable(destination: Source, inputs: list[Path]) -> None:
             raise InputError(f"The output {destination} would overwrite {source}. Choose another name.")
         if source.is_dir() and any(folder.samefile(source) for folder in path.parents):
             raise InputError(f"The output {destination} is inside the input folder {source}. Choose another place.")
-
-
-@contextmanager
-def no_wider_than(mode: int) -> Iterator[None]:
-    """What is written in this block is open to nobody whom these permissions shut out."""
-    token = _widest.set(widest_mode() & mode)
-    try:
-        yield
-    finally:
-        _widest.reset(token)
-
-
-def widest_mode() -> int:
-    return _widest.get()
-
-
-@contextmanager
-def atomic(path: Source) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only if the block ends well."""
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".rankfill-{secrets.token_hex(6)}.partial")
-    try:
-        if target.exists() and not target.is_file():
-            raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
-        partial.touch(0o666 & widest_mode(), exist_ok=False)
-        if target.exists():
-            partial.chmod(target.stat().st_mode & widest_mode())
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise RankfillError(f"Cannot write {path}: {error.strerror or error}. Nothing was changed.") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()

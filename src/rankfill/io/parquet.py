@@ -46,10 +46,39 @@ def read_parquet(source: Path | bytes) -> Table:
         scan = pl.concat(scans, how="diagonal_relaxed")
         require_size(scan.select(pl.len()).collect().item() * len(scan.collect_schema()) * 8)
         frame = scan.collect()
-        indexed = len(_pandas_index(parts[0])) == 1
+        saved = _pandas_metadata(parts[0])
+        frame, ordered = _with_orders(frame, parts)
     if frame.is_empty():
         raise InputError("There are no rows of data.")
-    return polars_table(frame, notes=["A Parquet table."], indexed=indexed)
+
+    # A category of numbers is stored as plain numbers, and only pandas' own record says what it was.
+    levels = {}
+    for column in saved.get("columns", ()):
+        name = column.get("field_name")
+        if column.get("pandas_type") == "categorical" and name in frame.columns and frame[name].dtype.is_numeric():
+            levels[frame.get_column_index(name)] = frame[name].drop_nulls().unique().sort().to_list()
+        if column.get("pandas_type") == "categorical" and name in frame.columns and column["metadata"]["ordered"]:
+            ordered.add(frame.get_column_index(name))
+    index = len(_pandas_index(saved))
+    return polars_table(
+        frame, notes=["A Parquet table."], index=index, levels=levels, ordered=ordered, pandas=saved or None
+    )
+
+
+def _with_orders(frame: pl.DataFrame, parts: list[Any]) -> tuple[pl.DataFrame, set[int]]:
+    """With an Enum for each ordered category of text, and their places. polars drops the order, so Arrow reads it."""
+    names = [name for name, dtype in frame.schema.items() if dtype == pl.Categorical]
+    if not names:
+        return frame, set()
+    import pyarrow.parquet
+
+    files = [pyarrow.parquet.ParquetFile(BytesIO(part) if isinstance(part, bytes) else part) for part in parts]
+    names = [name for name in names if getattr(files[0].schema_arrow.field(name).type, "ordered", False)]
+    for name in names:
+        chunks = (chunk for file in files for chunk in file.read([name]).column(0).chunks)
+        levels = dict.fromkeys(level for chunk in chunks for level in chunk.dictionary.to_pylist())
+        frame = frame.with_columns(frame[name].cast(pl.String).cast(pl.Enum(list(levels))))
+    return frame, set(map(frame.get_column_index, names))
 
 
 def _scan(part: Path | bytes, source: Path | bytes) -> pl.LazyFrame:
@@ -61,16 +90,21 @@ def _scan(part: Path | bytes, source: Path | bytes) -> pl.LazyFrame:
         scan = scan.with_columns(
             pl.lit(keys[key], pl.String).alias(key) for key in keys if key not in scan.collect_schema()
         )
-    index = _pandas_index(part)
+    index = _pandas_index(_pandas_metadata(part))
     scan = scan.with_columns(
         (steps["start"] + steps["step"] * pl.int_range(pl.len())).alias(name) for name, steps in index.items() if steps
     )
     return scan.select(pl.selectors.by_name(*index), ~pl.selectors.by_name(*index)) if index else scan
 
 
-def _pandas_index(part: Path | bytes) -> dict[str, Any]:
+def _pandas_metadata(part: Path | bytes) -> dict[str, Any]:
+    return dict(
+        json.loads(pl.read_parquet_metadata(BytesIO(part) if isinstance(part, bytes) else part).get("pandas", "{}"))
+    )
+
+
+def _pandas_index(saved: dict[str, Any]) -> dict[str, Any]:
     """pandas saves its index as the last columns, or a range as its start and step. The default one labels nothing."""
-    saved = json.loads(pl.read_parquet_metadata(BytesIO(part) if isinstance(part, bytes) else part).get("pandas", "{}"))
     index: dict[str, Any] = {}
     for level in saved.get("index_columns", ()):
         if isinstance(level, str):
@@ -78,3 +112,16 @@ def _pandas_index(part: Path | bytes) -> dict[str, Any]:
         elif (level["name"], level["start"], level["step"]) != (None, 0, 1):
             index[str(level["name"] or "__index_level_0__")] = level
     return index
+
+
+def pandas_metadata(frame: pl.DataFrame, index: dict[str, str | None], saved: dict[str, Any] | None) -> dict[str, str]:
+    """What lets pandas restore a frame's index and types. `index` maps its columns to the names of its levels."""
+    earlier = {column.get("field_name"): column for column in (saved or {}).get("columns", ())}
+    columns = []
+    for name, dtype in frame.schema.items():
+        plain = {"name": name, "field_name": name, "pandas_type": "object", "numpy_type": "object", "metadata": None}
+        column = earlier.get(name, plain)
+        if dtype.is_float() and "int" in str(column["numpy_type"]).lower() and column["pandas_type"] != "categorical":
+            column = plain  # its fills are means
+        columns.append(column | {"name": index[name]} if name in index else column)
+    return {"pandas": json.dumps({"index_columns": list(index), "column_indexes": [], "columns": columns})}

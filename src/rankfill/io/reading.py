@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Array
+from rankfill.data.dialect import Dialect
 from rankfill.data.labels import Labels
 from rankfill.data.schema import Schema
 from rankfill.errors import InputError
@@ -21,128 +22,151 @@ from rankfill.io.source import Source, load, mode_of, open_zip
 from rankfill.io.statistical import read_statistical
 from rankfill.io.text import read_text, to_utf8
 from rankfill.io.workbook import read_workbook
-from rankfill.tables import long
-from rankfill.tables.arrangement import Keys, assign_roles, click_places, long_places
+from rankfill.tables.arrangement import assign_roles
 from rankfill.tables.declared import Declared
 from rankfill.tables.ids import factorize
 from rankfill.tables.observations import Observations
-from rankfill.tables.relations import relation_columns
-from rankfill.tables.roles import ROLES, plays, unused_name
-from rankfill.tables.spelling import Spelling
-from rankfill.tables.table import ColumnKey, Table, id_column, option, refuse_totals
+from rankfill.tables.roles import names_all
+from rankfill.tables.schema_file import read_schema
+from rankfill.tables.spelling import COMMAS, classify
+from rankfill.tables.table import ColumnKey, Table, id_column, option
 
 
 def read(
     source: Source,
     *,
+    schema: Source | Schema | None = None,
     layout: str | None = None,
     row: ColumnKey | None = None,
     column: ColumnKey | None = None,
     value: ColumnKey | None = None,
-    missing: str | float | Iterable[str | float] | None = None,
+    missing: Any = None,
     duplicates: str | None = None,
     sheet: str | int | None = None,
     header: bool | None = None,
+    header_rows: int | Iterable[int] | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    fill: Any = None,
     only: Any = None,
     kinds: Mapping[Any, str | Sequence[Any]] | None = None,
     order: Any = None,
     group: Any = None,
     like: Schema | None = None,
 ) -> Observations:
-    """Read delimited text, Parquet, xlsx, SPSS, Stata, SAS, Matrix Market, npy or npz; "-" is standard input.
+    """Read delimited text, Parquet, xlsx, SPSS, Stata, SAS, Matrix Market, npy or npz.
 
-    The result's `notes` and `schema` say how the file was read. Where it could be read in two ways, the error names the
-    option that settles it: `layout` is "long" or "wide"; `row`, `column` and `value` are column names or numbers from 1
-    (in a wide table `row` is the column of labels); `missing` is one or more codes for a missing cell; `duplicates`
-    is "mean" or "last"; `sheet` is a name or a number from 1; `decimal` is "." or ",". `only`, `kinds`, `order` and
-    `group` are as in `complete`, and `like` is a fit's schema, to read the file as that fit's table was.
+    Parameters
+    ----------
+    source
+        A file, a folder of Parquet parts, or "-" for standard input.
+    schema
+        A schema file, or a fit's schema. The other options outrank it.
+    layout
+        "long" for a record of each cell, or "wide" for the matrix as it stands.
+    row, column, value
+        A long table's columns, by name or by number from 1. In a wide table `row` is the column of labels.
+    missing
+        A code for a gap, or several; or a mapping from names or patterns of columns to their own codes.
+    duplicates
+        "mean" or "last", for a long table that gives a cell two values.
+    sheet
+        A workbook's sheet, by name or by number from 1.
+    header
+        Whether the first row names the columns.
+    header_rows
+        The numbers of the header's rows in the file, from 1. Rows above them are passed over.
+    decimal
+        The decimal mark, "." or ",".
+    encoding
+        The text's encoding, such as "cp1251".
+    fill, only, kinds, order, group
+        As in `rankfill.complete`.
+    like
+        A fit's schema, to read the file as that fit's table was, with the same levels and codes.
+
+    Returns
+    -------
+    Observations
+        Its `notes` and `schema` say how the file was read.
+
+    Raises
+    ------
+    InputError
+        Where the file cannot be read safely. The message names the cause, and the option that settles it.
     """
     if layout not in (None, "long", "wide"):
         raise InputError(f"{option('layout')} must be 'long' or 'wide', not {layout!r}.")
     if layout == "wide" and (column is not None or value is not None):
         raise InputError("--column and --value (column= and value= in Python) apply to the long layout only.")
-    spelling = Spelling(_missing_codes(missing), decimal)
-    declarations = {"only": only, "kinds": kinds, "order": order, "group": group, "like": like}
-    declared = Declared(row=row, spelling=spelling).adding(**declarations)
-    keys = row, column, value
-    is_long = layout == "long" or column is not None or value is not None
-    if header is None and (only or any(isinstance(key, str) and not key.isdecimal() for key in (*keys, group))):
-        header = True
+    if decimal not in (None, ".", ","):
+        raise InputError(f"{option('decimal')} must be '.' or ',', not {decimal!r}.")
+    if missing is None and schema is None and like is not None:
+        missing = _codes_of(like)
+    stated = {"fill": fill, "only": only, "kinds": kinds, "order": order, "group": group, "like": like}
+    stated |= {"missing": missing, "schema": None if schema is None else read_schema(schema)}
+    declared = Declared(row=row).adding(**stated)
+
+    options = Dialect(header, _row_numbers(header_rows), sheet, decimal, encoding, duplicates)
+    dialect = _with_defaults(options, declared)
+    if dialect.header is None and any(
+        isinstance(key, str) and not key.isdecimal() for key in (row, column, value, group)
+    ):
+        dialect = replace(dialect, header=True)
 
     with _naming(source):
-        table = _open(source, sheet, header, spelling, encoding)
+        table = _open(source, dialect)
+        is_long = layout == "long" or column is not None or value is not None
         if isinstance(table, np.ndarray) and table.ndim == 2 and table.dtype.kind in "iuf" and is_long:
             table = Table.numbered([pl.Series(part.tolist()) for part in table.T], None)
         if isinstance(table, Table):
-            data = _from_table(table, keys, layout, is_long, declared, duplicates)
+            if table.heading or not table.typed:
+                dialect = replace(dialect, header=bool(table.header))
+            data = Observations.from_table(table, declared, layout, (row, column, value), dialect.duplicates)
         else:
-            data = _from_matrix(table, spelling, duplicates, declarations)
-        if spelling.missing:
-            data = replace(data, notes=(*data.notes, f"Taken as missing: {', '.join(spelling.missing)}."))
-        return replace(data, mode=mode_of(source)).decided()
+            data = _from_matrix(table, dialect.duplicates, stated)
+
+        found = data.schema.dialect
+        decimal = "," if COMMAS in data.notes else dialect.decimal
+        dialect = replace(dialect, decimal=decimal, missing=found.missing, keep_rows=found.keep_rows)
+        path = None if source == "-" else Path(source).absolute()
+        return replace(
+            data, schema=replace(data.schema, dialect=dialect), mode=mode_of(source), path=path
+        ).as_described()
 
 
-def _missing_codes(missing: str | float | Iterable[str | float] | None) -> tuple[str, ...]:
-    if missing is None:
-        return ()
-    is_single = isinstance(missing, str) or not isinstance(missing, Iterable)
-    codes: Any = [missing] if is_single else missing
-    return tuple(str(code).strip() for code in codes)
+def _codes_of(schema: Schema) -> dict[Any, tuple[str, ...]]:
+    own = {name: column.missing for name, column in schema.columns.items() if column.missing is not None}
+    return {None: schema.dialect.missing or (), **own}
 
 
-def _from_table(
-    table: Table, keys: Keys, layout: str | None, is_long: bool, declared: Declared, duplicates: str | None
-) -> Observations:
-    """As a log of clicks, or else as a long table, or else as a wide one."""
-    may_be_long = layout != "wide" and not _implies_wide(declared, table)
-    if may_be_long and keys[2] is None:
-        places = click_places(table, keys, declared.spelling, is_long)
-        if places:
-            table = _with_ones(table)
-            return _from_long(table, [*places, len(table.columns) - 1], declared, duplicates)
-
-    if is_long or may_be_long:
-        places = long_places(table, keys, declared.spelling, is_long)
-        if places:
-            return _from_long(table, places, declared, duplicates)
-    return Observations.from_wide(table, declared)
+def _row_numbers(given: int | Iterable[int] | None) -> tuple[int, ...]:
+    numbers = tuple(given) if isinstance(given, Iterable) else () if given is None else (given,)
+    if not all(
+        isinstance(number, int | np.integer) and not isinstance(number, bool) and number > 0 for number in numbers
+    ):
+        raise InputError(f"{option('header-rows')} takes the numbers of rows, from 1, as in [2, 3]; got {given!r}.")
+    return tuple(sorted(set(map(int, numbers))))
 
 
-def _with_ones(table: Table) -> Table:
-    table.drop_blank_rows()
-    table.columns = [*table.columns, pl.ones(len(table), eager=True)]
-    table.header = table.header and [*table.header, unused_name("value", table.header)]
-    table.notes.append("There is no column of values: each record is a click, with the value 1.")
-    return table
-
-
-def _implies_wide(declared: Declared, table: Table) -> bool:
-    """Only a wide table has columns to choose among, categories, or a column of units beside its values."""
-    like = declared.like
-    if like is not None and like.layout == "wide" and table.header and set(like.named("value")) <= set(table.header):
-        return True
-    return bool(declared.only or declared.group is not None or declared.names_levels)
-
-
-def _from_long(table: Table, places: list[int], declared: Declared, duplicates: str | None) -> Observations:
-    table.drop_blank_rows()
-    refuse_totals(table, places[0])
-    names: list[str] = []
-    for role, place in zip(ROLES, places, strict=True):
-        names.append(unused_name((table.header and table.header[place]) or role, names))
-    table.notes.append(
-        "Long layout: rows from column {}, columns from {}, values from {}.".format(*map(table.title, places))
-    )
-    used = {*places, *relation_columns(table, range(len(table.columns)))}
-    unused = [table.title(place) for place in range(len(table.columns)) if place not in used]
-    if unused:
-        table.notes.append(f"Columns not used: {', '.join(unused[:20])}.")
-    ids = [nw.from_native(id_column(table, places[side]).alias(names[side]), series_only=True) for side in (0, 1)]
-    table.given = None
-    matrix, stamps = long.interpret(ids, table, places[2], names, declared, duplicates)
-    return Observations.from_records(matrix, stamps, declared=declared)
+def _with_defaults(options: Dialect, declared: Declared) -> Dialect:
+    """The options, with a schema file's settings where they say nothing, and with all the user's codes for a gap."""
+    dialect = options
+    if declared.schema is not None:
+        given = {
+            name: setting
+            for name, setting in vars(options).items()
+            if setting not in (None, ()) and name != "keep_rows"
+        }
+        base = replace(declared.schema.dialect, header_rows=_row_numbers(declared.schema.dialect.header_rows))
+        dialect = replace(base, **given)
+    if options.header is False and not options.header_rows:
+        dialect = replace(dialect, header_rows=())
+    if dialect.header_rows and options.header is False:
+        raise InputError("--header-rows and --no-header (header_rows= and header=False in Python) disagree. Give one.")
+    entries = declared.schema.columns.values() if declared.schema else ()
+    lists = dialect.missing, *declared.missing.values(), *(entry.missing for entry in entries)
+    return replace(dialect, missing=tuple(code for codes in lists for code in codes or ()))
 
 
 def read_pairs(
@@ -162,7 +186,7 @@ def read_pairs(
     if header is None and any(isinstance(key, str) and not key.isdecimal() for key in (row, column)):
         header = True
     with _naming(source):
-        table = _open(source, sheet, header, Spelling(), encoding)
+        table = _open(source, Dialect(header, sheet=sheet, encoding=encoding))
         if not isinstance(table, Table):
             raise InputError("Expected a table with a column of row ids and a column of column ids.")
         table.drop_blank_rows()
@@ -174,7 +198,7 @@ def read_pairs(
             for key, name in zip((row, column), names, strict=True)
         ]
         places = assign_roles(table.header, len(table.columns), tuple(keys))
-        named = all(any(plays(name, role) for name in table.header or ()) for role in ("row", "column"))
+        named = names_all(table.header, "row", "column")
         if len(table.columns) > 4 and None in keys and not named:
             raise InputError(
                 f"Expected pairs of ids, but there are {len(table.columns):,} columns. Keep two, or name the ids "
@@ -188,7 +212,7 @@ def read_pairs(
 def read_choices(source: Source, rows: Labels, columns: Labels) -> Any:
     """A list of column ids, with or without a header; or pairs, as `read_pairs` gives them."""
     with _naming(source):
-        table = _open(source, None, None, Spelling(), None)
+        table = _open(source, Dialect())
     if not isinstance(table, Table) or len(table.columns) > 1:
         return read_pairs(source, names=(rows.name, columns.name))
     ids = [*(table.header or ()), *table.columns[0].drop_nulls().to_list()]
@@ -205,20 +229,19 @@ def read_features(
     encoding: str | None = None,
 ) -> Features:
     """A table with a column of ids, matched to `labels`; or bare numbers with a row for each label, in order."""
-    spelling = Spelling(decimal=decimal)
     with _naming(source):
-        table = _open(source, sheet, header, spelling, encoding)
+        table = _open(source, Dialect(header, sheet=sheet, decimal=decimal, encoding=encoding))
         if not isinstance(table, Table):
             return Features.of(table, labels)
         if header is None and not table.header and not labels.positional:
-            _promote_header(table, labels, spelling)
-        return Features.of(Features.from_table(table, labels, spelling), labels)
+            _promote_header(table, labels)
+        return Features.of(Features.from_table(table, labels), labels)
 
 
-def _promote_header(table: Table, labels: Labels, spelling: Spelling) -> None:
+def _promote_header(table: Table, labels: Labels) -> None:
     """In a table of text alone, a first row of words is a header unless it starts with one of the data's ids."""
     top = _first_row(table)
-    if spelling.classify(pl.Series(top))[1].all() and labels.search(top[0]) < 0:
+    if classify(pl.Series(top))[1].all() and labels.search(top[0]) < 0:
         table.header = top
         table.keep(slice(1, None))
 
@@ -239,9 +262,7 @@ def _naming(source: Source) -> Iterator[None]:
         raise InputError(f"Cannot read {name}: {error.strerror or error}.") from None
 
 
-def _open(
-    source: Source, sheet: str | int | None, header: bool | None, spelling: Spelling, encoding: str | None
-) -> Any:
+def _open(source: Source, dialect: Dialect) -> Any:
     """A Table, an array or a sparse matrix. The contents decide the format, so a pipe works as a file does."""
     if source != "-" and Path(source).is_dir():
         return read_parquet(Path(source))
@@ -249,11 +270,11 @@ def _open(
     if raw.startswith(b"PK\x03\x04"):
         archive = open_zip(raw)
         if "xl/workbook.xml" in archive.namelist():
-            return read_workbook(archive, raw, sheet, header, spelling)
+            return read_workbook(archive, raw, dialect)
         if all(name.endswith(".npy") for name in archive.namelist()):
             return matrices.read_npz(archive, raw)
         raise InputError("This zip file is neither xlsx nor npz. Unpack it, or save the table as CSV.")
-    if sheet is not None:
+    if dialect.sheet is not None:
         raise InputError(f"{option('sheet')} applies to xlsx files only.")
     if raw.startswith(b"PAR1\x15") or (raw.startswith(b"PAR1") and raw.endswith(b"PAR1")):
         return read_parquet(raw)
@@ -261,20 +282,15 @@ def _open(
         return matrices.read_npy(raw)
     if raw.startswith(b"%%MatrixMarket"):
         return matrices.read_matrix_market(raw)
-    table = read_statistical(raw, encoding)
+    table = read_statistical(raw, dialect.encoding)
     if table is None:
-        raw, notes = to_utf8(raw, encoding)
-        table = read_text(raw, header, spelling)
+        raw, notes = to_utf8(raw, dialect.encoding)
+        table = read_text(raw, dialect)
         table.notes[0] += notes
     return table
 
 
-def _from_matrix(matrix: Any, spelling: Spelling, duplicates: str | None, declarations: dict[str, Any]) -> Observations:
-    if matrix.dtype.kind in "biuf":
-        if isinstance(matrix, np.ndarray):
-            matrix = spelling.blank_codes(matrix)
-        else:
-            matrix.data = spelling.blank_codes(matrix.data)
+def _from_matrix(matrix: Any, duplicates: str | None, declarations: dict[str, Any]) -> Observations:
     data = Observations.of(matrix, duplicates=duplicates, **declarations)
     kind = "A dense matrix" if isinstance(matrix, np.ndarray) else "A sparse matrix, whose stored cells are observed"
     return replace(data, notes=(f"{kind}; rows and columns go by position, from 0.", *data.notes))

@@ -11,16 +11,16 @@ import numpy as np
 import polars as pl
 
 from rankfill.common.words import plural
+from rankfill.data.dialect import Dialect
 from rankfill.errors import InputError
 from rankfill.io.header import SAMPLE_ROWS, find_start, finish, usual_width
+from rankfill.tables.arrangement import is_log
 from rankfill.tables.ids import plain_integers
 from rankfill.tables.roles import plays
-from rankfill.tables.spelling import Spelling
 from rankfill.tables.table import Stack, Table, option
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "::": "'::'", "|": "'|'", ",": "commas", " ": "spaces"}
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932"]
-_ODDS: dict[str | None, float] = {"Windows-1252": 1.45}  # a few accents say little, and this is by far the commonest
 _LARGE_ROWS = 100_000
 _MANY_COLUMNS = 200
 _BLOCK_FIELDS = 1 << 20
@@ -34,32 +34,22 @@ Split = tuple[Sequence[pl.Series], pl.Series]  # the columns, and each row's lin
 
 
 def to_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, str]:
-    """The text, and a note on its encoding."""
-    if raw.isascii() and encoding is None:
-        return raw, ""
-    name = encoding or _detect_encoding(raw)
-    try:
-        text = raw.decode(name or "utf-8").removeprefix("\ufeff").encode()
-    except (LookupError, UnicodeError):
-        raise InputError(
-            f"This is neither a known format nor text in {name or 'a known encoding'}. Save it as CSV in UTF-8, or "
-            f"name its encoding, such as cp1251, with {option('encoding')}."
-        ) from None
-
-    note = f" Encoded as {name}."
-    if not encoding and "utf" not in str(name).lower():
-        note += " If labels look wrong, give --encoding."
-    return text, note
-
-
-def _detect_encoding(raw: bytes) -> str | None:
+    """The text, and a note on any encoding but UTF-8."""
     import chardet
 
-    guesses = chardet.detect_all(raw, True, include_encodings=_ENCODINGS, max_bytes=len(raw))
-    return max(guesses, key=lambda guess: guess["confidence"] * _ODDS.get(guess["encoding"], 1))["encoding"]
+    name = encoding or chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=len(raw) or 1)["encoding"] or "utf-8"
+    try:
+        text = raw.decode(name).removeprefix("\ufeff").encode()
+    except (LookupError, UnicodeError):
+        raise InputError(
+            f"This is neither a known format nor text in {name}. Save it as CSV in UTF-8, or name its encoding, such "
+            f"as cp1251, with {option('encoding')}."
+        ) from None
+    is_certain = encoding or name.lower().startswith("utf")
+    return text, "" if is_certain else f" Encoded as {name}. If labels look wrong, give --encoding."
 
 
-def read_text(text: bytes, header: bool | None, spelling: Spelling) -> Table:
+def read_text(text: bytes, dialect: Dialect) -> Table:
     if re.match(rb"[^\n\0]*\0", text):
         raise InputError("This is binary data, in none of the known formats. Save it as CSV or Parquet.")
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
@@ -67,30 +57,37 @@ def read_text(text: bytes, header: bool | None, spelling: Spelling) -> Table:
     if b'" ' in text and separator != " ":  # padding after a closing quote is no part of the field
         edge = re.escape(separator[0].encode())
         text = re.sub(rb"(?<![^\r\n" + edge + rb'])( *"(?:[^"]++|"")*+") *', rb"\1", text)
+    if b'"NA"' in text and separator != " ":
+        text = _without_bare_na(text, separator)
 
     sample = _sample(_records(text, separator))
     rows = [fields for _, fields in sample]
     if not any(map(any, rows)):
         raise InputError("There are no rows of data.")
-    titles, header_rows = find_start(rows, header, spelling)
-    names = rows[titles] if header_rows else None
-    start = titles + header_rows
+    titles, start = find_start(rows, [number for number, _ in sample], dialect)
     if len(sample) <= start:
         raise InputError("There are no rows of data, only a header.")
 
-    width = usual_width(rows[start:])
-    if names:
-        if len(names) == width - 1 and any(row[-1] for row in rows[start:]):
-            names = ["", *names]  # R leaves out the name of the column of row labels
-        width = max(width, max((place + 1 for place, name in enumerate(names) if name), default=0))
-        names = (names + [""] * width)[:width]
+    heading, width = rows[titles:start], usual_width(rows[start:])
+    if heading:
+        if len(heading[0]) == width - 1 and any(row[-1] for row in rows[start:]):
+            heading[0] = ["", *heading[0]]  # R leaves out the name of the column of row labels
+        width = max(width, max((place + 1 for place, name in enumerate(heading[0]) if name), default=0))
 
-    first = sample[start][0]
-    plain = separator != ";" and spelling.decimal != ","
-    values = [place for place, name in enumerate((names or [])[:_MANY_COLUMNS]) if plain and plays(name, "value")]
+    # A log's values are parsed as they are split. It never comes back as it was spelled.
+    first, names = sample[start][0], heading[0][:_MANY_COLUMNS] if heading else []
+    is_plain_log = is_log(names) and separator != ";" and dialect.decimal != ","
+    values = [place for place, name in enumerate(names) if is_plain_log and plays(name, "value")]
     columns, lines = _split_regular(text, separator, first, width, values) or _split_any(text, separator, first, width)
-    notes = [f"Text separated by {_SEPARATORS[separator]}, {'with' if names else 'without'} a header."]
-    return finish(Table(columns, lines, names, "line", separator, notes), rows[:titles], rows[titles + 1 : start])
+    notes = [f"Text separated by {_SEPARATORS[separator]}, {'with' if heading else 'without'} a header."]
+    return finish(Table(columns, lines, None, "line", separator, notes, dialect.decimal), rows[:titles], heading)
+
+
+def _without_bare_na(text: bytes, separator: str) -> bytes:
+    """R quotes its text, so that in its files "NA" is an answer and a bare NA is a gap."""
+    edge = re.escape(separator.encode())
+    bare = rb"(?<![^\n" + edge + rb"])NA(?![^\r\n" + edge + rb"])"
+    return re.sub(rb'("(?:[^"]++|"")*+")|' + bare, lambda match: match[1] or b"", text)
 
 
 def _sample(records: Iterator[Record]) -> list[Record]:
@@ -231,6 +228,7 @@ def _split_any(text: bytes, separator: str, first: int, width: int) -> Split:
                 raise InputError(
                     f"Line {number} has {plural(len(fields), 'field')}, but the table has {width} "
                     "columns. Mend the line; a missing cell keeps its separator, or is written NA."
+                    + (f" If it lies above the data, give {option('header-rows')}." if number < first + 10 else "")
                 )
         blocks.append(pl.Series([field or None for _, fields in block for field in fields[:width]], dtype=pl.String))
         lines.append(pl.Series([number for number, _ in block], dtype=pl.UInt32))

@@ -5,54 +5,97 @@ import re
 import tempfile
 import zipfile
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import unescape
 
+import numpy as np
 import polars as pl
 
 from rankfill import limits
+from rankfill.common.arrays import Integers
+from rankfill.data.dialect import Dialect
 from rankfill.errors import InputError, LimitError
 from rankfill.io.header import SAMPLE_ROWS, find_start, finish
 from rankfill.io.source import decoding
-from rankfill.tables.spelling import Spelling
 from rankfill.tables.table import Table, option
 
 # The reader allocates a sheet's whole rectangle. Past this size, it must be no emptier than this.
 _SMALL_SHEET = 2_000_000
 _MOST_EMPTY = 100
 _NEWER_ERRORS = rb"<v>#(?!(?:N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)<)[A-Z_]+[!?]?</v>"
-_UNSAVED = rb"""<c r=["']([A-Z]+[0-9]+)["'](?![^>]*t=["']str)[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>"""
-_DATE_FORMATS = {datetime.datetime: "yyyy-mm-dd hh:mm:ss", datetime.date: "yyyy-mm-dd", datetime.time: "hh:mm:ss"}
+_FORMULAS = rb"""<c r=["']([A-Z]+[0-9]+)["']([^>]*)><f\b[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v>([^<]*)</v>)?</c>"""
+_MERGED = rb"""mergeCell ref=["']([A-Z]+)([0-9]+):([A-Z]+)([0-9]+)["']"""
+_DATE_FORMATS = {
+    datetime.datetime: "yyyy-mm-dd hh:mm:ss",
+    datetime.date: "yyyy-mm-dd",
+    datetime.time: "hh:mm:ss",
+    datetime.timedelta: "[h]:mm:ss",
+}
+_DAYS_ZERO = [datetime.date(1899, 12, 30), datetime.date(1899, 12, 31), datetime.date(1904, 1, 1)]
 _FILLED_STYLE = {"italic": True, "bg_color": "#FFF2CC"}
 
 
-def read_workbook(
-    archive: zipfile.ZipFile, raw: bytes, sheet: str | int | None, header: bool | None, spelling: Spelling
-) -> Table:
+def read_workbook(archive: zipfile.ZipFile, raw: bytes, dialect: Dialect) -> Table:
     import fastexcel
 
     with decoding("xlsx file"):
         book = fastexcel.read_excel(_readable(archive, raw))
-        name = _chosen(book, sheet)
-        _refuse_unsaved(archive, name)
+        name = _chosen(book, dialect.sheet)
+        xml = _sheet_xml(archive, name)
+        _refuse_unsaved(archive, xml, name)
         texts = _as_text(book, name, 0, SAMPLE_ROWS)
         if not any(column.count() for column in texts):
             raise InputError(f"There are no rows of data in the sheet {name!r}.")
         rows = [[cell or "" for cell in row] for row in pl.DataFrame(texts).rows()]
-        titles, header_rows = find_start(rows, header, spelling)
-        start = titles + header_rows
+        titles, start = find_start(rows, range(1, len(rows) + 1), dialect)
         if start >= len(rows):
             raise InputError("There are no rows of data, only a header.")
-        typed = book.load_sheet(name, header_row=None, skip_rows=start, schema_sample_rows=None).to_polars()
-        mixed = _as_text(book, name, start) if pl.String in typed.dtypes else []
+        sheet = book.load_sheet(name, header_row=None, skip_rows=start, schema_sample_rows=None)
+        typed, left = sheet.to_polars(), sheet.available_columns()[0].absolute_index
+        mixed = set()
+        if pl.String in typed.dtypes:
+            texts = _as_text(book, name, start)
+            # Only numbers and booleans have a truth value.
+            truths = book.load_sheet(name, header_row=None, skip_rows=start, dtypes="boolean").to_polars()
+            mixed = {
+                place for place, column in enumerate(truths) if column.count() and typed.dtypes[place] == pl.String
+            }
 
-    columns = [mixed[place] if column.dtype == pl.String else _narrowed(column) for place, column in enumerate(typed)]
-    notes = [f"Sheet {name!r}, {'with' if header_rows else 'without'} a header."]
+    columns = [texts[place] if column.dtype == pl.String else _narrowed(column) for place, column in enumerate(typed)]
+    notes = [f"Sheet {name!r}, {'with' if start > titles else 'without'} a header."]
     row_numbers = pl.int_range(start + 1, start + 1 + len(typed), eager=True)
-    table = Table(columns, row_numbers, rows[titles] if header_rows else None, "row", notes=notes)
-    return finish(table, rows[:titles], rows[titles + 1 : start])
+    table = Table(
+        _unmerged(columns, xml, start, left), row_numbers, None, "row", None, notes, dialect.decimal, mixed=mixed
+    )
+    return finish(table, rows[:titles], rows[titles:start])
+
+
+def _column_number(letters: bytes) -> int:
+    """From 1."""
+    return sum((letter - 64) * 26**power for power, letter in enumerate(letters[::-1]))
+
+
+def _unmerged(columns: list[pl.Series], xml: bytes, top: int, left: int) -> list[pl.Series]:
+    """With a merged cell's value in every cell that it covers. The columns start at `top` and `left`, from 0."""
+    height = len(columns[0])
+    sources: dict[tuple[int, int], Integers] = {}  # by column and source column: each cell's source row, or −1
+    for first_letters, first_row, last_letters, last_row in re.findall(_MERGED, xml):
+        row, place = int(first_row) - 1 - top, _column_number(first_letters) - 1 - left
+        if 0 <= row < height and 0 <= place < len(columns):
+            for covered in range(place, min(_column_number(last_letters) - left, len(columns))):
+                sources.setdefault((covered, place), np.full(height, -1))[row : int(last_row) - top] = row
+
+    spread = list(columns)
+    for (covered, place), rows in sources.items():
+        values = columns[place].gather(np.maximum(rows, 0))
+        pair = pl.concat(
+            [values.to_frame("cells"), spread[covered].to_frame("cells")], how="vertical_relaxed"
+        ).to_series()
+        spread[covered] = pair[:height].zip_with(pl.Series(rows >= 0), pair[height:])
+    return spread
 
 
 def _chosen(book: Any, sheet: str | int | None) -> str:
@@ -91,7 +134,8 @@ def _narrowed(column: pl.Series) -> pl.Series:
         return column.cast(pl.Int64)
     if column.dtype == pl.Datetime and (column.dt.time() == datetime.time()).all():
         return column.cast(pl.Date)
-    return column.dt.time() if column.dtype == pl.Datetime and (column.dt.year() < 1900).all() else column
+    is_clock = column.dtype == pl.Datetime and column.dt.date().is_in(_DAYS_ZERO).all()
+    return column.dt.time() if is_clock else column
 
 
 def _readable(archive: zipfile.ZipFile, raw: bytes) -> bytes:
@@ -117,7 +161,7 @@ def _require_extent(sheet: bytes) -> None:
     cells = re.findall(rb"""\br=["']([A-Z]+)([0-9]+)["'][^>/]*>""", sheet)
     height = max((int(row) for row in {row for _, row in cells}), default=0)
     letters = max({column for column, _ in cells}, key=lambda column: column.rjust(8), default=b"")
-    width = sum((letter - 64) * 26**power for power, letter in enumerate(letters[::-1]))
+    width = _column_number(letters)
     if height * width > min(max(_SMALL_SHEET, _MOST_EMPTY * len(cells)), limits.DENSE_OUTPUT_CELLS):
         raise LimitError(
             f"A sheet spans {height:,} rows and {width:,} columns for its {len(cells):,} cells, which is past the "
@@ -125,22 +169,27 @@ def _require_extent(sheet: bytes) -> None:
         )
 
 
-def _refuse_unsaved(archive: zipfile.ZipFile, name: str) -> None:
-    """A formula that was never calculated would read as a gap, and be filled."""
-
+def _sheet_xml(archive: zipfile.ZipFile, name: str) -> bytes:
     def tags(member: str, tag: str) -> list[dict[str, str]]:
         attribute_texts = re.findall(rf"<(?:\w+:)?{tag}\s([^>]*)>", archive.read(member).decode())
         return [dict(re.findall(r'(\w+)="([^"]*)"', text)) for text in attribute_texts]
 
     keys = [tag["id"] for tag in tags("xl/workbook.xml", "sheet") if unescape(tag["name"], {"&quot;": '"'}) == name]
-    for link in tags("xl/_rels/workbook.xml.rels", "Relationship"):
-        member = "xl/" + link["Target"].removeprefix("/xl/")
-        cell = re.search(_UNSAVED, archive.read(member)) if link["Id"] in keys else None
-        if cell:
-            raise InputError(
-                f"The cell {cell[1].decode()} of the sheet {name!r} has a formula and no saved value. "
-                "Open the workbook in a spreadsheet, and save it again."
-            )
+    targets = [link["Target"] for link in tags("xl/_rels/workbook.xml.rels", "Relationship") if link["Id"] in keys]
+    return archive.read("xl/" + targets[0].removeprefix("/xl/")) if targets else b""
+
+
+def _refuse_unsaved(archive: zipfile.ZipFile, xml: bytes, name: str) -> None:
+    """A program that writes formulas saves no value for them, or 0 for all, and asks for them to be calculated."""
+    formulas = re.findall(_FORMULAS, xml)
+    unsaved = [cell for cell, attributes, value in formulas if not value and b'"str"' not in attributes]
+    if b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml") and all(value == b"0" for _, _, value in formulas):
+        unsaved = [cell for cell, _, _ in formulas]
+    if unsaved:
+        raise InputError(
+            f"The cell {unsaved[0].decode()} of the sheet {name!r} has a formula that was never calculated. "
+            "Open the workbook in a spreadsheet, and save it again."
+        )
 
 
 def require_fits_sheet(height: int, width: int) -> None:
@@ -193,6 +242,8 @@ def write_workbook(batches: Iterable[pl.DataFrame], path: Path, header: bool, ma
 
 
 def _write_cell(sheet: Any, row: int, place: int, cell: Any, style: Any) -> None:
+    if isinstance(cell, Decimal) and Decimal(repr(float(cell))) == cell:
+        cell = float(cell)
     if isinstance(cell, bool):
         sheet.write_boolean(row, place, cell, style)
     elif (isinstance(cell, float) and abs(cell) < float("inf")) or (isinstance(cell, int) and abs(cell) < 10**15):

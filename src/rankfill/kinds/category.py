@@ -1,6 +1,6 @@
 """Levels in no order, such as a region or a diagnosis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,14 +11,24 @@ from rankfill.kinds.kind import Forecast, Kind, Summary
 
 @dataclass(frozen=True)
 class Category(Kind):
-    """Encoded as an indicator for each level but the last, so that the indicators' means are probabilities."""
+    """Encoded as an indicator for each level but the last, so that the indicators' means are probabilities.
+
+    `shares` are the levels' observed shares.
+    """
+
+    shares: tuple[float, ...] = ()
 
     name = "category"
     has_levels = True
     is_nominal = True
 
     def fitted(self, summary: Summary) -> Self:
-        return self
+        return replace(self, shares=self._shares(summary, 0.0))
+
+    def _shares(self, summary: Summary, added: float) -> tuple[float, ...]:
+        tally = summary.tally or {}
+        counts = np.array([tally.get(position, 0) + added for position in range(len(self.levels))])
+        return tuple((counts / (counts.sum() or 1)).tolist())
 
     @property
     def is_encoded(self) -> bool:

@@ -17,17 +17,13 @@ _HALVINGS = 30
 
 @dataclass(frozen=True)
 class Ordinal(Category):
-    """Encoded as one number, the level's rank. `shares` are the levels' observed shares."""
-
-    shares: tuple[float, ...] = ()
+    """Encoded as one number, the level's rank."""
 
     name = "ordinal"
     is_nominal = False
 
     def fitted(self, summary: Summary) -> Self:
-        tally = summary.tally or {}
-        counts = np.array([tally.get(rank, 0) + _UNSEEN_COUNT for rank in range(len(self.levels))])
-        return replace(self, shares=tuple((counts / counts.sum()).tolist()))
+        return replace(self, shares=self._shares(summary, _UNSEEN_COUNT))
 
     @property
     def width(self) -> int:

@@ -109,8 +109,9 @@ class Model:
         return values
 
     def are_amounts(self, columns: Integers) -> Booleans:
-        """Which of these columns have fills that can be ranked and averaged: those neither blank nor encoded."""
-        return ~(np.isin(columns, self.blank) | self.encoding.among(self.encoding.is_encoded, columns))
+        """Which of these columns have fills that can be ranked and averaged: those neither left empty nor encoded."""
+        left = np.r_[self.blank, self.schema.predictors]
+        return ~(np.isin(columns, left) | self.encoding.among(self.encoding.is_encoded, columns))
 
     def interval(self, rows: Integers, columns: Integers, level: float) -> tuple[Floats, Floats]:
         """The two ends for each of some flat cells."""
@@ -183,6 +184,8 @@ class AlignedData:
     columns: Integers
 
     def emptied(self, dense: Floats) -> Floats:
+        """With NaN wherever a gap is left."""
+        dense[:, self.data.schema.predictors] = np.nan
         if self.skipped is not None:
             dense[self.skipped.rows, self.skipped.columns] = np.nan
         return dense

@@ -52,7 +52,12 @@ def suited(data: Observations, method: Method, strict: bool = True) -> Observati
         raise InputError(
             f"Only the default method fills categories and ordinals, such as {listed(list(levelled))}. Fit with it."
         )
-    return Observations.of(data, kinds=dict.fromkeys(levelled, CARRY))
+    carried = Observations.of(data, kinds=dict.fromkeys(levelled, CARRY))
+    columns = dict(carried.schema.columns)
+    for name in levelled:
+        if columns[name].reason:
+            columns[name] = replace(columns[name], reason="only the default method fills categories and ordinals")
+    return replace(carried, schema=replace(carried.schema, columns=columns)).decided()
 
 
 def require_above_zero(data: Matrix, is_encoded: Booleans | None = None) -> None:

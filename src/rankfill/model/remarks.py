@@ -1,8 +1,10 @@
 """What a fit should tell its user about particular cells, rows and columns."""
 
 import numpy as np
+import polars as pl
 
-from rankfill.common.arrays import Integers
+from rankfill.common.arrays import Booleans, Integers
+from rankfill.data.labels import label_series
 from rankfill.data.matrix import Matrix
 from rankfill.data.schema import listed
 from rankfill.engine.layout import Layout
@@ -23,15 +25,23 @@ def blank_columns(model: Model) -> Integers:
     if order is not None and order.axis == "columns":
         return np.flatnonzero(empty & ~model.scorer.continues(slots))
     own_units = model.scorer.transform.differ_in_unit or not model.encoding.is_identity
-    return np.flatnonzero(empty & (own_units | variables.columns_where(lambda kind: kind.has_levels, len(slots))))
+    has_levels = variables.columns_where(lambda kind: kind.has_levels, len(slots))
+    return np.flatnonzero(empty & (own_units | has_levels | _may_be_anything(model, empty)))
+
+
+def _may_be_anything(model: Model, empty: Booleans) -> Booleans:
+    """An empty column of a table could as well be one of remarks, unless it is numbered like others, as Q7 is."""
+    schema, labels = model.schema, model.columns.labels.head(model.shape[1])
+    if not empty.any() or schema.layout != "wide" or schema.regime.is_sparse or model.column_coding is not None:
+        return np.zeros(len(empty), bool)
+    stems = label_series(labels).cast(pl.String).str.replace_all("[0-9]+", "").to_numpy()
+    is_declared = schema.variables.columns_where(lambda kind: kind.declared, len(empty))
+    return np.asarray(~(np.isin(stems, stems[~empty]) | is_declared))
 
 
 def on_cells(model: Model, layout: Layout) -> list[str]:
     """`layout` has all the cells, outliers included."""
     notes = []
-    if len(model.blank):
-        names = listed(model.columns.labels.take(model.blank).tolist())
-        notes.append(f"Left empty, since they have no value and the other columns do not tell their size: {names}.")
     if model.schema.variables.axis == "rows":
         directions = [label for label in model.rows.labels.values.tolist() if Angle.is_named_by(str(label))]
         if directions:

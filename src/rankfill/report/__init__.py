@@ -7,9 +7,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from rankfill.common.files import atomic, no_wider_than
 from rankfill.completion.completion import Completion
 from rankfill.effects.effects import Effect
-from rankfill.io.destination import atomic, no_wider_than, require_destination
+from rankfill.io.destination import require_destination
 from rankfill.io.source import Source
 from rankfill.report import filling, missingness, page, quality
 from rankfill.report.subject import Subject

@@ -145,7 +145,7 @@ def render(subject: Subject, title: str | None) -> str:
         sections.setdefault(plot.section, []).append(_drawn(plot, subject))
     announce("report", len(plots), len(plots))
 
-    summary = summarise(subject.state.model)
+    summary = summarise(subject.state.model, subject.state.aligned)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(

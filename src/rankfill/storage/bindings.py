@@ -14,6 +14,7 @@ from rankfill.common.arrays import Floats
 from rankfill.common.certificate import Certificate
 from rankfill.common.settings import require
 from rankfill.common.stopping import Stop
+from rankfill.data.dialect import Dialect
 from rankfill.data.labels import Labels, identity
 from rankfill.data.regime import Regime
 from rankfill.data.schema import Column, Order, Schema
@@ -25,6 +26,7 @@ from rankfill.features.kernel import KernelCoding
 from rankfill.io.archive import VERSION
 from rankfill.kinds import KINDS
 from rankfill.kinds.kind import Kind
+from rankfill.kinds.ordinal import Ordinal
 from rankfill.methods.base import Method
 from rankfill.methods.bayes.prior import Design
 from rankfill.methods.bayes.scorer import BayesScorer
@@ -102,6 +104,7 @@ def _write_schema(schema: Schema) -> dict[str, Any]:
         "keys": schema.keys,
         "variables": schema.variables,
         "regime": str(schema.regime),
+        "dialect": schema.dialect,
     }
 
 
@@ -114,10 +117,11 @@ def _read_schema(
     keys: Any,
     variables: Variables,
     regime: str,
+    dialect: Dialect,
 ) -> Schema:
     require(order is None or order.axis in ("rows", "columns"))
     by_name = {name: columns[place] for name, place in zip(names, places.tolist(), strict=True)}
-    return Schema(layout, by_name, order, keys, variables, Regime(regime))
+    return Schema(layout, by_name, order, keys, variables, Regime(regime), dialect=dialect)
 
 
 def _write_kind(kind: Kind) -> dict[str, Any]:
@@ -128,9 +132,9 @@ def _write_kind(kind: Kind) -> dict[str, Any]:
 
 
 def _read_kind(name: str, shares: tuple[float, ...], **support: Any) -> Kind:
-    require(
-        len(shares) == (len(support["levels"]) if hasattr(KINDS[name], "shares") else 0) and min(shares, default=1) > 0
-    )
+    # A category from version 2 has no shares. An ordinal takes their logarithms.
+    require(len(shares) in (0, len(support["levels"])))
+    require(name != Ordinal.name or (len(shares) == len(support["levels"]) and min(shares, default=1) > 0))
     return KINDS[name](**(support | {"shares": shares} if shares else support))
 
 
@@ -182,6 +186,7 @@ BINDINGS = {
     "labels": Binding(Labels, write=_write_labels, read=_read_labels),
     "schema": Binding(Schema, write=_write_schema, read=_read_schema),
     "column": Binding(Column),
+    "dialect": Binding(Dialect),
     "order": Binding(Order),
     "variables": Binding(Variables),
     "kind": Binding(None, write=_write_kind, read=_read_kind),

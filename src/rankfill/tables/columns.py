@@ -1,32 +1,32 @@
-"""What a column of a wide table holds, going by its cells and its name."""
+"""What a column of a wide table holds, going by its cells alone."""
 
-from collections.abc import Sequence
 from functools import cached_property
+from shlex import quote
 
 import numpy as np
 import polars as pl
 
 from rankfill import limits
-from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.arrays import Booleans, Integers
+from rankfill.data.schema import CARRY
 from rankfill.errors import InputError
-from rankfill.tables.roles import CODE_NAME, DATE_NAME, ID_NAME, PERIOD_NAME, plays
-from rankfill.tables.spelling import ABSENT_WORDS, FLAG, PREFIX, SUFFIX, Spelling, signs_of
-from rankfill.tables.table import Table
+from rankfill.tables.spelling import FLAG, PREFIX, SUFFIX, classify, signs_of
+from rankfill.tables.table import Table, column_names
 from rankfill.tables.times import looks_like_dates
 
 # A float would spoil these: a leading zero, a telephone's plus, too many digits, or a well such as 1E1.
 _SPOILED = r"^(0[0-9]+|\+[0-9]{7,}|-?[0-9]{16,}|[0-9]+E[0-9]+)$"
+_MOST_CODES = 21  # distinct numbers that may be levels beside words: as many as a rating scale has
 TRUTHS = ["true", "false"]
 
 
 class Inference:
-    """`suspects` are the places of the columns that may hold anything but measurements."""
+    """For a table whose gaps are null. `suspects` are the places of the columns that may hold anything but numbers."""
 
-    def __init__(self, table: Table, spelling: Spelling) -> None:
+    def __init__(self, table: Table) -> None:
         self.table = table
-        self.spelling = spelling
         width = len(table.columns)
-        self.numbers, self.words = np.zeros((2, width), int)
+        self.numbers, self.words, self.flagged = np.zeros((3, width), int)
         self.spoiled, self.trimmed, typed = np.zeros((3, width), bool)
 
         types = np.array([type(dtype) for dtype in table.dtypes], object)
@@ -38,19 +38,17 @@ class Inference:
             typed[place] = not (column.dtype.is_numeric() or column.dtype == pl.Null)
             self.spoiled[place] = column.dtype.is_integer() and bool((column.cast(pl.Float64).abs() >= 2.0**53).any())
 
-        telling = "|".join(name.pattern for name in (ID_NAME, CODE_NAME, DATE_NAME, PERIOD_NAME))
-        named = pl.Series(table.header).str.contains(f"^(?:{telling})$").to_numpy() if table.header else False
-        suspect = (self.words > 0) | self.spoiled | typed | named | (np.arange(width) == 0)
+        suspect = (self.words > 0) | self.spoiled | typed
         self.suspects: list[int] = sorted({*np.flatnonzero(suspect).tolist(), *table.levels})
 
     def _survey_text(self, places: list[int]) -> None:
         """Count these columns' numbers and words. Mark those that a float would spoil, and those with affixes."""
         height = len(self.table)
         cells = self.table.stacked(places)
-        number, word = self.spelling.classify(cells)
+        number, word = classify(cells)
         self.numbers[places] = number.reshape(len(places), height).sum(1)
         self.words[places] = word.reshape(len(places), height).sum(1)
-        self._count_ranges_as_words(cells, number, np.array(places))
+        self._count_limits_as_words(cells, number, np.array(places))
 
         is_odd = cells.str.contains(f"{_SPOILED}|^{PREFIX}|({SUFFIX}|{FLAG})$").fill_null(False).to_numpy() & number
         odd = np.flatnonzero(is_odd)
@@ -64,58 +62,65 @@ class Inference:
         spoiled = marked & ~exact.fill_null(False).to_numpy()
         self.spoiled[np.take(places, odd[spoiled] // height)] = True
         self.trimmed[np.take(places, odd[~marked] // height)] = True
+        flagged = odd[odd_cells.str.contains(f"{FLAG}$").to_numpy()]
+        self.flagged[places] = np.bincount(flagged // height, minlength=len(places))
 
-    def _count_ranges_as_words(self, cells: pl.Series, number: Booleans, places: Integers) -> None:
-        """Limits with no exact number among them are levels, as "<18" is beside "18 to 64" or ">=18"."""
+    def _count_limits_as_words(self, cells: pl.Series, number: Booleans, places: Integers) -> None:
+        """Limits with no exact number among them are levels, as "<18" is beside "18 to 64" or beside blanks.
+
+        Only an analyte that was never detected has one limit in most of its rows, and nothing else.
+        """
         prefixed = np.flatnonzero(number & cells.str.contains("^[^0-9+.-]").fill_null(False).to_numpy())
         signs = signs_of(cells.gather(prefixed)).to_numpy()
         columns = prefixed // max(len(self.table), 1)
         below, above = (np.bincount(columns[signs == sign], minlength=len(places)) for sign in (-1, 1))
-        levels = places[(below + above == self.numbers[places]) & ((self.words[places] > 0) | (below * above > 0))]
+        is_analyte = (self.words[places] == 0) & (below * above == 0) & (2 * (below + above) > len(self.table))
+        levels = places[(below + above == self.numbers[places]) & ~is_analyte]
         self.words[levels] += self.numbers[levels]
         self.numbers[levels] = 0
 
-    def kind(self, place: int, by_name: bool = True) -> str:
-        """One of "number", "category", "ordinal" and "carry"."""
+    def kind(self, place: int, may_mix: bool = False) -> tuple[str, str]:
+        """One of "number", "category", "ordinal" and "carry"; and for the last, the reason.
+
+        `may_mix` says that words among its numbers are no mistake, as in a column of ids.
+        """
         cells = self.table.columns[place]
-        numbers, words = self.numbers[place], self.words[place]
-        name = self.table.header[place] if self.table.header and by_name else "?"
-        leading = place == 0 and by_name and (self.table.indexed or plays(name, "row"))
-        ids = (ID_NAME.fullmatch(name) and (name or place == 0)) or leading
-        if cells.dtype == pl.Boolean or (place in self.table.levels and not looks_like_dates(cells)):
-            levelled = "ordinal" if place in self.table.ordered else "category"
-            return levelled if not ids and self._has_levels(place, repeated=False) else "carry"
-        if not (cells.dtype.is_numeric() or cells.dtype in (pl.String, pl.Null)) or self.spoiled[place]:
-            return "carry"
-        if DATE_NAME.fullmatch(name) or (words and looks_like_dates(cells)):
-            return "carry"
-        if not words:
-            return "carry" if (ids or CODE_NAME.fullmatch(name)) and self.is_whole(place) else "number"
-        distinct = cells.filter(self.spelling.classify(cells)[1]).unique()
-        codes = self.is_whole(place) and distinct.str.contains(r"^[^<>≤≥]*[0-9]").sum() > 1
-        # A few words among numbers are mistakes, or marks of a gap, however often they stand.
-        if numbers and not (ids or codes) and (words <= numbers or (len(distinct) <= 2 and not self.is_whole(place))):
-            return "number"
-        return "category" if not ids and self._has_levels(place, repeated=True) else "carry"
+        if looks_like_dates(cells) and not self.numbers[place] > self.words[place]:
+            return CARRY, "it holds dates or times"
+        if cells.dtype == pl.Boolean or place in self.table.levels:
+            return self._levelled(place, "ordinal" if place in self.table.ordered else "category")
+        if not (cells.dtype.is_numeric() or cells.dtype in (pl.String, pl.Null)):
+            return CARRY, f"its type is {cells.dtype.base_type()}"
+        if self.spoiled[place]:
+            return CARRY, "it holds codes that are no numbers, such as those with a leading zero"
+        if not self.words[place] or not (may_mix or self._is_text(place)):
+            return "number", ""
+        if not self._repeats(place):
+            return CARRY, "it holds text that seldom repeats"
+        return self._levelled(place, "category")
+
+    def _is_text(self, place: int) -> bool:
+        """Whether a column's words are its values. Among measurements they are mistakes or marks, and are refused."""
+        cells = self.table.columns[place]
+        numbers, words = (cells.filter(marks) for marks in classify(cells))
+        if not self.numbers[place] or (len(words) > len(numbers) and words.n_unique() > 2):
+            return True
+        if not self.is_whole(place):
+            return False
+        are_codes = words.unique().str.contains(r"^[^<>≤≥]*[0-9]").sum() > 1  # such as tickets
+        are_levels = numbers.n_unique() <= _MOST_CODES and len(words) > 1 and words.str.contains(r"\p{L}").all()
+        return bool(are_codes or (are_levels and self._repeats(place)))
 
     def is_whole(self, place: int) -> bool:
         cells = self.table.columns[place]
         if cells.dtype == pl.String:
-            return bool(cells.filter(self.spelling.classify(cells)[0]).str.contains(r"^[+-]?[0-9]+(\.0)?$").all())
+            return bool(cells.filter(classify(cells)[0]).str.contains(r"^[+-]?[0-9]+(\.0|%)?$").all())
         return cells.dtype.is_numeric() and bool((cells.cast(pl.Float64).fill_nan(None) % 1 == 0).all())
 
     def answers(self, place: int) -> pl.Series:
-        """A column's cells as levels, null at its gaps. "NA" is one only if no cell is empty, or a code like it."""
+        """A column's cells as levels, null at its gaps."""
         cells = self.table.columns[place]
-        if cells.dtype.is_numeric():
-            numbers = self.spelling.blank_codes(cells.cast(pl.Float64).to_numpy())
-            return cells.set(pl.Series(np.isnan(numbers)), None)
-        if cells.dtype != pl.String:
-            return cells
-        distinct = cells.drop_nulls().unique()
-        literal = cells.has_nulls() or (len(distinct) > 2 and distinct.str.contains("^[A-Z]{2}$").all())
-        gaps = distinct.filter(self.spelling.is_missing(distinct, () if literal else ABSENT_WORDS))
-        return cells.set(cells.is_in(gaps.implode()).fill_null(False), None) if len(gaps) else cells
+        return cells.fill_nan(None) if cells.dtype.is_float() else cells
 
     @cached_property
     def _repeated_words(self) -> pl.Series:
@@ -123,64 +128,39 @@ class Inference:
         words = self.table.stacked(np.flatnonzero(self.words).tolist()).drop_nulls()
         return words.filter(words.is_duplicated()).unique()
 
-    def _has_levels(self, place: int, repeated: bool) -> bool:
+    def _repeats(self, place: int) -> bool:
         cells = self.answers(place).drop_nulls()
         count = cells.n_unique()
-        if not 2 <= count <= limits.LEVELS:
-            return False
-        if not repeated or count <= len(cells) / 2 or cells.str.to_lowercase().is_in(TRUTHS).all():
+        if count <= len(cells) / 2 or cells.str.to_lowercase().is_in(TRUTHS).all():
             return True
         return count <= 10 and 2 * cells.is_in(self._repeated_words.implode()).sum() >= len(cells) and place > 0
 
-    def affixes(self, place: int, seen: Booleans) -> tuple[str, str]:
-        """What stands before and after each of a column's numbers. Flags vary by cell, and belong to no fill."""
+    def _levelled(self, place: int, kind: str) -> tuple[str, str]:
+        count = self.answers(place).drop_nulls().n_unique()
+        if count > limits.LEVELS:
+            return CARRY, f"it has more than {limits.LEVELS} levels"
+        return (kind, "") if count > 1 else (CARRY, "it has no two levels to choose between")
+
+    def affixes(self, place: int, seen: Booleans, is_declared: bool) -> tuple[str, str]:
+        """What stands before and after each of a column's numbers.
+
+        Letters after a number are flags, which belong to no fill, in a table that also has some numbers without them.
+        Otherwise they are units.
+        """
         cells = self.table.columns[place]
         rows = np.flatnonzero(seen)
+        has_flags = is_declared or np.any((self.flagged > 0) & (self.flagged < self.numbers))
         affixes = []
-        for pattern in (f"^({PREFIX})", f"({SUFFIX})$"):
+        for pattern in (f"^({PREFIX})", f"({SUFFIX})$" if has_flags else f"({SUFFIX}|{FLAG})$"):
             marks = cells.str.extract(pattern).fill_null("").to_numpy()
             others = rows[np.strings.strip(marks[rows].astype(str)) != marks[rows[0]].strip()]
             if others.size:
+                declaration = quote(f"{column_names(self.table)[place]}=number")
+                flags = f"; or, if the letters are only flags, give --kind {declaration}"
                 raise InputError(
                     f"{self.table.where(others[0], place)} has {cells[int(others[0])]!r}, but the column starts with "
-                    f"{cells[int(rows[0])]!r}, so they may be in different units. Write them all one way."
+                    f"{cells[int(rows[0])]!r}, so they may be in different units. Write them all one way"
+                    f"{flags if self.flagged[place] and not has_flags else ''}."
                 )
             affixes.append(str(marks[rows[0]]))
         return affixes[0], affixes[1]
-
-
-def refuse_codes(table: Table, places: Sequence[int], dense: Floats) -> None:
-    """Refuse a repeated whole number that lies apart from all the others, as −200 or 9999 does: it may mark a gap."""
-    if not dense.size:
-        return
-    for sign in (-1, 1):
-        ends = (np.fmin if sign < 0 else np.fmax).reduce(dense, axis=0)
-        nines = np.isin(np.abs(ends), [99, 999, 9999, 99999, 999999, 9999999, 99.9, 99.99, 999.9, 9999.9])
-        candidates = np.flatnonzero((sign * ends > 0) & (nines | ((ends <= -9) & (ends == np.floor(ends)))))
-        ends, nines = ends[candidates], nines[candidates]
-
-        at_end = dense[:, candidates] == ends
-        rest = np.where(at_end | np.isinf(dense[:, candidates]), np.nan, dense[:, candidates])
-        low, high = np.fmin.reduce(rest, axis=0), np.fmax.reduce(rest, axis=0)
-        distances = low - ends if sign < 0 else ends - high
-        is_far = distances / 6 > high / 2 - low / 2  # three ranges away, halved to keep from overflowing
-        is_only_negative = (low >= 0) & (sign < 0)
-        apart = (is_far | is_only_negative) & (np.isfinite(rest).sum(axis=0) >= 5)
-
-        for code in np.unique(ends[apart]):
-            has_code = apart & (ends == code)
-            count = at_end[:, has_code].sum()
-            first = int(np.argmax(has_code))
-            # In one column alone it may be a ceiling, or a real loss.
-            if count > 1 and (has_code.sum() > 1 or (sign < 0 and nines[first])):
-                code_places = [places[column] for column in candidates[has_code]]
-                raise InputError(
-                    f"{table.where(int(at_end[:, first].argmax()), code_places[0])} has {code:g}, which stands "
-                    f"{count:,} times, far from every other value. If it marks a missing cell, give "
-                    f"--missing={code:g} (missing= in rankfill.read, or NaN in a frame). If it is a value, give "
-                    f"--kind {_pattern(table, code_places) + '=number'!r} (kinds= in Python)."
-                )
-
-
-def _pattern(table: Table, places: list[int]) -> str:
-    return table.header[places[0]] if table.header and len(places) == 1 else "*"

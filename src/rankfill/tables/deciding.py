@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rankfill.common.arrays import Floats
+from rankfill.common.arrays import Array, Floats
 from rankfill.data.matrix import Matrix
 from rankfill.data.regime import Regime, regime_of
 from rankfill.data.schema import Fences, Schema
@@ -67,8 +67,13 @@ def _fences(schema: Schema, source: CellSource, variables: Variables, observed: 
             fences = Fences(np.where(encoded, -np.inf, fences.low), np.where(encoded, np.inf, fences.high))
     else:
         dense = source.dense()
+        groupings: list[Array] = list(
+            dense[:, variables.columns_where(lambda kind: kind.has_levels, source.shape[1])].T
+        )
+        if schema.order is not None and schema.order.groups is not None:
+            groupings.append(schema.order.groups)
         dense[:, encoded] = np.nan
-        fences = outliers.column_fences(dense)
+        fences = outliers.column_fences(dense, groupings, schema.order)
     return fences if np.isfinite(fences.high).any() else None
 
 

@@ -1,10 +1,10 @@
-"""What the user said of a table, which outranks anything that is inferred."""
+"""What the user said of a table, which outranks anything that is inferred. An option outranks a schema file."""
 
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import translate
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from rankfill.data.labels import identity
 from rankfill.data.schema import CARRY, Schema, listed
@@ -13,43 +13,72 @@ from rankfill.kinds import KINDS
 from rankfill.kinds.kind import Kind
 from rankfill.kinds.number import Number
 from rankfill.kinds.ordinal import Ordinal
-from rankfill.tables.spelling import Spelling
+from rankfill.tables.gaps import Codes
+from rankfill.tables.schema_file import Entry, SchemaFile, read_schema
 from rankfill.tables.table import ColumnKey, option
 
 ORDINAL = Ordinal.name
+_Setting = TypeVar("_Setting")
 
 
 @dataclass(frozen=True)
 class Declared:
     """`kinds` maps a name or a pattern to a kind's name, or to an ordinal's levels from lowest to highest.
 
-    `like` is the schema of a fitted table that this one must be read as.
+    `missing` maps one to its codes for a gap, and None to those for every column. `like` is the schema of a fitted
+    table that this one must be read as.
     """
 
     kinds: Mapping[Any, str | tuple[Any, ...]] = field(default_factory=dict)
     only: tuple[Any, ...] = ()
+    fill: tuple[Any, ...] = ()
+    missing: Mapping[Any, tuple[str, ...]] = field(default_factory=dict)
     order: Any = None
     group: Any = None
     row: ColumnKey | None = None
-    spelling: Spelling = field(default_factory=Spelling)
+    schema: SchemaFile | None = None
     like: Schema | None = None
 
     def adding(
-        self, kinds: Any = None, only: Any = None, order: Any = None, group: Any = None, like: Schema | None = None
+        self,
+        kinds: Any = None,
+        only: Any = None,
+        fill: Any = None,
+        missing: Any = None,
+        order: Any = None,
+        group: Any = None,
+        schema: Any = None,
+        like: Schema | None = None,
     ) -> Self:
         if not isinstance(kinds, Mapping | None):
             raise InputError(f"kinds must map names or patterns to kinds, as in {{'zip': 'carry'}}; got {kinds!r}.")
-        if only is not None:
-            only = tuple(only) if isinstance(only, Iterable) and not isinstance(only, str) else (only,)
-            if not only:
-                raise InputError(f"{option('only')} names no column. Give names or patterns, or leave it out.")
-        return replace(
+        codes = dict(self.missing)
+        for key, more in (missing if isinstance(missing, Mapping) else {None: missing}).items():
+            if more is not None and (key is not None or _several(more)):
+                codes[key] = tuple(
+                    dict.fromkeys([*codes.get(key, ()), *(identity(code).strip() for code in _several(more))])
+                )
+        added = replace(
             self,
             kinds={**self.kinds, **{name: _known_kind(name, kind) for name, kind in (kinds or {}).items()}},
-            only=self.only if only is None else only,
+            only=self.only if only is None else _some_columns(only, "only"),
+            fill=self.fill if fill is None else _some_columns(fill, "fill"),
+            missing=codes,
             order=self.order if order is None else order,
             group=self.group if group is None else group,
             like=like or self.like,
+        )
+        return added if schema is None else added._following(read_schema(schema))
+
+    def _following(self, schema: SchemaFile) -> Self:
+        """With the keys that a schema file names."""
+        order = next(iter(schema.named("time")), schema.order)
+        return replace(
+            self,
+            schema=schema,
+            order=order if self.order is None else self.order,
+            group=(schema.named("group") or None) if self.group is None and self.order is not False else self.group,
+            row=next(iter(schema.named("label")), None) if self.row is None else self.row,
         )
 
     @property
@@ -57,28 +86,50 @@ class Declared:
         """Whether some column is declared to hold anything but numbers."""
         return not all(holds_numbers(kind) for kind in self.kinds.values())
 
+    def entries_at(self, names: list[str]) -> dict[int, Entry]:
+        """What the schema file says, by the place of each column."""
+        return {} if self.schema is None else _by_place(self.schema.columns, names, self.schema.title)
+
     def kinds_at(self, names: list[str]) -> dict[int, str]:
         """The names of the declared kinds, by the place of their columns."""
-        return {place: ORDINAL if isinstance(kind, tuple) else kind for place, kind in self._by_place(names).items()}
+        return {place: ORDINAL if isinstance(kind, tuple) else kind for place, kind in self._kinds(names).items()}
 
     def levels_at(self, names: list[str]) -> dict[int, tuple[Any, ...]]:
-        return {place: kind for place, kind in self._by_place(names).items() if isinstance(kind, tuple)}
+        entries = self.entries_at(names).items()
+        described = {place: _known_kind(names[place], entry.levels) for place, entry in entries if entry.levels}
+        return {place: kind for place, kind in (described | self._kinds(names)).items() if isinstance(kind, tuple)}
 
-    def _by_place(self, names: list[str]) -> dict[int, str | tuple[Any, ...]]:
-        """A name outranks `only`, which outranks a pattern. A later pattern outranks an earlier one."""
-        exact = set(names)
-        found: dict[int, str | tuple[Any, ...]] = {}
-        for key, kind in self.kinds.items():
-            if identity(key) not in exact:
-                found |= dict.fromkeys(_matching(key, names, "kinds"), kind)
-        if self.only:
-            chosen = {place for key in self.only for place in _matching(key, names, "only")}
-            found |= {place: CARRY for place in range(len(names)) if place not in chosen}
-        return found | {names.index(identity(key)): kind for key, kind in self.kinds.items() if identity(key) in exact}
+    def _kinds(self, names: list[str]) -> dict[int, str | tuple[Any, ...]]:
+        """A name outranks `only`, which outranks a pattern."""
+        found = _by_place(self.kinds, names, _option("kinds"))
+        named = {identity(key) for key in self.kinds}
+        return found | {place: CARRY for place in self.outside_only(names) if names[place] not in named}
+
+    def outside_only(self, names: list[str]) -> set[int]:
+        chosen = _by_place(dict.fromkeys(self.only), names, _option("only"))
+        return set(range(len(names))).difference(chosen) if self.only else set()
+
+    def filled_at(self, names: list[str]) -> set[int]:
+        return set(_by_place(dict.fromkeys(self.fill), names, _option("fill")))
+
+    def codes_at(self, names: list[str]) -> Codes:
+        """Those of the options are added to those of a schema file."""
+        own = {place: entry.missing for place, entry in self.entries_at(names).items() if entry.missing is not None}
+        for key, codes in self.missing.items():
+            for place in () if key is None else _by_place({key: codes}, names, _option("missing")):
+                own[place] = codes and (*own.get(place, ()), *codes)
+        stated = self.schema and self.schema.dialect.missing
+        return Codes((*(stated or ()), *self.missing.get(None, ())), own, complete=stated is not None)
+
+    def stated_codes(self, name: str) -> tuple[str, ...]:
+        """Those that a schema file gives one column."""
+        if self.schema is None:
+            return ()
+        return *(self.schema.dialect.missing or ()), *(self.schema.columns.get(name, Entry()).missing or ())
 
     def value_kind(self, name: Any) -> Kind:
         """For a table with a single column of values, which has this name."""
-        if self.only or self.names_levels or set(self.kinds) - {name, "*"}:
+        if self.only or self.fill or self.names_levels or set(self.kinds) - {name, "*"}:
             choices = ", ".join(filter(holds_numbers, KINDS))
             raise InputError(
                 f"In a long or sparse table only the values, {name!r}, have a kind: {choices}. "
@@ -87,6 +138,9 @@ class Declared:
             )
         if self.kinds:
             return KINDS[str([*self.kinds.values()][-1])](declared=True)
+        entry = self.schema and self.schema.columns.get(identity(name))
+        if entry and entry.kind and entry.declared:
+            return replace(self, kinds={name: entry.kind}).value_kind(name)
         if self.like is not None and self.like.layout in ("long", "sparse"):
             return self.like.variables.common
         return Number()
@@ -109,16 +163,39 @@ def _known_kind(name: Any, kind: Any) -> str | tuple[Any, ...]:
     return kind
 
 
-def _matching(key: Any, names: list[str], keyword: str) -> list[int]:
-    text = identity(key)
-    if text in names:
-        return [names.index(text)]
+def _several(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def _some_columns(given: Any, keyword: str) -> tuple[Any, ...]:
+    if not _several(given):
+        raise InputError(f"{option(keyword)} names no column. Give names or patterns, or leave it out.")
+    return _several(given)
+
+
+def _option(keyword: str) -> str:
+    return f"--{keyword.replace('kinds', 'kind')} ({keyword}= in Python)"
+
+
+def _by_place(settings: Mapping[Any, _Setting], names: list[str], source: str) -> dict[int, _Setting]:
+    """From settings by name or pattern. A name outranks a pattern, and a later pattern an earlier one."""
+    places = {name: place for place, name in enumerate(names)} if settings else {}
+    by_pattern: dict[int, _Setting] = {}
+    by_name = {}
+    for key, setting in settings.items():
+        if identity(key) in places:
+            by_name[places[identity(key)]] = setting
+        else:
+            by_pattern |= dict.fromkeys(_matching(key, names, source), setting)
+    return by_pattern | by_name
+
+
+def _matching(key: Any, names: list[str], source: str) -> list[int]:
     for flags in (re.NOFLAG, re.IGNORECASE):
-        pattern = re.compile(translate(text), flags)
+        pattern = re.compile(translate(identity(key)), flags)
         places = [place for place, name in enumerate(names) if pattern.match(name)]
         if places:
             return places
     raise InputError(
-        f"--{keyword.removesuffix('s')} ({keyword}= in Python) has {key!r}, which matches no column. "
-        f"The columns are {listed(names)}; a pattern may use * and ?."
+        f"{source} has {key!r}, which matches no column. The columns are {listed(names)}; a pattern may use * and ?."
     )

@@ -1,5 +1,6 @@
 """A user's frame or array as a Table, so that it is read as a file would be."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,9 @@ import polars as pl
 from rankfill.data.labels import Labels, identity, is_missing
 from rankfill.errors import InputError
 from rankfill.tables.table import Stack, Table
+
+_WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
+_NUMPY_UNITS = {"Y": "Y", "A": "Y", "M": "M", "D": "D", "h": "h", "min": "m", "s": "s"}
 
 
 def as_frame(data: Any) -> nw.DataFrame[Any] | None:
@@ -37,7 +41,18 @@ def index_labels(index: Any) -> Labels:
 
 
 def index_of(table: Table) -> Labels | None:
-    return index_labels(table.native.index) if is_pandas(table.native) else None
+    """The rows of a frame whose index repeats, as it does after `concat`, go by position."""
+    if not is_pandas(table.native):
+        return None
+    index = table.native.index
+    are_labels = index.is_unique and (index.nlevels > 1 or not index.hasnans)
+    return index_labels(index) if are_labels else Labels.range(len(index))
+
+
+def index_columns(native: Any) -> list[pl.Series]:
+    """A pandas index as columns, each under its level's name, or under none."""
+    levels = (native.index.get_level_values(level) for level in range(native.index.nlevels))
+    return [_from_pandas(level.to_series()).alias("" if level.name is None else str(level.name)) for level in levels]
 
 
 def column_labels_of(table: Table, names: list[str], places: list[int]) -> Labels:
@@ -64,6 +79,8 @@ def table_of(native: Any) -> Table:
     levels = {}
     ordered = set()
     for place, (_, series) in enumerate(native.items()):
+        if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "ordered"):  # an Arrow dictionary
+            series = series.array.__arrow_array__().to_pandas()
         if series.dtype != "category":
             columns.append(_from_pandas(series))
             continue
@@ -84,8 +101,33 @@ def polars_table(frame: pl.DataFrame, **more: Any) -> Table:
         for place, dtype in enumerate(frame.dtypes)
         if dtype in (pl.Enum, pl.Categorical)
     }
-    plain = frame.with_columns(pl.col(pl.Categorical).cast(pl.String), _trimmed(pl.col(pl.String)))
-    return Table.numbered(plain.get_columns(), frame.columns, levels=levels, given=frame, **more)
+    levels |= more.pop("levels", {})
+    return Table.numbered(list(map(plain_column, frame)), frame.columns, levels=levels, given=frame, **more)
+
+
+def plain_column(cells: pl.Series) -> pl.Series:
+    """In a type that the interpreter knows."""
+    if cells.dtype in (pl.String, pl.Categorical):
+        return pl.Series(_trimmed(cells.cast(pl.String)))
+    if isinstance(cells.dtype, pl.BaseExtension):
+        return _period_text(cells) if cells.dtype.ext_name() == "pandas.period" else cells.ext.storage()
+    return cells
+
+
+def _period_text(cells: pl.Series) -> pl.Series:
+    """pandas saves a period as its count of periods since 1970."""
+    assert isinstance(cells.dtype, pl.BaseExtension)
+    unit, _, anchor = json.loads(cells.dtype.ext_metadata() or "{}")["freq"].lstrip("0123456789").partition("-")
+    counts = cells.ext.storage()
+    if unit == "Q":
+        return (1970 + counts // 4).cast(pl.String) + "Q" + (counts % 4 + 1).cast(pl.String)
+    if unit == "W":  # named by its first day; week 1 starts on the anchor's morrow, from 29 December 1969 on
+        return (7 * counts - 10 + (_WEEKDAYS.index(anchor) + 1) % 7).cast(pl.Date).cast(pl.String)
+    if unit not in _NUMPY_UNITS:
+        return counts.cast(pl.String)
+    moments = counts.fill_null(0).to_numpy().astype(f"datetime64[{_NUMPY_UNITS[unit]}]")
+    spelled = np.datetime_as_string(moments, "m" if unit == "h" else None)
+    return pl.Series(cells.name, spelled).zip_with(counts.is_not_null(), counts.cast(pl.String))
 
 
 def _trimmed(text: Any) -> Any:
@@ -97,10 +139,14 @@ def _stack(dense: Any) -> Stack:
 
 
 def _from_pandas(series: Any) -> pl.Series:
-    """Without pyarrow, which polars' own conversion needs."""
+    """polars' own conversion takes neither objects of mixed types nor pandas' own, such as periods."""
     from pandas.api.types import infer_dtype
 
     dtype = series.dtype
+    if hasattr(dtype, "pyarrow_dtype"):
+        return plain_column(pl.Series(series.array.__arrow_array__()))
+    if dtype.kind == "m":
+        return pl.Series(series.to_numpy("timedelta64[us]"))
     gaps = pl.Series(series.isna().to_numpy())
     if dtype.kind in "iufb":
         values = series.to_numpy(dtype.numpy_dtype, na_value=0) if hasattr(dtype, "numpy_dtype") else series.to_numpy()

@@ -39,23 +39,33 @@ def code_levels(inference: Inference, place: int, kind: Kind, declared: tuple[An
     else:
         ordered = _from_lowest(table, place, found, declared)
 
+    own_spellings = _own_spellings(table, place)
     levels: dict[str, Any] = {}
     for level in ordered:
-        levels.setdefault(_spelled(level), level)
+        levels.setdefault(level_key(level), own_spellings.get(level, level))
     if not kind.levels and len(levels) > limits.LEVELS:
         raise InputError(
             f"Column {table.title(place)} has {len(levels):,} levels, past the limit of {limits.LEVELS}. "
             "Pool its rare levels, or declare it as 'carry'."
         )
     positions = {text: position for position, text in enumerate(levels)}
-    codes = pl.Series([positions[_spelled(level)] for level in found], dtype=pl.Float64)
+    codes = pl.Series([positions[level_key(level)] for level in found], dtype=pl.Float64)
     coded = cells.replace_strict(distinct, codes, default=None).to_numpy() if found else np.nan
     return np.broadcast_to(coded, len(cells)), replace(kind, levels=tuple(levels.values()))
 
 
+def _own_spellings(table: Table, place: int) -> dict[Any, str]:
+    """Each level that a typed source pads, with its commonest padding."""
+    cells = table.columns[place]
+    if not table.typed or cells.dtype != pl.String:
+        return {}
+    spellings = table.as_typed(place).drop_nulls().rename("text").value_counts().sort("count", "text")["text"]
+    return dict(zip(spellings.str.strip_chars(), spellings, strict=True))
+
+
 def as_integer_codes(table: Table, cells: pl.Series) -> pl.Series:
     """A text file has no types, so its whole-number codes are taken for numbers, as they would be in a frame."""
-    if cells.dtype != pl.String or table.native is not None or table.given is not None:
+    if cells.dtype != pl.String or table.typed:
         return cells
     codes = cells.cast(pl.Int64, strict=False)
     return codes if codes.cast(pl.String).eq_missing(cells).all() else cells
@@ -70,15 +80,15 @@ def _as_number(level: Any) -> Any:
 def _from_lowest(table: Table, place: int, found: list[Any], declared: tuple[Any, ...]) -> list[Any]:
     """An ordinal's levels in their order. The alphabet is never taken for one: it puts "high" before "low"."""
     if declared:
-        own = {_spelled(level): level for level in found}
-        unlisted = own.keys() - set(map(_spelled, declared))
+        own = {level_key(level): level for level in found}
+        unlisted = own.keys() - set(map(level_key, declared))
         if unlisted:
             raise InputError(
                 f"Column {table.title(place)} holds {listed(sorted(unlisted))}, which its declared levels lack. "
                 "Add each at its place in the order."
             )
         is_text = any(isinstance(level, str) for level in found)
-        return [own.get(_spelled(level), identity(level) if is_text else _as_number(level)) for level in declared]
+        return [own.get(level_key(level), identity(level) if is_text else _as_number(level)) for level in declared]
 
     source = list(table.levels.get(place, ()))
     if place in table.ordered or table.columns[place].dtype == pl.Enum or source != sorted(source, key=identity):
@@ -103,7 +113,7 @@ def _from_lowest(table: Table, place: int, found: list[Any], declared: tuple[Any
     )
 
 
-def _spelled(level: Any) -> str:
-    """A file spells a boolean as text, in any letter case."""
-    text = identity(level)
+def level_key(level: Any) -> str:
+    """The text by which levels are compared. A file spells a boolean in any letter case, and loses any padding."""
+    text = identity(level).strip()
     return text.lower() if text.lower() in TRUTHS else text

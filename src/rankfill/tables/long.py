@@ -1,7 +1,7 @@
 """The one interpreter of long tables, with a record for each cell."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals as nw
@@ -9,22 +9,24 @@ import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Floats, Integers
+from rankfill.data.dialect import Dialect
 from rankfill.data.labels import Labels, label_series
 from rankfill.data.matrix import Matrix
 from rankfill.data.schema import Column, Schema
 from rankfill.data.sorting import arrange
 from rankfill.data.variables import Variables
-from rankfill.tables.columns import refuse_codes
+from rankfill.tables.arrangement import Arrangement
 from rankfill.tables.declared import Declared
+from rankfill.tables.gaps import Codes, as_codes, find_gaps, notes_on_codes
 from rankfill.tables.ids import factorize
+from rankfill.tables.marks import are_ours, as_marks, mark_place
 from rankfill.tables.ordering import order_in_labels
 from rankfill.tables.relations import censored_in, relation_columns
-from rankfill.tables.roles import ROLES, names_stamps
+from rankfill.tables.roles import ROLES, names_stamps, unused_name
+from rankfill.tables.sentinels import refuse_codes
 from rankfill.tables.spelling import parse_limits
-from rankfill.tables.table import Table
-from rankfill.tables.wide import is_true
+from rankfill.tables.table import Table, id_column, option, refuse_totals
 
-FILLED = "filled"  # the column that says which records of a completed table were filled
 _MOST_COMPARED_IDS = 300_000
 _MOST_STAMPS = 30_000_000
 
@@ -38,19 +40,57 @@ class Stamps:
     times: pl.Series
 
 
+@dataclass(frozen=True, eq=False)
+class Interpreted:
+    """`rows` and `columns` give each record's cell, in the table's order."""
+
+    matrix: Matrix
+    rows: Integers
+    columns: Integers
+    stamps: Stamps | None
+
+
+def interpret_table(table: Table, found: Arrangement, declared: Declared, duplicates: str | None) -> Interpreted:
+    """A table as it was arranged. Like `interpret`, it uses the table up."""
+    table.drop_blank_rows()
+    refuse_totals(table, found.row)
+    places = [found.row, found.column, len(table.columns) if found.value is None else found.value]
+    if found.value is None:
+        table.columns = [*table.columns, pl.ones(len(table), eager=True)]
+        table.header = table.header and [*table.header, unused_name("value", table.header)]
+        table.notes.append("There is no column of values: each record is a click, with the value 1.")
+
+    names: list[str] = []
+    for role, place in zip(ROLES, places, strict=True):
+        names.append(unused_name((table.header and table.header[place]) or role, names))
+    table.notes.append(
+        "Long layout: rows from column {}, columns from {}, values from {}.".format(*map(table.title, places))
+    )
+    if found.keep_rows:
+        table.notes.append(f"It keeps its own rows. For a record of every cell, give {option('layout', 'long')}.")
+    used = {*places, *relation_columns(table, range(len(table.columns)))}
+    unused = [table.title(place) for place in range(len(table.columns)) if place not in used]
+    if unused:
+        table.notes.append(f"Columns not used: {', '.join(unused[:20])}.")
+    ids = [nw.from_native(id_column(table, places[side]).alias(names[side]), series_only=True) for side in (0, 1)]
+    table.given = None
+    return interpret(ids, table, places[2], names, declared, duplicates)
+
+
 def interpret(
     ids: list[nw.Series[Any]], table: Table, place: int, names: list[Any], declared: Declared, duplicates: str | None
-) -> tuple[Matrix, Stamps | None]:
+) -> Interpreted:
     """The matrix of the two columns of `ids` and the table's values at `place`, which have these three `names`.
 
     Adds to the table's notes, and takes its columns and the ids away: they are the largest things in memory.
     """
     dtypes = [*(str(each.dtype) for each in ids), str(table.columns[place].dtype)]
+    codes = _codes(table, names[2], declared)
     with ThreadPoolExecutor(2) as pool:
         sides = pool.map(factorize, ids)
-        values, signs = _values_and_signs(table, place, declared, names[2])
+        values, signs = _values_and_signs(find_gaps(table, codes, [place]).table, place, declared, names[2])
         (rows, row_labels), (columns, column_labels) = sides
-    values = _without_fills(table, values, names)
+    values = _without_fills(table, place, values, rows, len(column_labels))
     censored = None
     if signs is not None:
         censored = censored_in(rows, columns, values, signs, table.notes)
@@ -60,20 +100,30 @@ def interpret(
     table.columns = []
     ids.clear()
 
-    rows, columns, values, repeats = arrange(
-        rows, columns, values, row_labels, column_labels, duplicates, parallel=True
-    )
-    table.notes += [*repeats, *_look_alikes(row_labels), *_look_alikes(column_labels)]
+    cells = arrange(rows, columns, values, row_labels, column_labels, duplicates, parallel=True)
     described = {name: Column(role, dtype) for name, role, dtype in zip(names, ROLES, dtypes, strict=True)}
-    order = order_in_labels(declared, row_labels, column_labels, table.notes)
-    schema = Schema("long", described, order, variables=Variables.single(declared.value_kind(names[2])))
-    matrix = Matrix(rows, columns, values, row_labels, column_labels, tuple(table.notes), schema)
-    return matrix.with_censored(censored), stamps
+    described[names[2]] = replace(described[names[2]], missing=(codes.own or {}).get(place))
+    schema = Schema(
+        "long",
+        described,
+        order_in_labels(declared, row_labels, column_labels, table.notes),
+        variables=Variables.single(declared.value_kind(names[2])),
+        dialect=Dialect(missing=codes.shared or None),
+    )
+    notes = *table.notes, *cells[3], *_look_alikes(row_labels), *_look_alikes(column_labels), *notes_on_codes(schema)
+    matrix = Matrix(*cells[:3], row_labels, column_labels, notes, schema)
+    return Interpreted(matrix.with_censored(censored), rows, columns, stamps)
+
+
+def _codes(table: Table, name: Any, declared: Declared) -> Codes:
+    """The values are the only column with gaps, so their marks need no convention but their own."""
+    names = table.header or [str(at) for at in range(len(table.columns))]
+    return replace(declared, schema=None).adding(missing=declared.stated_codes(name)).codes_at(names)
 
 
 def _values_and_signs(table: Table, place: int, declared: Declared, name: Any) -> tuple[Floats, Integers | None]:
     """Each record's number and, if any is censored, its sign: −1 for below that number, and 1 for above."""
-    parsed, marked = parse_limits(table, [place], declared.spelling)
+    parsed, marked = parse_limits(as_codes(table, [place]), [place])
     values = parsed[:, 0]
     signs = None if marked is None else marked[:, 0]
     if not declared.value_kind(name).declared and len(values) and np.fmin.reduce(values) <= -99:
@@ -91,14 +141,14 @@ def _values_and_signs(table: Table, place: int, declared: Declared, name: Any) -
     return values, signs
 
 
-def _without_fills(table: Table, values: Floats, names: list[Any]) -> Floats:
-    """The fills of a completed table that is read again must not pass for observations."""
-    marks = [at for at, name in enumerate(table.header or ()) if name.rstrip("_") == FILLED and name not in names]
-    if not marks:
+def _without_fills(table: Table, place: int, values: Floats, rows: Integers, width: int) -> Floats:
+    marks = mark_place(table, place)
+    filled = None if marks is None else as_marks(table.columns[marks])
+    if filled is None or not filled.any():
         return values
-    filled = is_true(table.columns[marks[-1]])
-    if filled.any():
-        table.notes.append(f"{filled.sum():,} records are marked as filled, and are taken as missing.")
+    if not are_ours(table.header or (), np.bincount(rows)[rows[filled.to_numpy()]].min(), width):
+        return values
+    table.notes.append(f"{filled.sum():,} records are marked as filled, and are taken as missing.")
     return np.where(filled, np.nan, values)
 
 

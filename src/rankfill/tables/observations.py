@@ -4,29 +4,50 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any
 
 import narwhals as nw
 import numpy as np
+import polars as pl
 
 from rankfill import limits
 from rankfill.common.arrays import Floats, Integers
-from rankfill.data.labels import Labels, is_missing
+from rankfill.data.labels import Labels, identity, is_missing
 from rankfill.data.matrix import Matrix
 from rankfill.data.schema import Column, Schema
 from rankfill.data.variables import Variables
 from rankfill.errors import InputError, LimitError
 from rankfill.tables import long, rebuilding, wide
-from rankfill.tables.arrangement import MOST_LONG_COLUMNS
+from rankfill.tables.arrangement import MOST_LONG_COLUMNS, Arrangement, Keys, arrangement_of, choose_layout
 from rankfill.tables.deciding import decide_for
 from rankfill.tables.declared import Declared
 from rankfill.tables.frames import as_frame, is_pandas, table_of
+from rankfill.tables.gaps import find_gaps
+from rankfill.tables.marks import FILLED, SUPPORTED
 from rankfill.tables.ordering import order_in_labels
 from rankfill.tables.relations import relation_signs
-from rankfill.tables.roles import ROLES, names_stamps, plays, unused_name
+from rankfill.tables.roles import ROLES, names_all, names_stamps, unused_name
 from rankfill.tables.selection import is_scipy_sparse, locate_cells
+from rankfill.tables.sentinels import refuse_constants
 from rankfill.tables.spelling import COMMAS
-from rankfill.tables.table import Table
+from rankfill.tables.table import Table, column_names
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """A long table that keeps its own rows. `sheet` is that table read as wide, with the values as its one column.
+
+    `rows` and `columns` give each record's cell in the matrix.
+    """
+
+    sheet: Observations
+    rows: Integers
+    columns: Integers
+
+    def observed_in(self, data: Matrix) -> Observations:
+        """The sheet, without the cells that have since been hidden from the matrix."""
+        return self.sheet.select(data.find(self.rows[self.sheet.rows], self.columns[self.sheet.rows]) >= 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +74,12 @@ class Observations(Matrix):
     declared: Declared = field(default_factory=Declared)
     mode: int = 0o777
     """The permissions of its file."""
+    path: Path | None = None
+    """Its file, which no output may replace."""
     stamps: long.Stamps | None = None
+    records: Records | None = None
+    coded: tuple[Any, ...] = ()
+    """The columns that lost cells to a code for a gap, until it is checked that they still vary."""
     _is_decided: bool = field(default=False, init=False)
     """Whether the schema was decided on these very cells. A copy with other cells starts without the mark."""
 
@@ -68,13 +94,15 @@ class Observations(Matrix):
         duplicates
             "mean" or "last", for a sparse matrix that stores a cell twice.
         **declarations
-            `kinds`, `only`, `order` and `group`, as in `rankfill.complete`; and `like`, a schema to read the data by.
+            `kinds`, `fill`, `only`, `missing`, `order`, `group` and `schema`, as in `rankfill.complete`; and `like`, a
+            fitted schema to read the data by.
 
         Returns
         -------
         Observations
         """
-        return cls._read(data, duplicates, declarations).decided()
+        read = cls._read(data, duplicates, declarations)
+        return read.decided() if read is data else read.as_described()
 
     @classmethod
     def _read(cls, data: Any, duplicates: str | None, declarations: dict[str, Any]) -> Observations:
@@ -87,13 +115,13 @@ class Observations(Matrix):
             _require_matrix(data.shape, data.dtype)
             stored = data.tocoo()
             sides = Labels.range(data.shape[0]), Labels.range(data.shape[1])
-            cells = cls.from_cells(stored.row, stored.col, stored.data, *sides, duplicates=duplicates)
-            return replace(cells, schema=Schema("sparse"), native=type(data)((1, 1)))._declaring(declarations)
+            table = Table.numbered([pl.Series(stored.data)], None)
+            values = find_gaps(table, declared.codes_at([])).table.columns[0].cast(pl.Float64).to_numpy()
+            cells = cls.from_cells(stored.row, stored.col, values, *sides, duplicates=duplicates)
+            return replace(cells, schema=Schema("sparse"), native=type(data)((1, 1)))._reordered(declared)
         frame = as_frame(data)
         if frame is not None:
-            if not (declared.only or declared.kinds or declared.like):
-                _refuse_long(frame.columns[:MOST_LONG_COLUMNS])
-            return cls.from_wide(table_of(frame.to_native()), declared)
+            return cls._from_frame(frame, declared, duplicates)
         dense = _as_matrix(data)
         native = np.ma.zeros(0) if isinstance(data, np.ma.MaskedArray) else None
         if _needs_table(declared):
@@ -102,11 +130,79 @@ class Observations(Matrix):
         cells = cls.from_dense(dense, Labels.range(dense.shape[0]), Labels.range(dense.shape[1]), schema)
         return replace(cells, native=native)._declaring(declarations)
 
+    @classmethod
+    def _from_frame(cls, frame: nw.DataFrame[Any], declared: Declared, duplicates: str | None) -> Observations:
+        """A frame is wide, unless a schema says otherwise or its columns are named as a long table's are."""
+        if not frame.columns:
+            raise InputError("The frame has no columns. Give it at least one of values.")
+        table, names, schema = table_of(frame.to_native()), frame.columns[:MOST_LONG_COLUMNS], declared.schema
+        if schema is not None and schema.layout == "long":
+            return cls.from_table(table, declared, duplicates=duplicates or schema.dialect.duplicates)
+        if not (declared.only or declared.fill or declared.kinds or declared.like or schema) and _is_named_long(names):
+            found = arrangement_of(table, (None, None, None), declared, is_long=False)
+            if found is not None and found.keep_rows:
+                return cls._from_arranged(table, found, declared, duplicates)
+            if found is not None:
+                raise _long_frame_error(names, found)
+        return cls.from_wide(table, declared)
+
+    @classmethod
+    def from_table(
+        cls,
+        table: Table,
+        declared: Declared,
+        layout: str | None = None,
+        keys: Keys = (None, None, None),
+        duplicates: str | None = None,
+    ) -> Observations:
+        """In the layout that was given, or that the table shows. `keys` are any row, column and value given."""
+        found = choose_layout(table, declared, layout, keys, duplicates)
+        return (
+            cls.from_wide(table, declared) if found is None else cls._from_arranged(table, found, declared, duplicates)
+        )
+
+    @classmethod
+    def _from_arranged(
+        cls, table: Table, found: Arrangement, declared: Declared, duplicates: str | None
+    ) -> Observations:
+        table.drop_blank_rows()
+        if not found.keep_rows or found.value is None:
+            native = None if table.native is None else _heads(table, found)
+            return cls._from_records(
+                long.interpret_table(table, found, declared, duplicates), declared=declared, native=native
+            )
+
+        name = column_names(table)[found.value]
+        as_wide = Declared({name: "number"}, only=(name,), missing=declared.missing, order=False)
+        sheet = cls.from_wide(replace(table, notes=[]), as_wide.adding(missing=declared.stated_codes(name)))
+        read = long.interpret_table(table, found, declared, duplicates)
+        data = cls._from_records(
+            read, declared=declared, native=table.native, records=Records(sheet, read.rows, read.columns)
+        )
+        return replace(data, schema=replace(data.schema, dialect=replace(data.schema.dialect, keep_rows=True)))
+
+    def as_described(self) -> Observations:
+        """Decided, and with any kind of a schema file declared where the values alone would give another."""
+        data, schema = self.decided(), self.declared.schema
+        if schema is None:
+            return data
+        names = list(data.schema.columns)
+        stated = {name: entry.kind for name, entry in schema.columns.items() if entry.kind}
+        if not data.is_long:
+            entries = data.declared.entries_at(list(map(identity, names)))
+            stated = {names[place]: entry.kind for place, entry in entries.items() if entry.kind}
+        found = data.schema.value_kinds
+        differing = {name: kind for name, kind in stated.items() if name in found and found[name].name != kind}
+        differing = {name: kind for name, kind in differing.items() if not found[name].declared}
+        return data._declaring({"kinds": differing}).as_described() if differing else data
+
     def decided(self) -> Observations:
         """With the schema's kinds, keys and regime decided on these cells. Every fit's data passes through here."""
         if self._is_decided:
             return self
-        data = replace(self, schema=decide_for(self))
+        schema = decide_for(self)
+        refuse_constants(schema, self.coded)
+        data = replace(self, schema=schema, coded=())
         object.__setattr__(data, "_is_decided", True)
         return data
 
@@ -119,10 +215,16 @@ class Observations(Matrix):
         table = self.table
         if table is None and self.schema.layout == "array" and _needs_table(declared):
             table = table_of(self.to_dense())
-        return self._reordered(declared) if table is None else self._interpreted_again(table, declared)
+        if table is not None:
+            return self._interpreted_again(table, declared)
+        if declared.missing != self.declared.missing:
+            raise InputError("The cells of a long table are already read. Give missing= to rankfill.read.")
+        return self._reordered(declared)
 
     def _interpreted_again(self, table: Table, declared: Declared) -> Observations:
-        again = replace(self.from_wide(table, declared), native=self.native, mode=self.mode)
+        again = replace(self.from_wide(table, declared), native=self.native, mode=self.mode, path=self.path)
+        dialect = replace(self.schema.dialect, missing=again.schema.dialect.missing)
+        again = replace(again, schema=replace(again.schema, dialect=dialect))
         old_columns = self.column_labels.search(again.column_labels.values)[again.columns]
         was_hidden = (old_columns >= 0) & (self.find(again.rows, old_columns) < 0)
         return again.select(~was_hidden)
@@ -139,17 +241,18 @@ class Observations(Matrix):
     def from_wide(cls, table: Table, declared: Declared) -> Observations:
         earlier_notes = table.notes
         table = replace(table, notes=list(earlier_notes))
-        dense, rows, columns, schema, censored = wide.interpret(table, declared)
-        cells = cls.from_dense(dense, rows, columns, schema, table.notes)
+        read = wide.interpret(table, declared)
+        cells = cls.from_dense(read.dense, read.rows, read.columns, read.schema, table.notes)
         # The table may be interpreted again, and must then start from the notes that its reader made.
         table.notes = [note for note in table.notes if note in earlier_notes or note == COMMAS]
-        return replace(cells, table=table, native=table.native, declared=declared, censored=censored)
+        return replace(
+            cells, table=table, native=table.native, declared=declared, censored=read.censored, coded=read.coded
+        )
 
     @classmethod
-    def from_records(cls, matrix: Matrix, stamps: long.Stamps | None, **origin: Any) -> Observations:
-        """From what `long.interpret` returns."""
-        parts = {part.name: getattr(matrix, part.name) for part in fields(Matrix)}
-        return cls(**parts, stamps=stamps, **origin)
+    def _from_records(cls, read: long.Interpreted, **origin: Any) -> Observations:
+        parts = {part.name: getattr(read.matrix, part.name) for part in fields(Matrix)}
+        return cls(**parts, stamps=read.stamps, **origin)
 
     @classmethod
     def from_long(
@@ -188,9 +291,9 @@ class Observations(Matrix):
         used = [name for name in records.columns if name == value or name in annotations]
         table = table_of(records.to_native()[used])
         ids = [records.get_column(row), records.get_column(column)]
-        matrix, stamps = long.interpret(ids, table, used.index(value), names, Declared(), duplicates)
+        read = long.interpret(ids, table, used.index(value), names, Declared(), duplicates)
         heads = records.head(1).to_native()[[row, column]]
-        return cls.from_records(matrix, stamps, native=heads.copy() if is_pandas(heads) else heads).decided()
+        return cls._from_records(read, native=heads.copy() if is_pandas(heads) else heads).decided()
 
     def locate(self, cells: Any) -> tuple[Integers, Integers]:
         """The positions of `cells`, given in any of the ways that `without` takes. An unknown id is an error."""
@@ -225,6 +328,8 @@ class Observations(Matrix):
         dense = np.array(dense, dtype=np.float64)
         if dense.shape != self.shape:
             raise InputError(f"Expected a matrix of shape {self.shape}, not {dense.shape}.")
+        if self.records is not None:
+            return self.records.observed_in(self).rebuild(dense[self.records.rows, self.records.columns, None])
         dense[self.rows, self.columns] = self.values
         return rebuilding.rebuild(self, dense)
 
@@ -232,7 +337,7 @@ class Observations(Matrix):
 def _annotating_columns(records: nw.DataFrame[Any], names: list[Any]) -> list[Any]:
     """The other columns that say something of a record: whether it was filled, when it was made, or a relation."""
     others = [name for name in records.columns if name not in names]
-    found = [name for name in others if str(name).rstrip("_") == long.FILLED or names_stamps(str(name))]
+    found = [name for name in others if str(name).rstrip("_") in (FILLED, SUPPORTED) or names_stamps(str(name))]
     texts = [name for name in others if name not in found and not records.get_column(name).dtype.is_numeric()]
     samples = table_of(records.head(1000).to_native()[texts]).columns if texts else []
     for name, sample in zip(texts, samples, strict=True):
@@ -246,20 +351,28 @@ def _needs_table(declared: Declared) -> bool:
     like = declared.like
     if like is not None and like.layout == "array":
         return len(like.named("value")) < len(like.columns) or any(kind.declared for kind in like.variables.kinds)
-    return bool(declared.kinds or declared.only or declared.group is not None)
+    stated = declared.kinds or declared.only or declared.fill or declared.missing or declared.schema
+    return bool(stated or declared.group is not None)
 
 
-def _refuse_long(names: list[Any]) -> None:
-    found = {role: next((name for name in names if plays(str(name), role)), None) for role in ROLES}
-    stamps = [name for name in names if names_stamps(str(name))]
-    if len(names) - len(stamps) == 2 and found["value"] is None:  # clicks
-        del found["value"]
-    if None not in found.values():
-        keywords = ", ".join(f"{role}={name!r}" for role, name in found.items())
-        raise InputError(
-            f"This frame seems to have a row for each cell. Use rankfill.Observations.from_long(frame, {keywords}); "
-            "or, if it is a matrix as it stands, say which columns to complete with only=."
-        )
+def _is_named_long(names: list[Any]) -> bool:
+    are_clicks = sum(not names_stamps(str(name)) for name in names) == 2
+    return names_all(names, *ROLES[: 2 if are_clicks else 3])
+
+
+def _long_frame_error(names: list[Any], found: Arrangement) -> InputError:
+    places = zip(ROLES, (found.row, found.column, found.value), strict=True)
+    keywords = ", ".join(f"{role}={names[place]!r}" for role, place in places if place is not None)
+    return InputError(
+        f"This frame seems to have a row for each cell. Use rankfill.Observations.from_long(frame, {keywords}); "
+        "or, if it is a table as it stands, name the columns to fill with fill=."
+    )
+
+
+def _heads(table: Table, found: Arrangement) -> Any:
+    """The first ids of a long frame, which keep its library and their types."""
+    frame = nw.from_native(table.native, eager_only=True)
+    return frame.head(1).to_native()[[frame.columns[found.row], frame.columns[found.column]]]
 
 
 def _require_matrix(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rankfill.common.arrays import Floats, Integers
-from rankfill.data.schema import Fences
+from rankfill.common.arrays import Array, Booleans, Floats, Integers
+from rankfill.data.schema import Fences, Order
 from rankfill.tables.census import RunOnBlocks
 
 _MOST_OUTLIERS = 5  # at either end
@@ -48,8 +48,11 @@ def shared_fences(run: RunOnBlocks, observed: int) -> Fences:
     return Fences(median - reach, median + reach)
 
 
-def column_fences(dense: Floats) -> Fences:
-    """The same for each column of a table. A row that is far out in two columns is simply large."""
+def column_fences(dense: Floats, groupings: list[Array], order: Order | None) -> Fences:
+    """The same for each column of a table. A column has no outlier if its own row, unit or neighbours explain one.
+
+    Each of the `groupings` gives every row's unit, or its level of a category.
+    """
     counts = np.sum(~np.isnan(dense), axis=0)
     sample = np.sort(dense[:: 1 + len(dense) // 20_000], axis=0)
     middle_rows = np.sum(~np.isnan(sample), axis=0) // 2
@@ -61,6 +64,22 @@ def column_fences(dense: Floats) -> Fences:
     if np.isfinite(reach).any():
         far = (distances > 2.5 * largest[min(_MOST_OUTLIERS, len(largest) // 3)]) & (counts >= _FEWEST_VALUES)
         outliers = distances > reach
-        large_rows = np.sum(far | outliers, axis=1) > 1
-        reach[np.any(outliers & large_rows[:, None], axis=0)] = np.inf
+        far |= outliers
+        for row, column in np.argwhere(outliers):
+            # A code such as 999 does not vouch for itself.
+            differs = ~np.isnan(dense[:, column]) & (dense[:, column] != dense[row, column])
+            peers = [differs & (groups == groups[row]) for groups in groupings]
+            in_far_group = any(2 * far[rows, column].sum() > rows.sum() for rows in peers)
+            if far[row].sum() > 1 or in_far_group or far[_neighbours(order, row, differs), column].any():
+                reach[column] = np.inf
     return Fences(medians - reach, medians + reach)
+
+
+def _neighbours(order: Order | None, row: int, usable: Booleans) -> Integers:
+    """The `usable` rows of the same unit that come last before this one in time, and first after it."""
+    if order is None or order.axis != "rows":
+        return np.zeros(0, int)
+    rows = np.flatnonzero(usable if order.groups is None else usable & (order.groups == order.groups[row]))
+    rows = rows[np.argsort(order.times[rows])]
+    place = int(np.searchsorted(order.times[rows], order.times[row]))
+    return rows[max(place - 1, 0) : place + 1]

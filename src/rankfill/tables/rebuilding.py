@@ -1,5 +1,6 @@
 """A completed matrix in the type and layout that its table came in. What the user gave is copied, never rewritten."""
 
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import narwhals as nw
@@ -11,10 +12,10 @@ from rankfill.data.labels import Labels, identity, label_series
 from rankfill.data.schema import Column
 from rankfill.kinds.kind import Kind
 from rankfill.tables.frames import is_pandas
-from rankfill.tables.long import FILLED
-from rankfill.tables.roles import ROLES, unused_name
-from rankfill.tables.spelling import COMMAS, with_points
-from rankfill.tables.table import Table
+from rankfill.tables.marks import FILLED
+from rankfill.tables.roles import ROLES, names_key, unused_name
+from rankfill.tables.spelling import COMMAS, signs_of, with_points
+from rankfill.tables.table import Stack, Table
 
 if TYPE_CHECKING:
     from rankfill.tables.observations import Observations
@@ -55,41 +56,83 @@ def output_names(data: "Observations") -> list[str]:
     if data.table.header:
         return list(map(identity, data.schema.columns))
     numbers = iter(range(data.shape[1]))
-    roles = (column.role for column in data.schema.columns.values())
-    return [str(next(numbers)) if role == "value" else f"text {at + 1}" for at, role in enumerate(roles)]
+    columns = enumerate(data.schema.columns.values())
+    return [str(next(numbers)) if column.is_fitted else f"text {at + 1}" for at, column in columns]
 
 
-def wide_frame(data: "Observations", dense: Floats, gaps: Booleans, start: int) -> pl.DataFrame:
-    """The table's rows from `start` on, as many as `dense` has."""
-    table, names = data.table, output_names(data)
-    columns = list(data.schema.columns.values()) if table is not None else [Column("value")] * len(names)
-    places = [place for place, column in enumerate(columns) if column.role == "value"]
-    frame = pl.from_numpy(np.asfortranarray(dense), [names[place] for place in places], orient="row").fill_nan(None)
-    if table is None:
-        return frame
+def wide_frame(data: "Observations", dense: Floats, gaps: Booleans, start: int, as_text: bool = False) -> pl.DataFrame:
+    """The table's rows from `start` on, as many as `dense` has. `as_text` keeps the spelling of a file's numbers."""
+    names = output_names(data)
+    if data.table is None:
+        return _numbers_frame(dense, names)
+    table = data.table.part(slice(start, start + len(dense)))
+    columns, dtypes = list(data.schema.columns.values()), table.dtypes
+    places = [place for place, column in enumerate(columns) if column.is_fitted]
+    has_gaps = np.bincount(data.columns, minlength=len(places)) < len(data.table)
 
     def as_given(place: int) -> pl.Series:
-        cells = table.columns[place] if table.given is None else table.given.to_series(place)
-        return cells.slice(start, len(dense)).alias(names[place])
+        return table.columns[place] if table.given is None else table.given.to_series(place)
 
-    others = [as_given(place) for place, column in enumerate(columns) if column.role != "value"]
-    dtypes = table.dtypes
-    has_gaps = np.bincount(data.columns, minlength=len(places)) < len(table)
+    # Plain numbers go as one block, which keeps a very wide table quick.
+    numbers: list[int] = []
+    spelled: list[int] = []
+    others = {place: as_given(place) for place, column in enumerate(columns) if not column.is_fitted}
     for position, (place, kind) in enumerate(zip(places, data.schema.variables.by_column(len(places)), strict=True)):
-        if not (kind.levels or columns[place].affixes) and dtypes[place] in (pl.String, pl.Float64):
-            continue  # plain numbers, which the frame has already
-        cells = as_given(place)
-        if cells.dtype == pl.String and kind.levels and all(type(level) is int for level in kind.levels):
-            cells = cells.cast(pl.Int64, strict=False)
-        if has_gaps[position]:
-            cells = _with_fills(table, columns[place], kind, cells, dense[:, position], pl.Series(gaps[:, position]))
-        others.append(cells.alias(names[place]))
-    return frame.with_columns(others).select(names) if others else frame
+        column = columns[place]
+        is_file_text = dtypes[place] == pl.String and not (table.typed or kind.levels)
+        if column.role != "value" and (not is_file_text or column.affixes or names_key(names[place], place)):
+            others[place] = as_given(place)
+        elif is_file_text and (as_text or column.affixes):
+            if column.affixes:
+                others[place] = _spelled(table, [place], dense[:, [position]], gaps[:, [position]], column.affixes)[0]
+            else:
+                spelled.append(position)
+        elif (
+            is_file_text
+            or (dtypes[place] == pl.Float64 and not kind.levels)
+            or (place in table.codes and not kind.levels)
+        ):
+            numbers.append(position)
+        else:
+            cells = as_given(place)
+            if not table.typed and cells.dtype == pl.String and all(type(level) is int for level in kind.levels):
+                cells = cells.cast(pl.Int64, strict=False)
+            if has_gaps[position]:
+                cells = _with_fills(column, kind, cells, dense[:, position], pl.Series(gaps[:, position]))
+            others[place] = cells
+
+    if spelled:
+        text_places = np.take(places, spelled).tolist()
+        is_filled = np.array([columns[place].role == "value" for place in text_places])
+        texts = _spelled(table, text_places, dense[:, spelled], gaps[:, spelled] & is_filled, ("", ""))
+        others |= zip(text_places, texts, strict=True)
+    frame = _numbers_frame(dense[:, numbers] if others else dense, [names[places[position]] for position in numbers])
+    if not others:
+        return frame
+    own = dict(zip((places[position] for position in numbers), frame, strict=True)) | others
+    return pl.DataFrame({name: own[place] for place, name in enumerate(names)})
 
 
-def _with_fills(
-    table: Table, column: Column, kind: Kind, given: pl.Series, values: Floats, gaps: pl.Series
-) -> pl.Series:
+def _numbers_frame(dense: Floats, names: list[str]) -> pl.DataFrame:
+    return pl.from_numpy(np.asfortranarray(dense), names, orient="row").fill_nan(None) if names else pl.DataFrame()
+
+
+def _as_text(values: Floats, affixes: tuple[str, str] | None) -> pl.Series:
+    prefix, suffix = affixes or ("", "")
+    return prefix + pl.Series(values, nan_to_null=True).cast(pl.String).str.strip_suffix(".0") + suffix
+
+
+def _spelled(table: Table, places: list[int], dense: Floats, gaps: Booleans, affixes: tuple[str, str]) -> Stack:
+    """A file's columns of numbers as it spelled them, but with decimal points, and with the fills at the gaps."""
+    given = table.stacked(places)
+    if COMMAS in table.notes:
+        given = with_points(given, ",")
+    fills = _as_text(np.where(gaps, dense, np.nan).ravel("F"), affixes)
+    return Stack(fills.zip_with(pl.Series(gaps.ravel("F")), given), len(places))
+
+
+def _with_fills(column: Column, kind: Kind, given: pl.Series, values: Floats, gaps: pl.Series) -> pl.Series:
+    """In the column's own type, unless that is an integer's and the fills are means."""
     numbers = pl.Series(values, nan_to_null=True)
     if kind.levels:
         levels = pl.Series(kind.levels, strict=False)
@@ -100,10 +143,18 @@ def _with_fills(
             given = given.cast(pl.String)
             typed = levels.cast(pl.String)
         return typed.gather(numbers.cast(pl.UInt32)).zip_with(gaps, given)
-    if column.affixes:
-        fills = column.affixes[0] + numbers.cast(pl.String).str.strip_suffix(".0") + column.affixes[1]
-        return fills.zip_with(gaps, with_points(given, ",") if COMMAS in table.notes else given)
+    if given.dtype == pl.String and _stays_text(given):
+        return _as_text(values, column.affixes).zip_with(gaps, given)
+    if isinstance(given.dtype, pl.Decimal):
+        fills = numbers.cast(given.dtype, strict=False)
+        if fills.null_count() == numbers.null_count():
+            return fills.zip_with(gaps, given)
     return numbers.cast(given.dtype) if given.dtype.is_float() else numbers
+
+
+def _stays_text(cells: pl.Series) -> bool:
+    """A column that is text only because of limits such as <0.05 is one of numbers once those are filled."""
+    return bool(cells.count()) and not signs_of(cells.str.strip_chars()).any()
 
 
 def _pandas_frame(data: "Observations", dense: Floats, gaps: Booleans) -> Any:
@@ -112,7 +163,7 @@ def _pandas_frame(data: "Observations", dense: Floats, gaps: Booleans) -> Any:
     native, table = data.native, data.table
     assert table is not None
     columns = list(data.schema.columns.values())
-    places = [place for place, column in enumerate(columns) if column.role == "value"]
+    places = [place for place, column in enumerate(columns) if column.is_fitted]
     dtypes = native.dtypes.tolist()
     has_gaps = np.count_nonzero(gaps, axis=0) > 0
 
@@ -121,17 +172,16 @@ def _pandas_frame(data: "Observations", dense: Floats, gaps: Booleans) -> Any:
     typed = {}
     for position, (place, kind) in enumerate(zip(places, data.schema.variables.by_column(len(places)), strict=True)):
         column, dtype, values = columns[place], dtypes[place], dense[:, position]
+        if column.role != "value":
+            continue
         if dtype == np.float64 and not kind.levels:
             floats.append(position)
         elif not has_gaps[position]:
             continue
         elif kind.levels:
             typed[place] = _pandas_levels(native.iloc[:, place], kind, values, gaps[:, position])
-        elif column.affixes:
-            text = _with_fills(table, column, kind, table.columns[place], values, pl.Series(gaps[:, position]))
-            typed[place] = pandas.Series(text.to_list(), dtype=dtype)
         else:
-            typed[place] = pandas.Series(values, dtype=_float_type(dtype))
+            typed[place] = _pandas_numbers(native.iloc[:, place], column, values, gaps[:, position])
 
     block = pandas.DataFrame(dense[:, floats], columns=np.take(places, floats).astype(int))
     rest = np.setdiff1d(np.arange(len(columns)), [*block.columns, *typed])
@@ -140,18 +190,36 @@ def _pandas_frame(data: "Observations", dense: Floats, gaps: Booleans) -> Any:
     return frame.sort_index(axis=1).set_axis(native.columns, axis=1).set_axis(native.index)
 
 
-def _float_type(dtype: Any) -> Any:
-    """The pandas type that holds a column's fills: its own, or the nullable float for a nullable integer."""
+def _pandas_numbers(given: Any, column: Column, values: Floats, gaps: Booleans) -> Any:
+    """In the column's own type, or for integers in the float of the same family, since the fills are means."""
+    import pandas
+
+    dtype, seen = given.dtype, given.dropna()
     if dtype.kind == "f":
-        return dtype
-    return "Float64" if not isinstance(dtype, np.dtype) and dtype.kind in "iu" else None
+        return pandas.Series(values, dtype=dtype)
+    if dtype.kind in "iub":
+        family = "double[pyarrow]" if hasattr(dtype, "pyarrow_dtype") else "Float64"
+        return pandas.Series(values, dtype=None if isinstance(dtype, np.dtype) else family)
+    if dtype == "category" or not len(seen):
+        return pandas.Series(values)
+
+    fills: list[Any] = values.tolist()
+    if all(isinstance(item, str) for item in seen):
+        if not _stays_text(pl.Series(seen.tolist())):
+            return pandas.Series(values)
+        fills = _as_text(values, column.affixes).to_list()
+    elif all(isinstance(item, Decimal) for item in seen):
+        finest = Decimal(1).scaleb(min(item.as_tuple().exponent for item in seen))
+        fills = [None if np.isnan(value) else Decimal(value).quantize(finest) for value in fills]
+    return pandas.Series(np.where(gaps, np.fromiter(fills, object), given.to_numpy(object)), dtype=object).astype(dtype)
 
 
 def _pandas_levels(given: Any, kind: Kind, codes: Floats, gaps: Booleans) -> Any:
     import pandas
 
     dtype, categorical = given.dtype, given.dtype == "category"
-    own = {identity(level): level for level in (dtype.categories if categorical else given.dropna().unique())}
+    known = list(dtype.categories if categorical else given.dropna().unique())
+    own = {identity(level).strip(): level for level in known} | {identity(level): level for level in known}
     levels = np.fromiter([*(own.get(identity(level), level) for level in kind.levels), None], object)
     items = np.where(gaps, levels[np.nan_to_num(codes, nan=-1).astype(int)], given.to_numpy(object))
     if categorical:
@@ -159,6 +227,9 @@ def _pandas_levels(given: Any, kind: Kind, codes: Floats, gaps: Booleans) -> Any
         dtype = given.cat.add_categories(new).dtype
     elif not given.count() or (isinstance(dtype, np.dtype) and dtype.kind in "iub" and np.isnan(codes).any()):
         return pandas.Series(items.tolist())
+    if hasattr(getattr(dtype, "pyarrow_dtype", None), "ordered"):  # an Arrow dictionary, whose order must stay
+        levelled = _pandas_levels(given.array.__arrow_array__().to_pandas(), kind, codes, gaps)
+        return levelled.astype(dtype)
     return pandas.Series(items, dtype=object).astype(dtype)
 
 

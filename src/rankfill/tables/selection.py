@@ -8,6 +8,7 @@ import numpy as np
 from rankfill.common.arrays import Integers
 from rankfill.data.labels import Labels, as_ids
 from rankfill.data.matrix import Matrix
+from rankfill.data.schema import CARRY
 from rankfill.errors import InputError
 from rankfill.tables import wide
 from rankfill.tables.declared import Declared
@@ -57,14 +58,14 @@ def _marked_in_frame(
     if not (dtypes and all(dtype == nw.Boolean for dtype in dtypes[1:] or dtypes)):
         return None
 
-    kinds = {name: "number" for name, dtype in frame.schema.items() if dtype == nw.Boolean}
+    kinds = {name: "number" if dtype == nw.Boolean else CARRY for name, dtype in frame.schema.items()}
     table = table_of(frame.to_native())
-    dense, frame_rows, frame_columns, schema, _ = wide.interpret(table, Declared(kinds, order=False))
-    if not (dtypes[0] == nw.Boolean or schema.named("label")):
+    marks = wide.interpret(table, Declared(kinds, order=False))
+    if not (dtypes[0] == nw.Boolean or marks.schema.named("label")):
         return None
 
-    rows, columns = np.nonzero(dense == 1)
-    return translate(rows, frame_rows, row_labels, "row"), translate(columns, frame_columns, column_labels, "column")
+    rows, columns = np.nonzero(marks.dense == 1)
+    return translate(rows, marks.rows, row_labels, "row"), translate(columns, marks.columns, column_labels, "column")
 
 
 def _id_columns(frame: nw.DataFrame[Any], row_labels: Labels, column_labels: Labels) -> tuple[Any, ...]:

@@ -1,18 +1,15 @@
-"""Numbers as people write them: decimal commas, thousands, per cent signs, flags, and the spellings of missing."""
+"""Numbers as people write them: decimal commas, thousands, per cent signs, flags and limits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from shlex import quote
 
 import numpy as np
 import polars as pl
 
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.errors import InputError
-from rankfill.tables.table import Table, option
+from rankfill.tables.table import Table, column_names, option
 
-# Among words, only these can mark a gap: "none" or "-" may well be an answer.
-ABSENT_WORDS = ("na", "n/a", "nan", "null", "#n/a", "<na>")
-MISSING_WORDS = ("", ".", "..", "...", "…", ":", "-", "--", "–", "—", "none", *ABSENT_WORDS)
 _GAP = "[ '’\u00a0\u202f\u2009]"
 _NUMBER = {
     decimal: rf"[+−-]?(([0-9]+|[1-9][0-9]{{0,2}}(([{group}]|{_GAP})[0-9]{{3}})+)([{decimal}][0-9]*)?"
@@ -33,46 +30,27 @@ _TRIMMINGS = f"^{PREFIX}|({SUFFIX}|{FLAG})$"
 COMMAS = "Numbers have decimal commas."
 
 
-@dataclass(frozen=True)
-class Spelling:
-    """The user's own codes for a missing cell, and the decimal mark if they gave it."""
+def classify(cells: pl.Series) -> tuple[Booleans, Booleans]:
+    """Which cells are numbers, in any convention, and which are words. The rest are null or NaN."""
+    if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+        return cells.cast(pl.Float64).is_not_nan().fill_null(False).to_numpy(), np.zeros(len(cells), dtype=bool)
+    if cells.dtype != pl.String:
+        return np.zeros(len(cells), dtype=bool), cells.is_not_null().to_numpy()
+    plain = cells.cast(pl.Float64, strict=False)
+    number = plain.is_not_nan().fill_null(False).to_numpy(writable=True)
+    word = np.zeros(len(cells), dtype=bool)
+    rest = (plain.is_null() & cells.is_not_null()).arg_true()
+    if len(rest):
+        odd = cells.gather(rest)
+        written = (_is_number(odd) | (signs_of(odd) != 0)).to_numpy()
+        number[rest.to_numpy()] = written
+        word[rest.to_numpy()] = ~written
+    return number, word
 
-    missing: tuple[str, ...] = ()
-    decimal: str | None = None
 
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}.")
-
-    def is_missing(self, cells: pl.Series, words: Sequence[str] = MISSING_WORDS) -> pl.Series:
-        marks = [*words, *(code.lower() for code in self.missing)]
-        return cells.str.to_lowercase().str.replace(f"^:{FLAG}$", ":").is_in(marks).fill_null(True)
-
-    def blank_codes(self, values: Floats) -> Floats:
-        """Numeric codes match by value, so that 0 also stands for 0.0."""
-        if not self.missing:
-            return values
-        codes = pl.Series(self.missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_numpy()
-        return np.where(
-            np.isin(values, codes.astype(np.float32) if values.dtype == np.float32 else codes), np.nan, values
-        )
-
-    def classify(self, cells: pl.Series) -> tuple[Booleans, Booleans]:
-        """Which cells are numbers, in any convention, and which are words. The rest are missing."""
-        if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
-            return cells.cast(pl.Float64).is_not_nan().fill_null(False).to_numpy(), np.zeros(len(cells), dtype=bool)
-        if cells.dtype != pl.String:
-            return np.zeros(len(cells), dtype=bool), cells.is_not_null().to_numpy()
-        plain = cells.cast(pl.Float64, strict=False)
-        number = plain.is_not_nan().fill_null(False).to_numpy(writable=True)
-        word = np.zeros(len(cells), dtype=bool)
-        rest = (plain.is_null() & cells.is_not_null()).arg_true()
-        if len(rest):
-            odd = cells.gather(rest)
-            written = _is_number(odd) | ((signs_of(odd) != 0) & ~self.is_missing(odd))
-            number[rest.to_numpy()] = written.to_numpy()
-            word[rest.to_numpy()] = ~(written | self.is_missing(odd)).to_numpy()
-        return number, word
+def bare(cells: pl.Series) -> pl.Series:
+    """Numbers without a currency, a per cent sign or a flag."""
+    return cells.str.replace_all(_TRIMMINGS, "")
 
 
 def _is_number(cells: pl.Series) -> pl.Series:
@@ -89,9 +67,9 @@ def signs_of(cells: pl.Series) -> pl.Series:
     return (above.cast(pl.Int8) - below.cast(pl.Int8)).fill_null(0)
 
 
-def parse_numbers(table: Table, places: Sequence[int], spelling: Spelling) -> Floats:
+def parse_numbers(table: Table, places: Sequence[int]) -> Floats:
     """As `parse_limits`, where every number must be exact."""
-    values, signs = parse_limits(table, places, spelling)
+    values, signs = parse_limits(table, places)
     if signs is not None:
         row, column = np.argwhere(signs)[0]
         place = places[column]
@@ -102,7 +80,7 @@ def parse_numbers(table: Table, places: Sequence[int], spelling: Spelling) -> Fl
     return values
 
 
-def parse_limits(table: Table, places: Sequence[int], spelling: Spelling) -> tuple[Floats, Integers | None]:
+def parse_limits(table: Table, places: Sequence[int]) -> tuple[Floats, Integers | None]:
     """The columns at `places` as a float64 matrix, NaN where missing. One decimal mark holds for them all.
 
     A censored cell holds its limit, if it states one. Where there are any, the second matrix has their `signs_of`.
@@ -117,7 +95,7 @@ def parse_limits(table: Table, places: Sequence[int], spelling: Spelling) -> tup
     for dtype, columns in alike.items():
         chosen = [places[column] for column in columns]
         if dtype is pl.String:
-            parsed, marks = _parse_text(table, chosen, spelling)
+            parsed, marks = _parse_text(table, chosen)
             if marks is not None:
                 signs = np.zeros((len(table), len(places)), np.int8)
                 signs[:, columns] = marks.reshape(len(columns), len(table)).T
@@ -128,40 +106,36 @@ def parse_limits(table: Table, places: Sequence[int], spelling: Spelling) -> tup
             parsed = (cells if dtype.is_float() else cells.cast(pl.Float64)).to_numpy()
         else:
             raise InputError(f"Column {table.title(chosen[0])} holds {dtype}, not numbers. See {option('value')}.")
-        parsed = spelling.blank_codes(parsed).reshape(len(columns), len(table))
+        parsed = parsed.reshape(len(columns), len(table))
         if len(alike) == 1:
             return parsed.astype(np.float64, copy=False).T, signs
         values[columns] = parsed
     return values.T, signs
 
 
-def _parse_text(table: Table, places: list[int], spelling: Spelling) -> tuple[Floats, Integers | None]:
+def _parse_text(table: Table, places: list[int]) -> tuple[Floats, Integers | None]:
     cells = table.stacked(places)
     signs = None
     values = cells.to_frame().lazy().cast(pl.Float64, strict=False).collect(engine="streaming").to_series()
     if values.null_count() > cells.null_count():
         odd = cells.filter(values.is_null()).drop_nulls().unique()
-        is_missing = spelling.is_missing(odd)
-        cells = cells.set(cells.is_in(odd.filter(is_missing).implode()).fill_null(False), None)
-        cells, signs = _split_off_signs(cells, odd.filter(~is_missing))
+        cells, signs = _split_off_signs(cells, odd)
         if signs is not None:
             values = cells.cast(pl.Float64, strict=False)
 
     # Files with semicolons come from places where 1.234 may be a thousand.
-    if values.null_count() == cells.null_count() and spelling.decimal != "," and table.separator != ";":
+    if values.null_count() == cells.null_count() and table.decimal != "," and table.separator != ";":
         return values.to_numpy(), signs
 
     special = ~values.is_finite().fill_null(True)
-    decimal = _find_decimal_mark(table, places, cells, special, spelling)
+    decimal = _find_decimal_mark(table, places, cells, special)
     if decimal == "," and COMMAS not in table.notes:
         table.notes.append(COMMAS)
-    return with_points(cells.str.replace_all(_TRIMMINGS, ""), decimal).cast(pl.Float64).to_numpy(), signs
+    return with_points(bare(cells), decimal).cast(pl.Float64).to_numpy(), signs
 
 
 def _split_off_signs(cells: pl.Series, odd: pl.Series) -> tuple[pl.Series, Integers | None]:
     """The cells with each censored one as its bare limit, and any signs. `odd` has the texts that are no floats."""
-    if not len(odd):
-        return cells, None
     odd_signs = signs_of(odd)
     censored = odd_signs != 0
     if not censored.any():
@@ -171,9 +145,7 @@ def _split_off_signs(cells: pl.Series, odd: pl.Series) -> tuple[pl.Series, Integ
     return cells.replace(odd, limits), cells.replace_strict(odd, odd_signs, default=0).to_numpy()
 
 
-def _find_decimal_mark(
-    table: Table, places: list[int], cells: pl.Series, special: pl.Series, spelling: Spelling
-) -> str:
+def _find_decimal_mark(table: Table, places: list[int], cells: pl.Series, special: pl.Series) -> str:
     """The one mark under which all the stacked `cells` are numbers. The `special` ones, such as inf, fit either."""
 
     def first(marks: pl.Series) -> tuple[str, int, str]:
@@ -187,10 +159,10 @@ def _find_decimal_mark(
         where, place, word = first(unreadable)
         raise InputError(f"{where}, where a number belongs. {_remedy(table, place, word, len(places) > 1)}")
 
-    decimal = spelling.decimal or max(fits, key=lambda mark: fits[mark].sum())
+    decimal = table.decimal or max(fits, key=lambda mark: fits[mark].sum())
     if not fits[decimal].all():
         raise InputError(f"{first(~fits[decimal])[0]}, but the decimal mark of this file is {decimal!r}. Correct it.")
-    if not spelling.decimal and fits["."].all() and fits[","].all():
+    if not table.decimal and fits["."].all() and fits[","].all():
         marked = cells.str.contains("[.,]")
         if marked.any():
             raise InputError(
@@ -210,7 +182,9 @@ def _remedy(table: Table, place: int, word: str, wide: bool) -> str:
     """A word with a digit in it holds information, which calling it missing would discard."""
     ways = ["Correct it"]
     if not any(map(str.isdigit, word)):
-        ways.append(f"if it marks a missing cell, give --missing={word[:60]!r} (missing= in rankfill.read)")
-    if wide and table.header:
-        ways.append(f"to leave the column as it is, give --kind {table.header[place] + '=carry'!r} (kinds= in Python)")
+        code = quote(f"*={word[:60]}" if "=" in word else word[:60])
+        ways.append(f"if it marks a missing cell, give --missing={code} (missing= in Python)")
+    if wide:
+        name = column_names(table)[place]
+        ways.append(f"to leave the column as it is, give --kind {quote(name + '=carry')} (kinds= in Python)")
     return "; or, ".join(ways) + "."

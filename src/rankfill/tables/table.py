@@ -1,7 +1,8 @@
 """A file's or a frame's cells as a grid, before anything is known of what they mean."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from rankfill.common.arrays import Booleans
 from rankfill.errors import InputError
 
 ColumnKey = str | int
+TEXT_TYPES = pl.String, pl.Categorical, pl.Enum
 
 
 def option(name: str, value: str = "") -> str:
     """An option as a message names it, for the command line and for Python."""
-    return f"--{name}{' ' if value else ''}{value} ({name}= in Python)"
+    return f"--{name}{' ' if value else ''}{value} ({name.replace('-', '_')}= in Python)"
 
 
 class Stack(Sequence[pl.Series]):
@@ -49,14 +51,26 @@ class Table:
     unit: str = "line"
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
-    indexed: bool = False
-    """Whether the file itself says that the first column labels the rows."""
+    decimal: str | None = None
+    """The decimal mark, if the user gave it."""
+    typed: bool = False
+    """Whether the source has a null of its own, so that none of its text marks a gap."""
+    index: int = 0
+    """How many of the first columns the file itself calls its index. They hold no values."""
     levels: dict[int, Sequence[Any]] = field(default_factory=dict)
     """The columns that the source calls categorical, with any levels that it lists."""
     ordered: set[int] = field(default_factory=set)
     """Those of them that it calls ordered."""
-    subheader: list[list[str]] = field(default_factory=list)
-    """Further header rows, such as units."""
+    codes: dict[int, dict[str, float]] = field(default_factory=dict)
+    """For a column that shows a statistical package's labels, the code that each one names."""
+    missing: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    """The values that the source itself declares as missing."""
+    mixed: set[int] = field(default_factory=set)
+    """A sheet's columns of text that also have cells of numbers."""
+    heading: list[list[str]] = field(default_factory=list)
+    """The rows of a file's header, as they were written."""
+    pandas: dict[str, Any] | None = None
+    """What pandas noted in a Parquet file."""
     native: Any = None
     """The frame or array that the columns were taken from, which a completed table is a copy of."""
     given: pl.DataFrame | None = None
@@ -67,8 +81,10 @@ class Table:
 
     @classmethod
     def numbered(cls, columns: Sequence[pl.Series], header: list[str] | None, **more: Any) -> "Table":
+        """Of a typed source."""
         height = len(columns[0]) if columns else 0
-        return cls(columns, pl.int_range(1, height + 1, dtype=pl.UInt32, eager=True), header, "row", **more)
+        numbers = pl.int_range(1, height + 1, dtype=pl.UInt32, eager=True)
+        return cls(columns, numbers, header, "row", typed=True, **more)
 
     @property
     def dtypes(self) -> list[pl.DataType]:
@@ -83,6 +99,32 @@ class Table:
         if list(places) == list(range(places[0], places[-1] + 1)):
             return pl.Series(self.columns[places[0] : places[-1] + 1].cells)
         return self.columns.take(places, np.arange(len(self)))
+
+    def with_stacked(self, places: Sequence[int], cells: pl.Series) -> "Table":
+        """A copy with other cells in these columns, which are given end to end. It shares the notes."""
+        stack = Stack(cells, len(places))
+        if len(places) == len(self.columns):
+            return replace(self, columns=stack)
+        columns = list(self.columns)
+        for place, column in zip(places, stack, strict=True):
+            columns[place] = column
+        return replace(self, columns=columns)
+
+    def as_typed(self, place: int) -> pl.Series:
+        """A column, with the padding that its text had in a typed source."""
+        cells = self.columns[place]
+        if cells.dtype != pl.String or (self.given is not None and self.given.dtypes[place] not in TEXT_TYPES):
+            return cells
+        if self.given is not None:
+            return self.given.to_series(place).cast(pl.String)
+        if not hasattr(self.native, "iloc"):
+            return cells
+        pairs = zip(self.native.iloc[:, place].tolist(), cells.to_list(), strict=True)
+        return pl.Series([own if text and isinstance(own, str) else text for own, text in pairs], dtype=pl.String)
+
+    def has_gaps(self, place: int) -> bool:
+        cells = self.columns[place]
+        return cells.has_nulls() or (cells.dtype.is_float() and bool(cells.is_nan().any()))
 
     def title(self, place: int) -> str:
         """A column as a message names it."""
@@ -104,7 +146,14 @@ class Table:
         else:
             self.columns = [_kept(column, rows) for column in self.columns]
         self.row_numbers = _kept(self.row_numbers, rows)
-        self.given = None if self.given is None else self.given[np.arange(len(self.given))[rows]]
+        if self.given is not None:
+            self.given = self.given[rows] if isinstance(rows, slice) else self.given.filter(pl.Series(rows))
+
+    def part(self, rows: Booleans | slice) -> "Table":
+        """A copy with some of the rows."""
+        table = replace(self)
+        table.keep(rows)
+        return table
 
     def blank_rows(self) -> Booleans:
         blank = np.full(len(self), len(self.columns) > 0)
@@ -136,14 +185,22 @@ def find_column(key: ColumnKey, header: list[str] | None, width: int, role: str)
     raise InputError(f"There is no single column {key!r}. Give {option(role)} {choices}a number from 1 to {width}.")
 
 
+def column_names(table: Table) -> list[str]:
+    """Distinct names. A table without a header numbers its columns from 0."""
+    if not table.header:
+        return [str(place) for place in range(len(table.columns))]
+    names = [name or ("" if place == 0 else f"column {place + 1}") for place, name in enumerate(table.header)]
+    if len(set(names)) < len(names):
+        repeated = Counter(names).most_common(1)[0][0]
+        rows = (
+            f"; or, if the names stand in other rows, give those with {option('header-rows')}" if table.heading else ""
+        )
+        raise InputError(f"The name {repeated!r} appears more than once in the header. Make the names distinct{rows}.")
+    return names
+
+
 def id_column(table: Table, place: int) -> pl.Series:
-    """Text that came with a type keeps its padding."""
-    ids = table.columns[place]
-    if ids.dtype == pl.String and table.given is not None:
-        ids = table.given.to_series(place).cast(pl.String)
-    elif ids.dtype == pl.String and hasattr(table.native, "iloc") and not ids.has_nulls():
-        originals = table.native.iloc[:, place].tolist()
-        ids = pl.Series([cell if isinstance(cell, str) else text for cell, text in zip(originals, ids, strict=True)])
+    ids = table.as_typed(place)
     if ids.dtype.is_nested() or ids.dtype == pl.Binary:
         raise InputError(f"Column {table.title(place)} holds {ids.dtype}, which cannot be ids.")
     if ids.has_nulls():

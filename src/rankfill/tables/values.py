@@ -1,16 +1,19 @@
 """A wide table's columns of values as one matrix of numbers: parsed, or coded as levels."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from rankfill.common.arrays import Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.schema import Column
 from rankfill.kinds.kind import Kind
 from rankfill.kinds.number import Number
-from rankfill.tables.columns import Inference, refuse_codes
+from rankfill.tables.columns import Inference
+from rankfill.tables.gaps import as_codes
 from rankfill.tables.levels import code_levels
+from rankfill.tables.sentinels import refuse_codes
 from rankfill.tables.spelling import parse_limits
 
 _UNDECLARED = Number()
@@ -25,19 +28,32 @@ class Values:
     columns: list[Column]
     kinds: list[Kind]
 
+    def keeping(self, kept: Booleans) -> "Values":
+        if kept.all():
+            return self
+        signs = None if self.signs is None else self.signs[:, kept]
+        return Values(self.dense[:, kept], signs, list(compress(self.columns, kept)), list(compress(self.kinds, kept)))
+
 
 def read_values(
-    inference: Inference, places: list[int], known: dict[int, Kind], declared_levels: dict[int, tuple[Any, ...]]
+    inference: Inference,
+    places: list[int],
+    known: dict[int, Kind],
+    declared_levels: dict[int, tuple[Any, ...]],
+    keys: set[int],
 ) -> Values:
-    """From the table's columns at `places`. Those that are not `known` to be of some kind hold numbers."""
+    """From the table's columns at `places`. Those that are not `known` to be of some kind hold numbers.
+
+    Among the ids and codes at `keys`, any number may stand.
+    """
     table = inference.table
     kinds = [known.get(place, _UNDECLARED) for place in places]
     numeric = [at for at, kind in enumerate(kinds) if not kind.has_levels]
     numeric_places = [places[at] for at in numeric]
-    dense, signs = parse_limits(table, numeric_places, inference.spelling)
+    dense, signs = parse_limits(as_codes(table, numeric_places), numeric_places)
     exact = dense if signs is None else np.where(signs, np.nan, dense)
 
-    undeclared = [index for index, at in enumerate(numeric) if not kinds[at].declared]
+    undeclared = [index for index, at in enumerate(numeric) if not kinds[at].declared and places[at] not in keys]
     if not isinstance(table.native, np.ndarray):
         suspect = exact if len(undeclared) == len(numeric) else exact[:, undeclared]
         refuse_codes(table, [numeric_places[index] for index in undeclared], suspect)
@@ -46,7 +62,7 @@ def read_values(
     by_dtype = {dtype: Column("value", str(dtype)) for dtype in set(dtypes)}
     columns = [by_dtype[dtypes[place]] for place in places]
     for index in np.flatnonzero(inference.trimmed[numeric_places] & np.isfinite(exact).any(axis=0)).tolist():
-        affixes = inference.affixes(numeric_places[index], np.isfinite(exact[:, index]))
+        affixes = inference.affixes(numeric_places[index], np.isfinite(exact[:, index]), kinds[numeric[index]].declared)
         columns[numeric[index]] = replace(columns[numeric[index]], affixes=affixes)
 
     if len(numeric) < len(places):

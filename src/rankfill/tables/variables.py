@@ -88,7 +88,7 @@ class _Separately:
         self.is_censored = np.zeros(census.count, bool)
         if source.censored is not None:
             self.is_censored[getattr(source.censored, census.axis)] = True
-        columns = [column for column in schema.columns.values() if column.role == "value"]
+        columns = [column for column in schema.columns.values() if column.is_fitted]
         are_own = census.axis == "columns" and schema.layout != "long"
         self.suffixes = {
             number: column.affixes[1] for number, column in enumerate(columns) if are_own and column.affixes

@@ -1,99 +1,183 @@
-"""The one interpreter of wide tables, for files and frames alike: which column is what, and the matrix they hold."""
+"""The one interpreter of wide tables, for files and frames alike: from the columns' parts to the matrix they hold."""
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import polars as pl
 
-from rankfill.common.arrays import Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.censored import Censored
+from rankfill.data.dialect import Dialect
 from rankfill.data.labels import Labels, identity
+from rankfill.data.regime import SPARSE_SHARE
 from rankfill.data.schema import CARRY, Column, Schema, listed
 from rankfill.data.variables import Variables
 from rankfill.errors import InputError
 from rankfill.kinds import KINDS
 from rankfill.kinds.kind import Kind
 from rankfill.kinds.number import Number
+from rankfill.tables.association import informs
 from rankfill.tables.columns import Inference
 from rankfill.tables.declared import Declared, holds_numbers
 from rankfill.tables.frames import column_labels_of, index_of
+from rankfill.tables.gaps import Codes, find_gaps, notes_on_codes
 from rankfill.tables.ids import factorize
+from rankfill.tables.marks import wide_marks
 from rankfill.tables.ordering import order_in_columns, order_in_labels
+from rankfill.tables.parts import Parts, label_place, parts_of
 from rankfill.tables.relations import censored_in, qualified, relation_columns
-from rankfill.tables.roles import names_rows
-from rankfill.tables.table import Table, find_column, id_column, option, refuse_totals
+from rankfill.tables.roles import names_unit
+from rankfill.tables.table import Table, column_names, id_column, option, refuse_totals
+from rankfill.tables.times import times_of
 from rankfill.tables.values import Values, read_values
 
-MARK = "_filled"  # ends the name of a column that says which cells of another were filled
 
-
-def interpret(table: Table, declared: Declared) -> tuple[Floats, Labels, Labels, Schema, Censored | None]:
-    """The matrix, with each level as its position among its column's; its labels; the schema; and the censored cells,
-    which are NaN in the matrix. Adds to the table's notes.
+@dataclass(frozen=True, eq=False)
+class Interpreted:
+    """`dense` has each level as its position among its column's, and NaN at the gaps and the `censored` cells.
 
     The schema has the columns' roles and levels. What kind of number each other column holds is left to `decide_for`.
+    `coded` names the columns that lost cells to a code for a gap.
     """
-    names = column_names(table)
-    inference = Inference(table, declared.spelling)
-    given = _given_kinds(table, names, declared)
-    fitted = _fitted_kinds(names, declared.like)
-    kinds = _kinds(inference, names, given, fitted, declared.like)
-    label = _label_place(inference, declared, given, fitted, kinds)
-    if table.native is None and _drop_blank_rows(table, label, not all(map(holds_numbers, kinds.values()))):
-        inference = Inference(table, declared.spelling)
-    refuse_totals(table, label or 0)
 
-    # A column that is declared to hold values can play no other part.
-    free = [place for place in inference.suspects if given.get(place, CARRY) == CARRY]
-    relations = _relations(table, names, free, kinds)
-    kinds |= dict.fromkeys(relations, CARRY)
-    order, roles = order_in_columns(table, declared, [place for place in free if place not in fitted])
-    roles |= {place: "carried" for place, kind in kinds.items() if kind == CARRY and place not in roles}
-    if label is not None:
-        roles[label] = "label"
+    dense: Floats
+    rows: Labels
+    columns: Labels
+    schema: Schema
+    censored: Censored | None
+    coded: tuple[Any, ...]
+
+
+def interpret(source: Table, declared: Declared) -> Interpreted:
+    """Adds to the table's notes, and drops any rows that are only separators."""
+    names = column_names(source)
+    codes = declared.codes_at(names)
+    gaps = find_gaps(source, codes)
+    inference = Inference(gaps.table)
+    parts = parts_of(inference, names, declared)
+    label = label_place(source, inference, names, declared, parts)
+    if source.native is None and _drop_blank_rows(source, label, not all(map(holds_numbers, parts.kinds.values()))):
+        gaps = find_gaps(source, codes)
+        inference = Inference(gaps.table)
+    refuse_totals(source, label or 0)
+
+    # A column that is known to hold values can play no other part.
+    free = [place for place in sorted(parts.kinds) if not parts.holds_values(place)]
+    relations = _relations(source, names, free, parts)
+    order, roles = order_in_columns(source, declared, free)
+    roles |= {place: "carried" for place, kind in parts.kinds.items() if kind == CARRY and place not in roles}
+    if label is not None and label not in roles and not parts.holds_values(label):
+        parts.keys.add(label)
+        if inference.words[label] or declared.like is not None:
+            roles[label] = "label"
+
+    to_fill = [at for at in range(len(names)) if at not in roles and at not in parts.reasons and at != label]
+    marks, added = wide_marks(source, names, to_fill)
+    roles |= dict.fromkeys(added, "carried")
+
     places = [place for place in range(len(names)) if place not in roles]
+    starting = {place: _starting_kind(place, parts) for place in parts.kinds if place not in roles}
+    values = read_values(inference, places, starting, declared.levels_at(names), parts.keys)
+    fitted = _are_fitted(source, names, places, values.dense, parts.keys)
+    values, places = values.keeping(fitted), np.compress(fitted, places).tolist()
     if not places:
-        raise InputError("There is no column to complete. Say what a column holds with --kind (kinds= in Python).")
+        reasons = [
+            f" {names[at]!r} is not filled: {reason.partition('. ')[0]}."
+            for at, reason in parts.reasons.items()
+            if at != label
+        ]
+        remedy = "Say what a column holds with --kind (kinds= in Python)."
+        raise InputError(f"There is no column to complete.{''.join(reasons[:3])} {remedy}")
 
-    starting = {
-        place: _starting_kind(kind, place in given, fitted.get(place))
-        for place, kind in kinds.items()
-        if place not in roles
-    }
-    values = read_values(inference, places, starting, declared.levels_at(names))
-    censored = _take_censored(table, names, places, values.dense, _with_relations(values, places, relations))
-    row_labels = _row_labels(table, label)
-    column_labels = column_labels_of(table, names, places)
-    order = order or order_in_labels(declared, row_labels, column_labels, table.notes)
+    for place, is_fill in marks.items():
+        values.dense[is_fill.to_numpy(), places.index(place)] = np.nan
+    censored = _take_censored(source, values.dense, _with_relations(values, places, relations))
+    row_labels = _row_labels(source, label)
+    column_labels = column_labels_of(source, names, places)
+    order = order or order_in_labels(declared, row_labels, column_labels, source.notes)
 
-    described = dict(zip(places, values.columns, strict=True))
-    described |= {place: Column(role, str(table.columns[place].dtype)) for place, role in roles.items()}
-    columns = {name: described[place] for place, name in enumerate(names if table.header else range(len(names)))}
-    layout = "array" if isinstance(table.native, np.ndarray) else "wide"
-    schema = Schema(layout, columns, order, variables=Variables.along("columns", values.kinds, Number()))
-    _add_notes(table, label, schema)
-    return values.dense, row_labels, column_labels, schema, censored
+    described = _described(gaps.table, dict(zip(places, values.columns, strict=True)), roles, label, parts, codes)
+    keys = names if source.header else list(range(len(names)))
+    schema = Schema(
+        "array" if isinstance(source.native, np.ndarray) else "wide",
+        dict(zip(keys, described, strict=True)),
+        order,
+        variables=Variables.along("columns", values.kinds, Number()),
+        dialect=Dialect(missing=None if source.typed and not codes.shared else (*codes.shared, *gaps.words)),
+    )
+    _add_notes(source, label, schema)
+    if declared.only and schema.named("carried"):
+        source.notes.append("The columns outside --only inform no fill. To use them, give --fill (fill= in Python).")
+    coded = tuple(keys[place] for place in gaps.coded if not source.missing.get(place))
+    return Interpreted(values.dense, row_labels, column_labels, schema, censored, coded)
 
 
-def _starting_kind(name: str, is_declared: bool, fitted: Kind | None) -> Kind:
+def _starting_kind(place: int, parts: Parts) -> Kind:
     """What is known of a column before its cells are read. A fitted table's levels keep their positions."""
+    name, is_declared, fitted = parts.kinds[place], place in parts.declared, parts.fitted.get(place)
     if fitted is not None and fitted.name == name:
         return replace(fitted, declared=is_declared or fitted.declared)
     return KINDS[name](declared=is_declared)
 
 
-def _relations(
-    table: Table, names: list[str], free: list[int], kinds: dict[int, str]
-) -> dict[int, tuple[int, Integers]]:
-    """For each column of relations such as >: the column whose values it censors, and its signs."""
+def _are_fitted(table: Table, names: list[str], places: list[int], dense: Floats, keys: set[int]) -> Booleans:
+    """Which of the columns at `places` stay in the matrix: all but the `keys` that tell nothing of the others."""
+    fitted = ~np.isin(places, list(keys))
+    if fitted.all() or not fitted.any() or not len(dense):
+        return fitted
+    others = dense[:, fitted]
+    if _is_one_variable([names[place] for place in np.compress(fitted, places)] if table.header else [], others):
+        return fitted
+    for column in np.flatnonzero(~fitted):
+        if not _numbers_rows(names[places[column]], dense[:, column]):
+            fitted[column] = informs(dense[:, column], others)
+    return fitted
+
+
+def _is_one_variable(names: list[str], dense: Floats) -> bool:
+    """Whether the columns are items or periods. An id beside those is a key of the matrix, and no variable."""
+    if np.mean(~np.isnan(dense)) < SPARSE_SHARE:
+        return True
+    with suppress(InputError):
+        return len(names) > 1 and times_of(pl.Series(names), "time") is not None
+    return True  # dates that could be read in two ways
+
+
+def _numbers_rows(name: str, values: Floats) -> bool:
+    """Serial numbers under an id's name give only a row's position, and new rows would extrapolate from that."""
+    values = np.sort(values[~np.isnan(values)])
+    return not name or bool(names_unit(name) and np.all(np.diff(values) == 1) and values[:1].sum() <= 1)
+
+
+def _described(
+    table: Table, fitted: dict[int, Column], roles: dict[int, str], label: int | None, parts: Parts, codes: Codes
+) -> list[Column]:
+    """Each of the table's columns. Its gaps are null."""
+    columns = []
+    own_codes = codes.own or {}
+    for place in range(len(table.columns)):
+        column = fitted.get(place) or Column(roles.get(place, "carried"), str(table.columns[place].dtype))
+        if place == label:
+            column = replace(column, role="label", informs=place in fitted)
+        elif place in parts.reasons and column.role in ("value", "carried"):
+            role = "predictor" if place in fitted else "carried"
+            column = replace(column, role=role, reason=parts.reasons[place] if table.has_gaps(place) else "")
+        columns.append(replace(column, missing=own_codes[place]) if place in own_codes else column)
+    return columns
+
+
+def _relations(table: Table, names: list[str], free: list[int], parts: Parts) -> dict[int, tuple[int, Integers]]:
+    """For each column of relations such as >: the column whose values it censors, and its signs. It is carried."""
     found = {}
     for place, signs in relation_columns(table, free).items():
-        numeric = [at for at in range(len(names)) if holds_numbers(kinds.get(at, Number.name))]
+        numeric = [at for at in range(len(names)) if holds_numbers(parts.kinds.get(at, Number.name))]
         target = qualified(place, names, numeric)
         if target is not None:
             found[place] = target, signs
+            parts.carry(place, "it says which values are censored")
             table.notes.append(f"Column {table.title(place)} says where {table.title(target)} is censored.")
     return found
 
@@ -116,44 +200,7 @@ def _add_notes(table: Table, label: int | None, schema: Schema) -> None:
     carried = schema.named("carried")
     if carried:
         table.notes.append(f"Carried through untouched: {listed(carried)}.")
-
-
-def column_names(table: Table) -> list[str]:
-    if not table.header:
-        return [str(place) for place in range(len(table.columns))]
-    names = [name or ("" if place == 0 else f"column {place + 1}") for place, name in enumerate(table.header)]
-    if len(set(names)) < len(names):
-        Labels.of(names, "the header")
-    return names
-
-
-def _given_kinds(table: Table, names: list[str], declared: Declared) -> dict[int, str]:
-    given = declared.kinds_at(names)
-    if not any(name.endswith(MARK) for name in names[len(names) // 2 :]):
-        return given
-    marks = {name + MARK for name in names}
-    return {place: CARRY for place, name in enumerate(names) if name in marks} | given
-
-
-def _fitted_kinds(names: list[str], like: Schema | None) -> dict[int, Kind]:
-    """The kinds of the columns that a fitted table held values in, by their place in this one."""
-    if like is None or like.layout == "long":
-        return {}
-    known = {identity(name): kind for name, kind in like.value_kinds.items()}
-    return {place: known[name] for place, name in enumerate(names) if name in known}
-
-
-def _kinds(
-    inference: Inference, names: list[str], given: dict[int, str], fitted: dict[int, Kind], like: Schema | None
-) -> dict[int, str]:
-    """The kind of every column that may not be a plain number."""
-    kinds = {place: inference.kind(place) for place in inference.suspects if place not in given}
-    if like is None:
-        return kinds | given
-    carried = {identity(name) for name, column in like.columns.items() if column.role != "value"}
-    kinds |= {at: CARRY for at, name in enumerate(names) if name in carried}
-    kinds |= {at: CARRY for at, kind in kinds.items() if not holds_numbers(kind)}
-    return kinds | {place: kind.name for place, kind in fitted.items()} | given
+    table.notes += notes_on_codes(schema)
 
 
 def _drop_blank_rows(table: Table, label: int | None, has_text: bool) -> bool:
@@ -164,59 +211,6 @@ def _drop_blank_rows(table: Table, label: int | None, has_text: bool) -> bool:
     if blank.any():
         table.keep(~blank)
     return bool(blank.any())
-
-
-def _label_place(
-    inference: Inference, declared: Declared, given: dict[int, str], fitted: dict[int, Kind], kinds: dict[int, str]
-) -> int | None:
-    """The column that labels the rows: the first if it can, or else one that is named as ids are."""
-    table = inference.table
-    if declared.row is not None:
-        return find_column(declared.row, table.header, len(table.columns), "row")
-    # An unnamed index of integers beside a column of ids is only what sorting or filtering left behind.
-    index = index_of(table)
-    has_own_index = index is not None and (index.name or index.values.dtype == object)
-    if isinstance(table.native, np.ndarray) or has_own_index or len(table.columns) == 1:
-        return None
-
-    rows_with_data = pl.Series(~table.blank_rows() | (table.native is not None))
-    named_as_ids = [place for place in kinds if place and _is_named_as_ids(table, place)]
-    for place in [0, *named_as_ids]:
-        holds_values = place in fitted or given.get(place, CARRY) != CARRY
-        cells = table.columns[place].filter(rows_with_data)
-        if not holds_values and _are_distinct_ids(cells) and _labels_rows(inference, place, cells, kinds, given):
-            return place
-    return None
-
-
-def _is_named_as_ids(table: Table, place: int) -> bool:
-    return bool(table.header and table.header[place] and names_rows(table.header[place]))
-
-
-def _are_distinct_ids(cells: pl.Series) -> bool:
-    can_be_ids = not (cells.has_nulls() or cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object))
-    return can_be_ids and 0 < len(cells) == cells.n_unique()
-
-
-def _labels_rows(
-    inference: Inference, place: int, cells: pl.Series, kinds: dict[int, str], given: dict[int, str]
-) -> bool:
-    """Whether a column of distinct cells is one of labels, and not of measurements that happen to differ."""
-    table, header = inference.table, inference.table.header
-    is_typed_otherwise = not (cells.dtype.is_numeric() or cells.dtype == pl.String)
-    is_text = inference.words[place] > inference.numbers[place] or is_typed_otherwise
-    if kinds.get(place) == CARRY and (place not in given or is_text or (header and names_rows(header[place]))):
-        return True
-    if place in table.levels and cells.dtype != pl.Boolean and len(cells) > 2:
-        return True
-    if not header or place or is_text:
-        return False
-
-    # A first column of whole numbers.
-    steps = cells.cast(pl.String).cast(pl.Int64, strict=False).diff().drop_nulls()
-    counts_up = len(cells) >= 10 and (steps == 1).all()
-    is_pivoted = not header[0].isdecimal() and all(map(str.isdecimal, header[1:]))
-    return table.indexed or (inference.is_whole(0) and (names_rows(header[0]) or counts_up or is_pivoted))
 
 
 def _row_labels(table: Table, label: int | None) -> Labels:
@@ -244,21 +238,8 @@ def labels_in(table: Table, place: int) -> Labels:
     return replace(labels, ranked=tuple(ids.to_physical())) if ids.dtype == pl.Enum else labels
 
 
-def is_true(cells: pl.Series) -> Any:
-    return cells.cast(pl.String).str.to_lowercase().is_in(["true", "1", "1.0"]).fill_null(False).to_numpy()
-
-
-def _take_censored(
-    table: Table, names: list[str], places: list[int], dense: Floats, signs: Integers | None
-) -> Censored | None:
-    """Out of the matrix. So too the fills of a completed table that is read again, lest they pass for observations."""
-    marks = {name.removesuffix(MARK): place for place, name in enumerate(names) if name.endswith(MARK)}
-    for column, place in enumerate(places if marks else ()):
-        if names[place] in marks:
-            filled = is_true(table.columns[marks[names[place]]])
-            dense[filled, column] = np.nan
-            if signs is not None:
-                signs[filled, column] = 0
+def _take_censored(table: Table, dense: Floats, signs: Integers | None) -> Censored | None:
+    """Out of the matrix."""
     if signs is None:
         return None
     cells = np.nonzero((signs != 0) | (~np.isnan(dense) & signs.any(axis=0)))

@@ -15,7 +15,11 @@ _STEEP = 1e9  # the slope that stood for a known detection limit
 def from_2(file: Record) -> Record:
     model = _with_keys(file["model"])
     old = model["schema"]
-    columns = tuple(record_of("column", column, "role", "dtype", "affixes") for column in old["columns"])
+    columns = tuple(
+        record_of("column", column, "role", "dtype", "affixes", informs=False, missing=None, reason="")
+        for column in old["columns"]
+    )
+    unknown = dict.fromkeys(("header", "sheet", "decimal", "encoding", "duplicates", "missing"))
     variables = _variables(model)
     schema = record_of(
         "schema",
@@ -25,6 +29,7 @@ def from_2(file: Record) -> Record:
         keys=_keys(model, variables),
         variables=variables,
         regime=_regime(model),
+        dialect=record_of("dialect", **unknown, header_rows=(), keep_rows=False),
     )
     return record_of("file", model=Record("model", model.fields | {"schema": schema, "settings": _settings(model)}))
 
