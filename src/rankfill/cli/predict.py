@@ -31,7 +31,7 @@ def predict(
 ) -> None:
     """Predict the cells that a file lists.
 
-    With --layout wide, --missing or --value, PAIRS is a table, and its observed cells are predicted.
+    With --layout wide, --missing, --value or --schema, PAIRS is a table, and its observed cells are predicted.
     """
     from rankfill.cli import inputs, remote
     from rankfill.completion.completion import state_of

@@ -36,7 +36,8 @@ def document_of(schema: "Schema") -> dict[str, Any]:
     if order is None:
         document["order"] = False
     elif order.by not in schema.named("time"):
-        document["order"] = order.by if order.by in schema.columns else order.axis
+        is_own_column = order.by in schema.columns and not schema.columns[order.by].is_fitted
+        document["order"] = order.by if is_own_column else order.axis
     return document | {"columns": {identity(name): _entry(schema, name) for name in schema.columns}}
 
 

@@ -214,7 +214,7 @@ def _are_numbered_names(
 
 
 def names_in(heading: Rows) -> list[str]:
-    """The first row's names, joined with those below for as long as some are blank or repeat.
+    """The first row that names every column or, failing that, the rows joined until they do.
 
     A name spans the blank cells at its right, as a merged cell or a survey's question does.
     """
@@ -223,6 +223,8 @@ def names_in(heading: Rows) -> list[str]:
         used = [name for name, below in zip(names[1:], row[1:], strict=True) if name or below]
         if all(used) and len({names[0], *used}) > len(used):
             break
+        if all(row) and len(set(row)) == len(row):
+            return row
         spanning = pl.Series(names).replace("", None).forward_fill().fill_null("").to_list()
         repeats = Counter(spanning)
         names = [

@@ -20,7 +20,8 @@ from rankfill.tables.table import Table
 _WORDS = ("na", "n/a", "nan", "null", "#n/a", "<na>")
 _NONE = "none"  # as likely a count of zero, so it marks a gap only in a file that has no other mark
 SIGNS = (".", "..", "...", "…", ":", "-", "--", "–", "—")
-MARK = f"(?i)^({'|'.join(map(re.escape, (*_WORDS, _NONE, *SIGNS)))}|:{FLAG})$"
+_ERRORS = ("#div/0!", "#value!", "#num!", "#ref!", "#name?")  # of a spreadsheet, which count as signs do
+MARK = f"(?i)^({'|'.join(map(re.escape, (*_WORDS, _NONE, *SIGNS, *_ERRORS)))}|:{FLAG})$"
 
 
 @dataclass(frozen=True)

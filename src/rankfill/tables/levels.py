@@ -1,6 +1,7 @@
 """A column's cells as positions among its levels, and the order of those levels."""
 
 import re
+import unicodedata
 from dataclasses import replace
 from typing import Any
 
@@ -48,10 +49,23 @@ def code_levels(inference: Inference, place: int, kind: Kind, declared: tuple[An
             f"Column {table.title(place)} has {len(levels):,} levels, past the limit of {limits.LEVELS}. "
             "Pool its rare levels, or declare it as 'carry'."
         )
+    if not kind.levels:
+        _note_look_alikes(table, place, list(levels))
     positions = {text: position for position, text in enumerate(levels)}
     codes = pl.Series([positions[level_key(level)] for level in found], dtype=pl.Float64)
     coded = cells.replace_strict(distinct, codes, default=None).to_numpy() if found else np.nan
     return np.broadcast_to(coded, len(cells)), replace(kind, levels=tuple(levels.values()))
+
+
+def _note_look_alikes(table: Table, place: int, levels: list[str]) -> None:
+    """They are often one level, mistyped. They may also be two, as the genotypes Aa and aa are."""
+    first_spellings: dict[str, str] = {}
+    for level in levels:
+        plain = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())
+        first = first_spellings.setdefault(plain, level)
+        if first != level:
+            table.notes.append(f"Column {table.title(place)} has both {first!r} and {level!r}. They are kept apart.")
+            return
 
 
 def _own_spellings(table: Table, place: int) -> dict[Any, str]:

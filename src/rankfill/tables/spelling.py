@@ -95,7 +95,7 @@ def parse_limits(table: Table, places: Sequence[int]) -> tuple[Floats, Integers 
     for dtype, columns in alike.items():
         chosen = [places[column] for column in columns]
         if dtype is pl.String:
-            parsed, marks = _parse_text(table, chosen)
+            parsed, marks = _parse_text(table, chosen, len(places) > 1)
             if marks is not None:
                 signs = np.zeros((len(table), len(places)), np.int8)
                 signs[:, columns] = marks.reshape(len(columns), len(table)).T
@@ -113,7 +113,7 @@ def parse_limits(table: Table, places: Sequence[int]) -> tuple[Floats, Integers 
     return values.T, signs
 
 
-def _parse_text(table: Table, places: list[int]) -> tuple[Floats, Integers | None]:
+def _parse_text(table: Table, places: list[int], wide: bool) -> tuple[Floats, Integers | None]:
     cells = table.stacked(places)
     signs = None
     values = cells.to_frame().lazy().cast(pl.Float64, strict=False).collect(engine="streaming").to_series()
@@ -128,7 +128,7 @@ def _parse_text(table: Table, places: list[int]) -> tuple[Floats, Integers | Non
         return values.to_numpy(), signs
 
     special = ~values.is_finite().fill_null(True)
-    decimal = _find_decimal_mark(table, places, cells, special)
+    decimal = _find_decimal_mark(table, places, cells, special, wide)
     if decimal == "," and COMMAS not in table.notes:
         table.notes.append(COMMAS)
     return with_points(bare(cells), decimal).cast(pl.Float64).to_numpy(), signs
@@ -145,7 +145,7 @@ def _split_off_signs(cells: pl.Series, odd: pl.Series) -> tuple[pl.Series, Integ
     return cells.replace(odd, limits), cells.replace_strict(odd, odd_signs, default=0).to_numpy()
 
 
-def _find_decimal_mark(table: Table, places: list[int], cells: pl.Series, special: pl.Series) -> str:
+def _find_decimal_mark(table: Table, places: list[int], cells: pl.Series, special: pl.Series, wide: bool) -> str:
     """The one mark under which all the stacked `cells` are numbers. The `special` ones, such as inf, fit either."""
 
     def first(marks: pl.Series) -> tuple[str, int, str]:
@@ -157,7 +157,7 @@ def _find_decimal_mark(table: Table, places: list[int], cells: pl.Series, specia
     unreadable = ~(fits["."] | fits[","])
     if unreadable.any():
         where, place, word = first(unreadable)
-        raise InputError(f"{where}, where a number belongs. {_remedy(table, place, word, len(places) > 1)}")
+        raise InputError(f"{where}, where a number belongs. {_remedy(table, place, word, wide)}")
 
     decimal = table.decimal or max(fits, key=lambda mark: fits[mark].sum())
     if not fits[decimal].all():
