@@ -93,7 +93,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         self.indicated_ = np.setdiff1d(
             np.flatnonzero(np.isnan(table).any(axis=0) & bool(self.add_indicator)), self._carried
         )
-        self._columns = Completion(state_of(fit).without_cells(rows=False))
+        self._columns = Completion(state_of(fit).anonymous().without_cells(rows=False))
         return self
 
     def transform(self, X: Any) -> Array:
@@ -178,9 +178,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
                 self._carried.append(place)
             elif KINDS[name].has_levels:
                 codes, kind = code_levels(inference, place, KINDS[name](declared=True), orders.get(place, ()))
-                if kind.is_nominal:
-                    counts = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=len(kind.levels))
-                    kind = replace(kind, levels=tuple(compress(kind.levels, are_public(names[place], counts))))
+                counts = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=len(kind.levels))
+                is_public = are_public(names[place], counts, kind.is_nominal)
+                kind = replace(kind, levels=tuple(compress(kind.levels, is_public)))
                 if kind.levels:
                     self._levelled[place] = kind
                 else:

@@ -10,7 +10,23 @@ import xlsxwriter
 
 NAMES = [
     *("id", "customers", "code", "date_late", "year", "time", "row", "col", "value", "score", "name", "state", "index"),
-    *("filled", "x", "x_filled", "x_low", "draw", "unit", "variable", "sample", "zip", "NA", "total", "size", "é"),
+    *(
+        "filled",
+        "x",
+        "x_filled",
+        "x_low",
+        "draw",
+        "unit",
+        "variable",
+        "sample",
+        "zip",
+        "patient",
+        "product",
+        "NA",
+        "total",
+        "size",
+        "é",
+    ),
 ]
 LEVELS = [
     ["NA", "EMEA", "APAC"],

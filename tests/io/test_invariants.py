@@ -128,6 +128,32 @@ def test_such_a_column_gives_its_fills(form, name, tmp_path):
         assert rmse((completed["outcome"] - pd.Series(truth))[::5]) < 0.2
 
 
+def test_an_id_that_informs_is_no_amount_and_continues_no_trend(tmp_path):
+    frame, truth = predicted_table("sorted", "id", 0)
+    frame = frame.assign(id=frame["id"] - 20 + 1000, outcome=frame["outcome"] + 10, noise=frame["noise"] + 10)
+    fit = rf.complete(frame, "bayes", log=True, bounds=(1, 20))
+    assert fit.schema.numeric_keys == ["id"]
+    assert fit.predict(1005, "outcome") == pytest.approx(truth[5] + 10, abs=0.4)
+    new = frame[::5]
+    for rows in (new.assign(id=new["id"] + 4000), new.assign(id="x" + new["id"].astype(str)), new.drop(columns="id")):
+        assert fit.fold_in(rows).filled()["outcome"].between(9, 11).all()
+    assert (
+        max(score.rmse for scores in rf.evaluate(frame, ["spectral"]).scores.values() for score in scores.values()) < 2
+    )
+    fit.save(tmp_path / "bare", rows=False)
+    assert rf.load(tmp_path / "bare").schema.numeric_keys == []
+
+
+def test_a_long_frame_with_blanks_keeps_its_rows_through_a_fit_and_an_update():
+    frame = pd.DataFrame({"country": np.repeat(list("abcdefgh"), 5), "variable": list("vwxyz") * 8})
+    frame["value"] = np.where(np.arange(40) % 7, np.arange(40.0), np.nan)
+    frame = pd.concat([frame, frame[1:2]])  # an exact repeat counts once
+    fit = rf.complete(frame, "bayes")
+    for completed in (fit.filled(), fit.fold_in(frame).filled(), fit.update(frame).filled(), fit.sample(1)[0]):
+        assert completed.drop(columns="value").equals(frame.drop(columns="value"))
+        np.testing.assert_allclose(completed["value"], [*range(40), 1], atol=6)
+
+
 def test_an_id_that_tells_nothing_stays_out_of_the_fit():
     random = np.random.default_rng(0)
     for _ in range(20):

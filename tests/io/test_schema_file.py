@@ -87,13 +87,13 @@ def test_a_mistake_is_named(text, message):
     [
         "user,item,rating,note\na,x,4,\na,y,,\nb,x,1,hm\n",
         "user,item,timestamp\na,x,964982703\nb,y,964982704\n",
-        "a,x,4\na,y,5\nb,x,1\n",
+        "4,a,x\n5,a,y\n1,b,x\n",
         "gene,sample,level\na,x,4\na,y,\nb,x,1\nb,y,2\n",
     ],
 )
 def test_a_long_table_has_a_schema_too(text):
     Path("long.csv").write_text(text)
-    first = rf.read("long.csv")
+    first = rf.read("long.csv", **({"row": 3, "column": 2} if text[0] == "4" else {}))
     first.schema.save("table.toml")
     again = rf.read("long.csv", schema="table.toml")
     assert (again.schema, again.schema.dialect, again.values.tolist()) == (
@@ -116,6 +116,8 @@ def test_fill_uses_the_other_columns_and_only_does_not():
         assert rmse((completed["insulin"] - 1.5 * frame["glucose"])[known]) < 15
         assert completed["glucose"].equals(frame["glucose"])
     assert "'glucose': --fill" in repr(fit)
+    coded = frame.fillna({"insulin": 0})
+    assert rf.complete(coded, "spectral", missing={"insulin": 0}).fold_in(coded).filled()["insulin"].min() > 0
     assert "fill=" in rf.complete(frame, "spectral", only="insulin").summary["unfilled"]["glucose"]
 
 

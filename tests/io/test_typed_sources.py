@@ -57,10 +57,42 @@ def test_text_in_a_frame_is_a_gap_only_when_told():
     assert count_in(rf.Observations.of(frame, missing="NA"), "y") == 11
 
 
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("number", [str, decimal.Decimal])
+def test_numbers_as_text_or_decimals_come_back_so(tmp_path, library, number):
+    cells = [number("1.50"), None, number("3.25")]
+    data = rf.Observations.of(library.DataFrame({"a": cells, "b": [1.0, 2, 4]}))
+    assert data.rebuild(np.full((3, 2), 2.5))["a"].to_list() == [cells[0], number("2.5"), cells[2]]
+    assert written(data, tmp_path / "out.csv")["a"][0] == "1.50"
+
+
+def test_na_stays_an_answer_beside_a_code_and_in_later_files(tmp_path):
+    frame = pd.DataFrame({"x": X, "region": ["NA", "EU", "AS"] * 4})
+    frame.to_csv(path := tmp_path / "in.csv", index=False, na_rep="-99")
+    first = rf.read(path, missing={"x": -99})
+    frame.assign(arm=["a", "NA", "b"] * 4).to_csv(path, index=False, na_rep="NA")
+    later = rf.read(path, schema=first.schema)
+    assert [count_in(data, "region") for data in (first, later, rf.read(path, like=first.schema))] == [12, 12, 12]
+    assert count_in(later, "arm") == 8
+
+
+def test_a_first_record_with_a_word_for_its_numbers_is_no_row_of_units(tmp_path):
+    (tmp_path / "in.csv").write_text("id,a,b\np0,absent,\np1,1.5,2\np2,2.5,3\np3,3.5,4\n")
+    with pytest.raises(rf.InputError, match="--missing=absent"):
+        rf.read(tmp_path / "in.csv")
+
+
 @pytest.mark.parametrize("dtype", ["category", "str", object])
 def test_fills_have_their_levels_own_spelling(dtype):
     frame = pd.DataFrame({"x": X, "sale": pd.Series(["New ", "WD ", None] * 4, dtype=dtype)})
     assert set(rf.Observations.of(frame).rebuild(np.zeros((12, 2)))["sale"]) == {"New ", "WD "}
+
+
+def test_a_text_files_padding_is_its_cells_own_unless_the_header_has_some_too(tmp_path):
+    text = pd.DataFrame({"x": X, "sale": [" New", "WD ", None] * 4}).to_csv(index=False)
+    for header, expected in (("x,sale", {" New", "WD "}), ("x , sale", {"New", "WD"})):
+        (tmp_path / "in.csv").write_text(text.replace("x,sale", header))
+        assert set(written(rf.read(tmp_path / "in.csv"), tmp_path / "out.csv")["sale"]) == expected
 
 
 def labelled(path, labels, **more):
@@ -90,6 +122,7 @@ def test_codes_are_the_data(tmp_path):
         assert written(data, tmp_path / "out.csv")["q"].to_list() == list("1230") * 3
     path = labelled(path, ["never", "often", "always", "refused"], missing_ranges={"q": [{"lo": 8, "hi": 9}]})
     assert rf.read(path).schema.value_kinds["q"].levels == ("never", "often", "always")
+    assert rf.read(labelled(tmp_path / "b.sav", list("abcd")), kinds={"q": "ordinal"}).schema.kinds["q"] == "ordinal"
     assert written(rf.read(path, kinds={"q": "carry"}), tmp_path / "out.csv")["q"][3] == "refused"
 
 
@@ -154,11 +187,12 @@ INDEXES = [
 def test_parquet_is_read_and_written_as_its_frame(tmp_path, index):
     stage = pd.Categorical(["mid", "hi", None, "lo"] * 3, ["lo", "mid", "hi", "top"], ordered=True)
     frame = pd.DataFrame({"x": X, "stage": stage, "site": pd.Categorical([70, 10, 20] * 4)}, index)
+    frame["size"] = pd.Categorical(["big", None, "small"] * 4, ["small", "unused", "big"])
     frame.to_parquet(tmp_path / "in.parquet")
     from_file, from_frame = rf.read(tmp_path / "in.parquet"), rf.Observations.of(frame)
     assert from_file.schema.value_kinds == from_frame.schema.value_kinds
     np.testing.assert_array_equal(from_file.to_dense(), from_frame.to_dense())
-    expected = from_frame.rebuild(np.zeros((12, 3))).drop(columns="site")  # pandas reads integer categories as integers
+    expected = from_frame.rebuild(np.zeros((12, 4))).drop(columns="site")  # pandas reads integer categories as integers
     pd.testing.assert_frame_equal(
         written(from_file, tmp_path / "out.parquet").drop(columns="site"), expected, check_freq=False
     )

@@ -25,6 +25,8 @@ def visits():
         }
     )
     frame.loc[7, "diagnosis"] = "RARE"
+    frame["stage"] = pd.Categorical(["RARE", *["I", "II"] * 59, "I"], ["I", "II", "RARE"], ordered=True)
+    frame["bonus"] = [123456.78, *[np.nan] * 119]
     return frame
 
 
@@ -41,7 +43,7 @@ def test_a_model_without_rows(visits, fit, tmp_path):
 
     archive = zipfile.ZipFile(tmp_path / "bare")
     arrays = [np.load(io.BytesIO(archive.read(name))).ravel() for name in archive.namelist() if name.endswith(".npy")]
-    extremes = np.outer([visits["salary"].max(), visits["salary"].min()], [0.5, 1, 1.5, 2]).ravel()
+    extremes = np.outer([visits["salary"].max(), visits["salary"].min(), 123456.78], [0.5, 1, 1.5, 2]).ravel()
     assert not np.isclose(np.concatenate(arrays)[:, None], extremes, rtol=1e-5).any()
 
     completed = rf.load(tmp_path / "bare").fold_in(visits[8:].assign(diagnosis=None)).filled()
@@ -67,6 +69,7 @@ def test_a_pickled_imputer(visits):
     imputer = rf.Imputer().fit(visits)
     raw = pickle.dumps(imputer)
     assert (b"PERSON" in raw, b"RARE" in raw, b"flu" in raw) == (False, False, True)
+    assert np.float64(123456.78).tobytes() not in raw
     completed = imputer.transform(visits)
     assert (completed[7, 4], completed[0, 2]) == ("RARE", "PERSON0")
     assert completed[0, 1] == pytest.approx(visits["age"][1], abs=4)

@@ -14,7 +14,7 @@ from rankfill.io.source import decoding
 from rankfill.tables.arrangement import assign_roles
 from rankfill.tables.marks import mark_name
 from rankfill.tables.relations import relation_signs
-from rankfill.tables.roles import ROLES, UNNAMED_INDEX, names_stamps, plays
+from rankfill.tables.roles import INDEX_NAME, ROLES, names_stamps, plays
 
 PARTITION_RECORDS = 1 << 22
 
@@ -118,7 +118,7 @@ def _open_parquet(address: Any, columns: Any, count: int, usual: Sequence[str | 
         partitions[:0] = _partitions_of(system, path, metadata)
 
     fields = metadata.schema.to_arrow_schema()
-    types = {field.name: str(field.type) for field in fields if not field.name.startswith(UNNAMED_INDEX)}
+    types = {field.name: str(field.type) for field in fields if not INDEX_NAME.fullmatch(field.name)}
     _require_keys_in_files(files[0].removeprefix(root), types, (*(columns or ()), *usual))
     names = _chosen(list(types), columns, count, usual)
     texts = tuple(name for name in types if "string" in types[name] and name not in names)

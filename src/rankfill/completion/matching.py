@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from rankfill.common.arrays import Integers
-from rankfill.data.labels import Labels, as_ids
+from rankfill.data.labels import Labels, as_ids, identity
+from rankfill.data.schema import Schema
 from rankfill.engine.layout import locate_pairs
 from rankfill.errors import InputError, UnseenWarning
 from rankfill.methods.bayes.method import Bayes
 from rankfill.model.model import Model
 from rankfill.model.posing import skipping, suited
 from rankfill.tables.observations import Observations
+from rankfill.tables.roles import names_key
 
 
 def on_columns(model: Model, given: Any, skip: Any) -> tuple[Observations, Observations | None, Integers]:
@@ -27,10 +29,18 @@ def on_columns(model: Model, given: Any, skip: Any) -> tuple[Observations, Obser
         data = data.extended(data.row_labels, data.column_labels.extended(fitted))
         return *skipping(data, skip), known.search(data.column_labels.values)
     theirs = data.column_labels
+    # Ids and codes were never asked for, so a table may lack them.
+    needed = (
+        np.flatnonzero([not _is_key(model.schema, name) for name in fitted.values])
+        if len(model.schema.predictors)
+        else None
+    )
+    if needed is not None and theirs.positional and len(theirs) == len(needed):
+        return *skipping(data, skip), needed
     columns = (fitted if theirs.positional or known.positional else known).match(theirs, "column")
     if np.any(columns < 0):
         raise InputError(f"The model has no column {theirs.show(np.argmin(columns))}. Remove it, or fit again with it.")
-    absent = np.setdiff1d(np.arange(len(fitted)), columns)
+    absent = np.setdiff1d(np.arange(len(fitted)) if needed is None else needed, columns)
     if absent.size:
         raise InputError(
             f"The table lacks {len(absent):,} of the model's columns, such as {fitted.show(absent[0])}. "
@@ -39,9 +49,17 @@ def on_columns(model: Model, given: Any, skip: Any) -> tuple[Observations, Obser
     return *skipping(data, skip), columns
 
 
+def _is_key(schema: Schema, name: Any) -> bool:
+    column = schema.columns.get(name) or schema.columns.get(identity(name))
+    if column is None or column.role == "value":
+        return False
+    return name in schema.numeric_keys or names_key(identity(name), 0)
+
+
 def on_rows(model: Model, given: Any, skip: Any) -> tuple[Observations, Observations | None, Integers]:
     """The same for new columns, with the model's position for each of the data's rows."""
     data, fitted = suited(Observations.of(given, order=False), Bayes()), model.rows.labels.head(model.shape[0])
+    data = data.carrying(data.schema.numeric_keys)
     if data.is_long:
         data = data.extended(data.row_labels.extended(fitted), data.column_labels)
     return *skipping(data, skip), fitted.match(data.row_labels, "row", by_label=data.is_long)

@@ -155,16 +155,16 @@ class FitState:
         return FitState(model, aligned, threads=self.threads, mode=self.mode, origin=origin)
 
     def anonymous(self) -> "FitState":
-        """This fit or, if it has levels that point to a few rows or to one unit, the fit without those."""
+        """This fit or, if it has learned things that point to a few rows or to one unit, the fit without those."""
         names = privacy.revealing_columns(self.model)
         if not names:
             return self
         if self.options is None or self.aligned is None:
             raise InputError(
-                f"The levels of {listed(names)} may point to single rows or units, and leaving them out takes the "
+                f"What was learned of {listed(names)} may point to single rows or units, and leaving it out takes the "
                 "data. Fit again, and save that fit without its rows."
             )
-        data, skipped = privacy.anonymised(self.aligned.data, self.aligned.skipped)
+        data, skipped = privacy.anonymised(self.aligned.data, self.aligned.skipped, privacy.thin_columns(self.model))
         features = privacy.anonymised_features(self.options.row_features, data.row_labels)
         options = replace(self.options, row_features=features, checkpoint=None)
         with self.working():

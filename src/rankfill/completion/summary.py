@@ -58,7 +58,10 @@ def unfilled(model: Model, aligned: AlignedData | None) -> dict[str, str]:
         schema = (aligned.data if aligned.data.records is None else aligned.data.records.sheet).schema
     reasons = {identity(name): column.reason for name, column in schema.columns.items() if column.reason}
     if aligned is not None and aligned.data.records is not None:
-        reasons = dict.fromkeys(reasons, _EMPTY)
+        table = aligned.data.records.sheet.table
+        assert table is not None
+        is_empty = dict(zip(map(identity, schema.columns), (not cells.count() for cells in table.columns), strict=True))
+        reasons = {name: _EMPTY for name in reasons if is_empty[name]}
     for name in model.columns.labels.take(model.blank).tolist():
         reasons.setdefault(identity(name), _EMPTY)
     if aligned is not None and aligned.skipped is not None and not is_written_long(aligned.data):

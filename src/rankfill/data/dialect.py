@@ -8,7 +8,7 @@ class Dialect:
     """The options of `rankfill.read` that hold for a whole file. None, or nothing, leaves one to be inferred.
 
     `missing` has the marks of a gap in every column. `keep_rows` says that a long table comes back with its own
-    records, in place of one for every cell.
+    records, in place of one for every cell. `positions` number its ids and values from 1, where it has no header.
     """
 
     header: bool | None = None
@@ -17,5 +17,6 @@ class Dialect:
     decimal: str | None = None
     encoding: str | None = None
     duplicates: str | None = None
-    missing: tuple[str, ...] | None = None
+    missing: tuple[str, ...] = ()
     keep_rows: bool = False
+    positions: tuple[int, ...] = ()

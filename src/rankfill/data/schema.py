@@ -17,6 +17,7 @@ from rankfill.data.regime import Regime
 from rankfill.data.schema_text import text_of
 from rankfill.data.variables import Variables
 from rankfill.errors import InputError
+from rankfill.kinds.key import Key
 from rankfill.kinds.kind import Kind
 
 CARRY = "carry"  # declared in place of a kind, for a column that is passed through as it is
@@ -164,6 +165,11 @@ class Schema:
     def predictors(self) -> Integers:
         """The positions of the matrix's columns whose gaps are left."""
         return np.flatnonzero([column.role != "value" for column in self.columns.values() if column.is_fitted])
+
+    @property
+    def numeric_keys(self) -> list[Any]:
+        """The names of the ids, codes and dates that are fitted as numbers."""
+        return [name for name, kind in self.value_kinds.items() if isinstance(kind, Key)]
 
     def named(self, role: str) -> list[Any]:
         return [name for name, column in self.columns.items() if column.role == role]

@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 _PREAMBLE = """\
 # How rankfill reads this table. Edit it, and pass it as --schema (schema= in Python).
 # Whatever you leave out is inferred. Other settings for the whole file are
-# header_rows = [1, 2], sheet, decimal, encoding and duplicates.
+# header_rows = [1, 2], missing = ["?"], sheet, decimal, encoding and duplicates.
 """
 _ON_COLUMNS = """
 # role:    value (filled), predictor (used, not filled), carried (neither), label, time or group;
 #          in a long table, row, column and value
-# kind:    number, positive, count, rating, angle, category, or ordinal with levels = [lowest, ..., highest]
+# kind:    number, positive, count, rating, angle, key, category, or ordinal with levels = [lowest, ..., highest]
 # missing: the column's own codes for a gap, such as [0, "refused"]
 [columns]
 """
@@ -28,7 +28,7 @@ def document_of(schema: "Schema") -> dict[str, Any]:
     document = {
         name: list(map(_plain, setting)) if isinstance(setting, tuple) else setting
         for name, setting in vars(schema.dialect).items()
-        if setting is not None and (setting or name in ("header", "missing"))
+        if setting or (name == "header" and setting is not None)
     }
     if schema.layout in ("long", "wide"):
         document = {"layout": schema.layout, **document}

@@ -155,7 +155,8 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
     """Describe who gets observed, test whether that is uniform, and advise. `skip` and `log` are as in `complete`."""
     require_count("seed", seed, 0)
     require_choice("log", log, (True, False))
-    observed, skipped = skipping(Observations.of(data), skip)
+    observed = Observations.of(data)
+    observed, skipped = skipping(observed.carrying(observed.schema.numeric_keys), skip)
     # The gaps of levels and angles count in the mask, but their values are no amounts.
     amount_columns = ~Encoding(observed.schema.variables, observed.shape[1]).is_encoded
     has_stated_limits = bool(observed.censored)

@@ -120,6 +120,7 @@ def effect(
     if placebos is not None:
         require_count("placebos", placebos, 2)
     given = Observations.of(data, order=order, group=group)
+    given = given.carrying(given.schema.numeric_keys)
     panel = of_column(given, treated, value) if isinstance(treated, str) else of_cells(given, treated)
     if log:
         panel = _on_log_scale(panel)

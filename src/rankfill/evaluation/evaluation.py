@@ -162,7 +162,10 @@ def evaluate(
     Other options go to `complete`; under `log`, errors are those of the logarithms.
     """
     _require_arguments(split, holdout, seed, test)
-    declared = {name: complete_options.pop(name, None) for name in ("kinds", "only", "order", "group")}
+    declared = {
+        name: complete_options.pop(name, None)
+        for name in ("schema", "kinds", "fill", "only", "missing", "order", "group")
+    }
     named_methods = _methods_by_name(methods)
     options, notes = _options_by_method(named_methods, complete_options)
     log = complete_options.get("log", False)
@@ -181,6 +184,7 @@ def evaluate(
             held_out = splits.by_test(observed, test, complete_options.get("reference"), log)
         else:
             held_out = _hold_out(split_kind, observed, skipped, baseline, holdout, random)
+        held_out = splits.among_filled(held_out, observed if test is None else None)
         # Nothing that the held-out cells showed may reach a fit, not even the range of a column.
         held_out = replace(held_out, train=held_out.train.decided())
         offsets = fit(baseline, held_out.train, skipped)[0]

@@ -1,6 +1,6 @@
 """The cells that a model is trained on, and those that it is scored on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,17 @@ def _hiding(data: Observations, held: Any) -> Split:
             "Give test cells of your own, or change the holdout."
         )
     return Split(data.select(~held), data.rows[held], data.columns[held], data.values[held])
+
+
+def among_filled(split: Split, whole: Observations | None) -> Split:
+    """Without the cells of columns that are never filled. If they were hidden from the `whole`, they go back."""
+    scored = ~np.isin(split.columns, split.train.schema.predictors)
+    if scored.all():
+        return split
+    if not scored.any():
+        raise InputError("No held-out cell lies in a column that is filled. Hold out more, or give test cells.")
+    split = replace(split, rows=split.rows[scored], columns=split.columns[scored], values=split.values[scored])
+    return split if whole is None else replace(split, train=whole.apart_from(whole.marking(split.rows, split.columns)))
 
 
 def by_cells(data: Observations, share: float, random: np.random.Generator) -> Split:

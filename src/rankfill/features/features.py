@@ -150,7 +150,7 @@ def _ids(table: Table, labels: Labels) -> Labels | int:
         return _by_position(len(table), labels)
 
     first = table.columns[0].drop_nulls()
-    if header and (table.index or ID_NAME.fullmatch(header[0])):
+    if header and (table.index or (ID_NAME.fullmatch(header[0]) and header[0].lower() != "name")):
         if not labels.positional or np.all(labels.search(first) >= 0):
             return 0
         raise InputError(

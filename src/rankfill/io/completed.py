@@ -1,7 +1,8 @@
 """A completed matrix out, in the layout it came in, a block of rows at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, compress
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,7 @@ from rankfill.tables.frames import index_columns, index_of, is_pandas
 from rankfill.tables.marks import MARK
 from rankfill.tables.observations import Observations
 from rankfill.tables.rebuilding import long_names, output_names, wide_frame
-from rankfill.tables.roles import UNNAMED_INDEX, unused_name
+from rankfill.tables.roles import INDEX_NAME, unused_name
 
 Fill = Callable[[Integers, Integers], dict[str, Array]]
 _BLOCK_CELLS = 1 << 20
@@ -59,7 +60,7 @@ def write_completed(data: Observations, fills: Fill | Iterator[Fill], destinatio
     header = long or _came_with_header(data) or shown.width > len(output_names(data))
     batches = chain([first], batches)
     if extension == ".parquet":
-        write_table(batches, destination, metadata=_pandas_metadata(data, first))
+        write_table(batches, destination, metadata=_pandas_metadata(data, first), levels=_category_levels(data, first))
     elif data.table is not None and data.table.heading:
         write_table(
             chain([_heading(data, data.table.heading, shown.columns)], batches), destination, header=False, marks=marks
@@ -99,12 +100,19 @@ def _index(data: Observations) -> dict[str, tuple[pl.Series, str | None]]:
     return columns
 
 
+def _category_levels(data: Observations, batch: pl.DataFrame) -> dict[str, Sequence[Any]]:
+    """In their source's order, whose first is a regression's reference level."""
+    names = output_names(data)
+    by_name = {names[place]: levels for place, levels in data.table.levels.items()} if data.table else {}
+    return {name: levels for name, levels in by_name.items() if batch.schema[name] == pl.Categorical and levels}
+
+
 def _pandas_metadata(data: Observations, batch: pl.DataFrame) -> dict[str, str] | None:
     table = data.table
     if table is None or not (table.pandas or is_pandas(table.native)):
         return None
     index = {name: level_name for name, (_, level_name) in _index(data).items()}
-    index |= {name: None if name.startswith(UNNAMED_INDEX) else name for name in output_names(data)[: table.index]}
+    index |= {name: None if INDEX_NAME.fullmatch(name) else name for name in output_names(data)[: table.index]}
     return pandas_metadata(batch, index, table.pandas)
 
 
@@ -182,7 +190,11 @@ def _with_numbers(cells: pl.Series) -> pl.Series:
         return cells
     numbers = cells.cast(pl.Float64, strict=False)
     is_plain = numbers.is_finite() & (numbers.cast(pl.String).str.strip_suffix(".0") == cells)
-    items = [number if plain else text for text, number, plain in zip(cells, numbers, is_plain, strict=True)]
+    truths = {"true": True, "false": False}
+    items = [
+        number if plain else truths.get(text, text)
+        for text, number, plain in zip(cells, numbers, is_plain, strict=True)
+    ]
     return pl.Series(cells.name, items, dtype=pl.Object)
 
 

@@ -1,5 +1,6 @@
 """Finding where a table starts: its title rows, and the rows of its header."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -31,7 +32,7 @@ def usual_width(rows: Rows) -> int:
 
 def find_start(rows: Rows, numbers: Sequence[int], dialect: Dialect) -> tuple[int, int]:
     """Among a file's first rows, which have these numbers in it: where the header starts, and where the data do."""
-    codes = [code.lower() for code in dialect.missing or ()]
+    codes = [code.lower() for code in dialect.missing]
     excess = usual_width(rows) - _SAMPLE_COLUMNS
     if excess > 0:
         rows = [row[: -excess if len(row) > excess else None] for row in rows]
@@ -80,12 +81,19 @@ def _further_rows(rows: Rows, codes: Codes) -> tuple[int, int]:
     numeric = number.sum(axis=0) > word[_MOST_FURTHER_ROWS:].sum(axis=0)
     numeric &= number[-1] | (number.sum(axis=0) >= word.sum(axis=0)) if len(grid) else False
 
+    # A record's own id or level is like those of the others, but for its digits. An answer may also name a column.
+    stems = np.array([re.sub("[0-9]+", "", cell) for cell in grid.ravel()], object).reshape(grid.shape)
+    compared = numeric | _are_complete(rows[0])
+
     def has_own_text(row: int) -> bool:
         is_dashes = not word[row].any() and np.isin(grid[row], SIGNS).any()
-        texts = numeric & (np.isin(grid[row], SIGNS) if is_dashes else word[row])
-        later = grid[row + 1 :][number[row + 1 :].any(axis=1)]
-        is_enough = texts.sum() >= max(numeric.sum() / 2, 2) if number[row].any() else texts[1:].any()
-        return bool(is_enough and not np.any(later[:, texts] == grid[row, texts]))
+        texts = np.isin(grid[row], SIGNS) if is_dashes else word[row]
+        records = stems[row + 1 :][number[row + 1 :].any(axis=1)]
+        comes_again = np.any(records == stems[row], axis=0) & texts & compared & (stems[row] != "")
+        above_numbers = texts & numeric
+        if number[row].any():
+            return bool(above_numbers.sum() >= max(numeric.sum() / 2, 2) and not comes_again.any())
+        return bool(above_numbers[1:].any() and not comes_again.any())
 
     last = min(_MOST_FURTHER_ROWS, len(grid) - 1)
     plain = next((row for row in range(last) if number[row].any() or not has_own_text(row)), max(last, 0))

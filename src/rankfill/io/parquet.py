@@ -47,12 +47,11 @@ def read_parquet(source: Path | bytes) -> Table:
         require_size(scan.select(pl.len()).collect().item() * len(scan.collect_schema()) * 8)
         frame = scan.collect()
         saved = _pandas_metadata(parts[0])
-        frame, ordered = _with_orders(frame, parts)
+        frame, levels, ordered = _with_orders(frame, parts)
     if frame.is_empty():
         raise InputError("There are no rows of data.")
 
     # A category of numbers is stored as plain numbers, and only pandas' own record says what it was.
-    levels = {}
     for column in saved.get("columns", ()):
         name = column.get("field_name")
         if column.get("pandas_type") == "categorical" and name in frame.columns and frame[name].dtype.is_numeric():
@@ -65,20 +64,30 @@ def read_parquet(source: Path | bytes) -> Table:
     )
 
 
-def _with_orders(frame: pl.DataFrame, parts: list[Any]) -> tuple[pl.DataFrame, set[int]]:
-    """With an Enum for each ordered category of text, and their places. polars drops the order, so Arrow reads it."""
-    names = [name for name, dtype in frame.schema.items() if dtype == pl.Categorical]
-    if not names:
-        return frame, set()
+def _with_orders(frame: pl.DataFrame, parts: list[Any]) -> tuple[pl.DataFrame, dict[int, Any], set[int]]:
+    """With an Enum for each ordered category of text; each category's levels; and the places of the ordered ones.
+
+    polars drops the order of the levels, so Arrow reads it.
+    """
+    levels: dict[int, Any] = {}
+    ordered: set[int] = set()
+    if pl.Categorical not in frame.dtypes:
+        return frame, levels, ordered
     import pyarrow.parquet
 
     files = [pyarrow.parquet.ParquetFile(BytesIO(part) if isinstance(part, bytes) else part) for part in parts]
-    names = [name for name in names if getattr(files[0].schema_arrow.field(name).type, "ordered", False)]
-    for name in names:
+    for place, (name, dtype) in enumerate(frame.schema.items()):
+        stored = [
+            file for file in files if dtype == pl.Categorical and hasattr(file.schema_arrow.field(name).type, "ordered")
+        ]
+        if len(stored) < len(files):
+            continue
         chunks = (chunk for file in files for chunk in file.read([name]).column(0).chunks)
-        levels = dict.fromkeys(level for chunk in chunks for level in chunk.dictionary.to_pylist())
-        frame = frame.with_columns(frame[name].cast(pl.String).cast(pl.Enum(list(levels))))
-    return frame, set(map(frame.get_column_index, names))
+        levels[place] = list(dict.fromkeys(level for chunk in chunks for level in chunk.dictionary.to_pylist()))
+        if files[0].schema_arrow.field(name).type.ordered:
+            frame = frame.with_columns(frame[name].cast(pl.String).cast(pl.Enum(levels[place])))
+            ordered.add(place)
+    return frame, levels, ordered
 
 
 def _scan(part: Path | bytes, source: Path | bytes) -> pl.LazyFrame:

@@ -101,8 +101,6 @@ def read(
         raise InputError("--column and --value (column= and value= in Python) apply to the long layout only.")
     if decimal not in (None, ".", ","):
         raise InputError(f"{option('decimal')} must be '.' or ',', not {decimal!r}.")
-    if missing is None and schema is None and like is not None:
-        missing = _codes_of(like)
     stated = {"fill": fill, "only": only, "kinds": kinds, "order": order, "group": group, "like": like}
     stated |= {"missing": missing, "schema": None if schema is None else read_schema(schema)}
     declared = Declared(row=row).adding(**stated)
@@ -128,16 +126,13 @@ def read(
 
         found = data.schema.dialect
         decimal = "," if COMMAS in data.notes else dialect.decimal
-        dialect = replace(dialect, decimal=decimal, missing=found.missing, keep_rows=found.keep_rows)
+        dialect = replace(
+            dialect, decimal=decimal, missing=found.missing, keep_rows=found.keep_rows, positions=found.positions
+        )
         path = None if source == "-" else Path(source).absolute()
         return replace(
             data, schema=replace(data.schema, dialect=dialect), mode=mode_of(source), path=path
         ).as_described()
-
-
-def _codes_of(schema: Schema) -> dict[Any, tuple[str, ...]]:
-    own = {name: column.missing for name, column in schema.columns.items() if column.missing is not None}
-    return {None: schema.dialect.missing or (), **own}
 
 
 def _row_numbers(given: int | Iterable[int] | None) -> tuple[int, ...]:
@@ -165,8 +160,10 @@ def _with_defaults(options: Dialect, declared: Declared) -> Dialect:
     if dialect.header_rows and options.header is False:
         raise InputError("--header-rows and --no-header (header_rows= and header=False in Python) disagree. Give one.")
     entries = declared.schema.columns.values() if declared.schema else ()
-    lists = dialect.missing, *declared.missing.values(), *(entry.missing for entry in entries)
-    return replace(dialect, missing=tuple(code for codes in lists for code in codes or ()))
+    lists = [dialect.missing, *declared.missing.values(), *(entry.missing for entry in entries)]
+    if declared.like is not None:
+        lists += [declared.like.dialect.missing, *(column.missing for column in declared.like.columns.values())]
+    return replace(dialect, missing=tuple({code for codes in lists for code in codes or ()}))
 
 
 def read_pairs(

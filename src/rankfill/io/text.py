@@ -20,7 +20,7 @@ from rankfill.tables.roles import plays
 from rankfill.tables.table import Stack, Table, option
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "::": "'::'", "|": "'|'", ",": "commas", " ": "spaces"}
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932"]
 _LARGE_ROWS = 100_000
 _MANY_COLUMNS = 200
 _BLOCK_FIELDS = 1 << 20
@@ -38,6 +38,8 @@ def to_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, str]:
     import chardet
 
     name = encoding or chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=len(raw) or 1)["encoding"] or "utf-8"
+    if name == "ascii" and not encoding:  # a large log need not be copied
+        return raw, ""
     try:
         text = raw.decode(name).removeprefix("\ufeff").encode()
     except (LookupError, UnicodeError):
@@ -80,7 +82,34 @@ def read_text(text: bytes, dialect: Dialect) -> Table:
     values = [place for place, name in enumerate(names) if is_plain_log and plays(name, "value")]
     columns, lines = _split_regular(text, separator, first, width, values) or _split_any(text, separator, first, width)
     notes = [f"Text separated by {_SEPARATORS[separator]}, {'with' if heading else 'without'} a header."]
-    return finish(Table(columns, lines, None, "line", separator, notes, dialect.decimal), rows[:titles], heading)
+    table = Table(columns, lines, None, "line", separator, notes, dialect.decimal)
+    if heading and width <= _MANY_COLUMNS and not is_log(names):
+        table.given = _with_padding(text, separator, sample[titles][0], first, columns)
+    return finish(table, rows[:titles], heading)
+
+
+def _with_padding(
+    text: bytes, separator: str, header: int, first: int, columns: Sequence[pl.Series]
+) -> pl.DataFrame | None:
+    """The columns as written, where some cells are padded and the header is not: the padding is then their own."""
+
+    def has_padding(lines: bytes) -> bool:
+        edges = separator.encode(), b'"', b"\r", b"\n"
+        return b" " in lines and any(b" " + edge in lines or edge + b" " in lines for edge in edges)
+
+    if separator in (" ", "::") or not has_padding(text) or has_padding(text.split(b"\n", header)[header - 1] + b"\n"):
+        return None
+    with suppress(pl.exceptions.PolarsError):
+        written = pl.read_csv(text, has_header=False, separator=separator, skip_lines=first - 1, infer_schema=False)
+        written = written.head(len(columns[0]))
+        trimmed = written.with_columns(pl.all().str.strip_chars().replace("", None))
+        if len(columns) == written.width and all(
+            own.cast(pl.String).equals(each) for own, each in zip(columns, trimmed, strict=True)
+        ):
+            return pl.DataFrame(
+                cells.zip_with(each.is_not_null(), each) for cells, each in zip(written, trimmed, strict=True)
+            )
+    return None
 
 
 def _without_bare_na(text: bytes, separator: str) -> bytes:

@@ -5,7 +5,7 @@ import gzip
 import sys
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from io import BytesIO
 from itertools import chain
 from pathlib import Path
@@ -33,11 +33,12 @@ def write_table(
     header: bool = True,
     marks: Mapping[str, str] | None = None,
     metadata: dict[str, str] | None = None,
+    levels: Mapping[str, Sequence[Any]] | None = None,
 ) -> None:
     """Write batches of one schema as CSV or TSV (plain or .gz), Parquet or xlsx, by the destination's extension.
 
     "-" is CSV on standard output. A file appears whole or not at all. NaN is written as an empty cell.
-    `marks` is as for `write_workbook`, and `metadata` goes into a Parquet file.
+    `marks` is as for `write_workbook`, and a Parquet file keeps the `metadata` and the `levels` of categories.
     """
     extension = table_format(destination)
     batches = (
@@ -57,7 +58,7 @@ def write_table(
         return
     with atomic(destination) as path:
         if extension == ".parquet":
-            _write_parquet(batches, path, metadata)
+            _write_parquet(batches, path, metadata, levels or {})
         elif extension == ".xlsx":
             write_workbook(batches, path, header, marks or {})
         else:
@@ -131,11 +132,23 @@ def _find_formula(batch: pl.DataFrame, header: bool) -> str | None:
     return str(formulas[0])[:60] if len(formulas) else None
 
 
-def _write_parquet(batches: Iterable[pl.DataFrame], path: Path, metadata: dict[str, str] | None) -> None:
+def _write_parquet(
+    batches: Iterable[pl.DataFrame], path: Path, metadata: dict[str, str] | None, levels: Mapping[str, Sequence[Any]]
+) -> None:
     """Through Arrow, which appends a batch at a time, and keeps the metadata where pandas looks for it."""
     import pyarrow.parquet
 
-    tables = (batch.to_arrow() for batch in batches)
+    def as_arrow(batch: pl.DataFrame) -> Any:
+        table = batch.to_arrow()
+        for name, known in levels.items():
+            texts = batch[name].cast(pl.String)
+            listed = list(dict.fromkeys([*known, *texts.drop_nulls().unique(maintain_order=True)]))
+            codes = texts.cast(pl.Enum(listed)).to_physical().cast(pl.Int32).to_arrow()
+            coded = pyarrow.DictionaryArray.from_arrays(codes, pyarrow.array(listed, pyarrow.string()))
+            table = table.set_column(batch.get_column_index(name), name, coded)
+        return table
+
+    tables = map(as_arrow, batches)
     first = next(tables, pyarrow.table({}))
     schema = first.schema.with_metadata(metadata or {})
     with pyarrow.parquet.ParquetWriter(path, schema, compression="zstd") as writer:

@@ -3,6 +3,7 @@
 from rankfill.kinds.angle import Angle
 from rankfill.kinds.category import Category
 from rankfill.kinds.count import Count
+from rankfill.kinds.key import Key
 from rankfill.kinds.kind import Kind, Summary
 from rankfill.kinds.number import Number
 from rankfill.kinds.ordinal import Ordinal
@@ -10,7 +11,9 @@ from rankfill.kinds.positive import Positive
 from rankfill.kinds.rating import Rating
 
 # From the most particular to the most general: a column of numbers gets the first kind that recognises it.
-KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (Category, Ordinal, Angle, Rating, Count, Positive, Number)}
+KINDS: dict[str, type[Kind]] = {
+    kind.name: kind for kind in (Key, Category, Ordinal, Angle, Rating, Count, Positive, Number)
+}
 
 
 def infer_kind(summary: Summary) -> Kind:

@@ -86,6 +86,7 @@ def unusual(model: Model, data: Matrix, columns: Integers) -> tuple[str, ...]:
 
     encoding = model.encoding
     unusable = encoding.unusable(cell_columns, data.values)
+    unusable = unusable[~np.isin(cell_columns[unusable], model.schema.predictors)]  # new rows bring new ids
     if len(unusable):
         what = (
             "a level that the model has never seen"
@@ -235,6 +236,9 @@ def without_rows(model: Model) -> Model:
         order = replace(order, times=np.zeros(1), groups=None if order.groups is None else np.zeros(1, int))
     labels = replace(Labels.range(1), name=model.rows.labels.name)
     empty = Matrix.from_cells(none, none, none, labels, model.columns.labels.head(model.shape[1]))
+    # A categorical type lists its levels.
+    columns = {name: replace(column, dtype="") for name, column in model.schema.columns.items()}
+    model = replace(model, schema=replace(model.schema, columns=columns))
     empty = replace(empty, schema=replace(model.schema, order=order))
     bare = fold_rows(model, empty, None, np.arange(model.shape[1]), None)
     shared = model.ease and model.ease.without_rare(model.column_counts)

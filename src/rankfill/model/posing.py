@@ -9,7 +9,7 @@ import numpy as np
 from rankfill.common.arrays import Booleans, Integers
 from rankfill.data.labels import Labels
 from rankfill.data.matrix import Matrix
-from rankfill.data.schema import CARRY, Schema, listed
+from rankfill.data.schema import Schema, listed
 from rankfill.data.variables import Variables
 from rankfill.engine.layout import Axis, Layout, lay_out
 from rankfill.engine.shard import Shard
@@ -52,7 +52,7 @@ def suited(data: Observations, method: Method, strict: bool = True) -> Observati
         raise InputError(
             f"Only the default method fills categories and ordinals, such as {listed(list(levelled))}. Fit with it."
         )
-    carried = Observations.of(data, kinds=dict.fromkeys(levelled, CARRY))
+    carried = data.carrying(list(levelled))
     columns = dict(carried.schema.columns)
     for name in levelled:
         if columns[name].reason:

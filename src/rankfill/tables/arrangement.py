@@ -14,14 +14,13 @@ from rankfill.tables.gaps import Codes, find_gaps
 from rankfill.tables.marks import mark_place
 from rankfill.tables.ordering import panel_keys
 from rankfill.tables.relations import relation_columns
-from rankfill.tables.roles import ROLES, UNNAMED_INDEX, names_all, names_rows, names_stamps, names_time, plays
+from rankfill.tables.roles import DATE_NAME, INDEX_NAME, ROLES, names_all, names_rows, names_stamps, names_time, plays
 from rankfill.tables.spelling import classify
 from rankfill.tables.table import ColumnKey, Table, column_names, find_column
 from rankfill.tables.times import looks_like_dates
 
 Keys = tuple[ColumnKey | None, ...]
 MOST_LONG_COLUMNS = 200
-_LAST_RESORT = ("", "index", "unnamed: 0", "timestamp")
 _SAMPLE_ROWS = 10_000
 
 
@@ -55,9 +54,13 @@ def assign_roles(header: list[str] | None, width: int, keys: Keys) -> list[int]:
             places[role] = fitting[0]
     spare = sorted(
         set(range(width)) - set(places.values()),
-        key=lambda place: (names[place].lower() in _LAST_RESORT, place),
+        key=lambda place: (_is_last_resort(names[place], place), place),
     )
     return [places[role] if role in places else spare.pop(0) for role in roles]
+
+
+def _is_last_resort(name: str, place: int) -> bool:
+    return bool(INDEX_NAME.fullmatch(name)) or (names_stamps(name) and place > 1)
 
 
 def is_log(names: list[str] | None) -> bool:
@@ -80,72 +83,144 @@ def choose_layout(
     # Only a wide table has columns to choose among, categories, or a column of units beside its values.
     if declared.only or declared.fill or declared.group is not None or declared.names_levels:
         return None
-    if (
-        like is not None
-        and like.columns
-        and set(like.value_kinds if like.layout == "wide" else like.columns) <= set(header)
-    ):
-        if like.layout == "wide":
-            return None
-        found = arrangement_of(table, tuple(like.columns), declared, is_long=True)
-        assert found is not None
-        return replace(found, keep_rows=like.dialect.keep_rows)
+    if like is not None and like.layout == "wide" and set(like.named("value")) <= set(header):
+        return None
+    if like is not None and like.layout == "long" and like.columns and set(like.columns) <= set(header):
+        keys = tuple(like.columns)
+        found = arrangement_of(table, keys, declared, is_long=False) or arrangement_of(
+            table, keys, declared, is_long=True
+        )
+        return found and replace(found, keep_rows=found.keep_rows or like.dialect.keep_rows)
     return arrangement_of(table, keys, declared, is_long=duplicates is not None)
 
 
 def _as_described(table: Table, declared: Declared, keys: Keys) -> Arrangement | None:
-    """The schema of clicks names a column of values that its table lacks, as that of a file with no header does all."""
     schema = declared.schema
     assert schema is not None
-    named = [next(iter(schema.named(role)), None) for role in ROLES]
-    if not table.header:
-        named = [None if name in ROLES else name for name in named]
-    elif named[2] == "value" and "value" not in table.header:
-        named[2] = None
-    stated = {name: entry for name, entry in schema.columns.items() if name in named or entry.role not in ROLES}
-    declared = replace(declared, schema=replace(schema, columns=stated))
-    declared.entries_at(table.header or [str(place + 1) for place in range(len(table.columns))])  # names a mistake
+    named: Keys = (*schema.dialect.positions, None, None, None)[:3]
+    if table.header:
+        # The schema of clicks names a column of values that the table lacks.
+        entries = {name: entry for name, entry in schema.columns.items() if name != "value" or name in table.header}
+        schema = replace(schema, columns=entries)
+        replace(declared, schema=schema).entries_at(table.header)  # names any column that is not there
+        named = tuple(next(iter(schema.named(role)), None) for role in ROLES)
     found = arrangement_of(table, (keys[0] or named[0], *named[1:]), declared, is_long=True)
     return found and replace(found, keep_rows=schema.dialect.keep_rows)
 
 
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    """A table taken as long. `others` are its columns beside the ids and the `stamps`; `measured` ones hold numbers."""
+
+    table: Table
+    found: Arrangement
+    stamps: list[int]
+    others: list[int]
+    measured: list[int]
+
+    @property
+    def ids(self) -> tuple[pl.Series, pl.Series]:
+        return self.table.columns[self.found.row], self.table.columns[self.found.column]
+
+    def name(self, place: int | None) -> str:
+        return self.table.header[place] if self.table.header and place is not None else "?"
+
+
 def arrangement_of(table: Table, keys: Keys, declared: Declared, is_long: bool) -> Arrangement | None:
     """None for a wide table. `keys` are the row, column and value that the user gave, and `is_long` their layout."""
-    width = len(table.columns)
-    if not (is_long or (2 <= width <= MOST_LONG_COLUMNS and len(table))):
+    table = replace(table)
+    table.drop_blank_rows()
+    if not is_long and _is_plainly_wide(table, keys):
         return None
-    table = table.part(~table.blank_rows()) if table.blank_rows().any() else table
-    header = table.header or [""] * width
-    codes = replace(declared, schema=None).codes_at(column_names(table)) if declared.missing else Codes()
+    codes = Codes()
+    if declared.missing or declared.like:
+        codes = replace(declared, schema=None).codes_at(column_names(table))
     sample = find_gaps(table.part(slice(None, None, len(table) // _SAMPLE_ROWS + 1)), codes).table
-    usable = _usable(table, keys)
-    if len(usable) < 2 and not is_long:
-        return None
+    candidate = _candidate(table, sample, keys)
+    if is_long or _is_log_of_values(candidate):
+        return candidate.found
 
+    blank = _blank_columns(candidate, sample, codes)
+    if blank:
+        return replace(candidate.found, keep_rows=True) if _loses_nothing(candidate, blank) else None
+    is_matrix = _are_clicks(candidate) if candidate.found.value is None else _is_grid(candidate)
+    return candidate.found if is_matrix else None
+
+
+def _is_plainly_wide(table: Table, keys: Keys) -> bool:
+    if len(table.columns) > MOST_LONG_COLUMNS or len(_usable(table, keys)) < 2 or not len(table):
+        return True
+    blank_count = sum(0 < cells.null_count() < len(table) for cells in table.columns)
+    return blank_count > 1 and not names_all(table.header, "row", "column")
+
+
+def _candidate(table: Table, sample: Table, keys: Keys) -> _Candidate:
+    header = table.header or [""] * len(table.columns)
     is_named = names_all(table.header, "row", "column")
-    stamps = [place for place in usable if _holds_stamps(sample.columns[place], header[place], is_named)]
+    usable = _usable(table, keys)
     row, column, value = _key_places(table, keys, usable)
-    others = [place for place in usable if place not in (row, column) and place not in stamps]
+    rest = [place for place in usable if place not in (row, column)]
+    stamps = [
+        place for place in rest if place != value and _holds_stamps(sample.columns[place], header[place], is_named)
+    ]
+    others = [place for place in rest if place not in stamps]
     measured = _measurements(sample, others)
     if value is None:
-        # Only the names of users and items make it likely that a further column of text is no mistyped value.
+        # Only under the names of ids is a further column of text likelier a remark on a click than mistyped values.
         value = next(iter(measured or ([] if is_named else others)), None)
-    found = Arrangement(row, column, value)
+    return _Candidate(table, Arrangement(row, column, value), stamps, others, measured)
 
-    has_one_value = len(measured) <= 1 or (value is not None and plays(header[value], "value"))
-    if is_long or (has_one_value and (is_log(table.header) or (is_named and mark_place(table, value) is not None))):
-        return found
-    blank = _blank_columns(table, codes, usable, (row, column), sample)
-    if blank:
-        is_bare = blank == others == [value] and all(_is_surely_key(table, place) for place in (row, column))
-        return replace(found, keep_rows=True) if is_bare and _distinct_share(table, row, column) == 1 else None
-    if is_named and (value is None or plays(header[value], "value")):
-        return found
-    if value is None:
-        return found if _are_clicks(table, found, stamps) else None
-    is_panel = any(names_time(header[place]) or looks_like_dates(table.columns[place]) for place in (row, column))
-    fits = len(measured) == 1 if is_panel else len(others) <= 2
-    return found if fits and value in measured and _form_grid(table, row, column) else None
+
+def _is_log_of_values(candidate: _Candidate) -> bool:
+    """Users' ratings of items, or a long table that rankfill completed."""
+    table, value = candidate.table, candidate.found.value
+    if value is None or not is_log(table.header):
+        return names_all(table.header, "row", "column") and mark_place(table, value) is not None
+    return plays(candidate.name(value), "value") or (candidate.others == [value] and _repeats(candidate.ids[0]))
+
+
+def _loses_nothing(candidate: _Candidate, blank: list[int]) -> bool:
+    """Whether a table with blanks is no more than two ids and a value, with at most one value for a cell."""
+    found = candidate.found
+    if found.value is None or blank != [found.value] or candidate.others != [found.value]:
+        return False
+    for cells, place in zip(candidate.ids, (found.row, found.column), strict=True):
+        # Whole numbers under any other name may be a measurement, whose trend a matrix by ids would lose.
+        is_named = names_rows(candidate.name(place)) or names_time(candidate.name(place))
+        if not _repeats(cells) or _id_kind(cells) not in (("text", "integer") if is_named else ("text",)):
+            return False
+    records = pl.DataFrame(
+        dict(zip(ROLES, (*candidate.ids, candidate.table.columns[found.value]), strict=True))
+    ).unique()
+    return records.n_unique(ROLES[:2]) == len(records)
+
+
+def _are_clicks(candidate: _Candidate) -> bool:
+    """Two columns of ids that both repeat. Unless they are named so or are text, only a timestamp shows that."""
+    if names_all(candidate.table.header, "row", "column"):
+        return True
+    kinds = set(map(_id_kind, candidate.ids))
+    if None in kinds or any(map(looks_like_dates, candidate.ids)):
+        return False
+    return all(map(_repeats, candidate.ids)) and (bool(candidate.stamps) or kinds == {"text"})
+
+
+def _is_grid(candidate: _Candidate) -> bool:
+    """Whether a table with no blank has one value under two ids that repeat, while most of their pairs do not."""
+    header, found, (rows, columns) = candidate.table.header, candidate.found, candidate.ids
+    if names_all(header, *ROLES):
+        return True
+    is_panel = names_time(candidate.name(found.row)) or names_time(candidate.name(found.column))
+    is_panel = is_panel or looks_like_dates(rows) or looks_like_dates(columns)
+    has_one_value = len(candidate.measured) == 1 if is_panel else len(candidate.others) <= 2
+    kinds = {_id_kind(rows), _id_kind(columns)}
+    if not has_one_value or found.value not in candidate.measured or None in kinds:
+        return False
+
+    # A short list of cells may repeat few ids. Two of these three signs then suffice.
+    signs = _repeats(rows), kinds == {"text"}, not header
+    pairs = pl.DataFrame({"row": rows, "column": columns}).head(_SAMPLE_ROWS)
+    return (sum(signs) >= 2 or (signs[0] and _repeats(columns))) and 2 * pairs.n_unique() > len(pairs)
 
 
 def _usable(table: Table, keys: Keys) -> list[int]:
@@ -154,8 +229,7 @@ def _usable(table: Table, keys: Keys) -> list[int]:
     given = {find_column(key, header, width, role) for key, role in zip(keys, ROLES, strict=True) if key is not None}
     idle = set(relation_columns(table, range(width))) if width > 3 else set()
     for place, name in enumerate(header or ()):
-        is_index = place < table.index and name.startswith(UNNAMED_INDEX)
-        if is_index or (not name and width > 3) or not (table.columns[place].count() or plays(name, "value")):
+        if (INDEX_NAME.fullmatch(name) and width > 2) or not (table.columns[place].count() or plays(name, "value")):
             idle.add(place)
     return [place for place in range(width) if place in given or place not in idle]
 
@@ -193,7 +267,7 @@ def _holds_stamps(cells: pl.Series, name: str, is_named: bool) -> bool:
     if not (names_stamps(name) or not name):
         return False
     seconds = cells.drop_nulls().cast(pl.String).str.contains(r"^[1-9][0-9]{8,12}(\.[0-9]+)?$").all()
-    return seconds or (is_named and name.lower() == "timestamp") or looks_like_dates(cells)
+    return seconds or bool(is_named and DATE_NAME.fullmatch(name)) or looks_like_dates(cells)
 
 
 def _measurements(sample: Table, places: list[int]) -> list[int]:
@@ -209,46 +283,17 @@ def _measurements(sample: Table, places: list[int]) -> list[int]:
     return [place for place in numeric if not is_mark[place]] or numeric
 
 
-def _blank_columns(table: Table, codes: Codes, usable: list[int], keys: tuple[int, int], sample: Table) -> list[int]:
-    """Those that have a gap. Among the `keys`, only an empty cell is one, since NA and 0 can be ids."""
-
-    def blank_in(marked: Table) -> list[int]:
-        return [place for place in usable if (table if place in keys else marked).has_gaps(place)]
-
-    blank = blank_in(sample)
-    # Two settle that the table is wide.
-    return blank if len(blank) > 1 or len(sample) == len(table) else blank_in(find_gaps(table, codes).table)
-
-
-def _is_surely_key(table: Table, place: int) -> bool:
-    """Whole numbers under any other name may be a measurement, whose trend a matrix by ids would lose."""
-    cells, name = table.columns[place], table.header[place] if table.header else "?"
-    kind = _id_kind(cells)
-    return _repeats(cells) and (kind == "text" or (kind is not None and (names_rows(name) or names_time(name))))
-
-
-def _are_clicks(table: Table, found: Arrangement, stamps: list[int]) -> bool:
-    """Two columns of ids that both repeat. Unless both are text, only a timestamp tells them from measurements."""
-    ids = table.columns[found.row], table.columns[found.column]
-    kinds = set(map(_id_kind, ids))
-    if None in kinds or found.row in stamps or found.column in stamps:
-        return False
-    return all(map(_repeats, ids)) and (bool(stamps) or kinds == {"text"})
-
-
-def _form_grid(table: Table, row: int, column: int) -> bool:
-    """Whether two columns hold ids that repeat, while most of their pairs do not."""
-    kinds = {_id_kind(table.columns[place]) for place in (row, column)}
-    if None in kinds:
-        return False
-    # A short list of cells may repeat few ids. Two of these three signs then suffice.
-    signs = _repeats(table.columns[row]), kinds == {"text"}, not table.header
-    is_grid = sum(signs) >= 2 or (signs[0] and _repeats(table.columns[column]))
-    return is_grid and _distinct_share(table.part(slice(_SAMPLE_ROWS)), row, column) > 0.5
-
-
-def _distinct_share(table: Table, row: int, column: int) -> float:
-    return pl.DataFrame({"row": table.columns[row], "column": table.columns[column]}).n_unique() / len(table)
+def _blank_columns(candidate: _Candidate, sample: Table, codes: Codes) -> list[int]:
+    """Those that have a gap. Among the ids, only an empty cell is one, since NA and 0 can be ids."""
+    table, found = candidate.table, candidate.found
+    rest = sorted(candidate.others + candidate.stamps)
+    blank = [place for place in rest if sample.has_gaps(place)]
+    if len(blank) < 2 and len(sample) < len(table):  # two settle that the table is wide
+        whole = find_gaps(table, codes, rest).table
+        blank = [place for place in rest if whole.has_gaps(place)]
+    # A log of clicks must have all its ids.
+    has_blank_ids = table.has_gaps(found.row) or table.has_gaps(found.column)
+    return [found.row, *blank] if has_blank_ids and not (found.value is None and is_log(table.header)) else blank
 
 
 def _id_kind(cells: pl.Series) -> str | None:

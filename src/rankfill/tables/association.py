@@ -1,52 +1,63 @@
 """Whether a column tells anything of the others. One that is named as an id is set aside only if it does not."""
 
 import numpy as np
+from scipy.linalg import orth
 from scipy.special import fdtrc
 
 from rankfill import limits
-from rankfill.common.arrays import Floats
+from rankfill.common.arrays import Booleans, Floats
 
 _MOST_ROWS = 3000
 _MOST_COLUMNS = 40
 _LEVEL = 1e-3  # of the test, over all the columns together
 _LEAST_SHARE = 0.05  # of a column's remaining variance. Less would lower its error by under 3%
+_NEGLIGIBLE = 1e-9
 
 
-def informs(candidate: Floats, others: Floats) -> bool:
-    """Whether `candidate` explains some of what the rest leave unexplained in any one of `others`, by an F test.
+def informative(candidates: Floats, others: Floats) -> Booleans:
+    """Which candidates explain some of what the rest leave unexplained in any one of `others`, by an F test.
 
-    NaN marks a gap. The candidate enters as a factor and, if it has many values, as a slope and a few steps.
+    Each has a column for a variable, with NaN at its gaps. A candidate enters as a factor or, if it has many values,
+    as a slope and a few steps.
     """
-    rows = np.flatnonzero(np.isfinite(candidate))
-    rows = rows[:: 1 + len(rows) // _MOST_ROWS]
-    candidate, others = candidate[rows], others[rows]
-    seen = np.isfinite(others)
-    usable = np.flatnonzero(seen.sum(axis=0) > 2)
-    if not usable.size:
-        return False
-    chosen = usable[:: 1 + len(usable) // _MOST_COLUMNS]
-    seen = seen[:, chosen]
-    scores = _standardised(np.where(seen, others[:, chosen], np.nan))
-    terms = _terms(candidate)
+    step = 1 + len(others) // _MOST_ROWS
+    candidates, others = candidates[::step], others[::step]
+    others = others[:, np.isfinite(others).any(axis=0)]
+    others = others[:, :: 1 + others.shape[1] // _MOST_COLUMNS]
+    scores = _standardised(others)
+    terms = {number: _terms(values) for number, values in enumerate(candidates.T) if np.isfinite(values).any()}
 
-    for target in range(len(chosen)):
-        observed = seen[:, target]
+    found = np.zeros(candidates.shape[1], bool)
+    for target, observed in enumerate(np.isfinite(others).T):
         rest = np.delete(scores[observed], target, axis=1)[:, : observed.sum() // 4]
-        without = np.column_stack([np.ones(len(rest)), rest])
-        before, used_before = _residual_squares(without, scores[observed, target])
-        after, used = _residual_squares(np.column_stack([without, terms[observed]]), scores[observed, target])
-        added, left = used - used_before, len(rest) - used
-        if added < 1 or left < 1 or before < 1e-9 * len(rest):
-            continue
-        share = 1 - (after / left) / (before / (len(rest) - used_before))
-        statistic = ((before - after) / added) / max(after / left, 1e-300)
-        if share > _LEAST_SHARE and fdtrc(added, left, statistic) < _LEVEL / len(chosen):
-            return True
-    return False
+        basis = orth(np.column_stack([np.ones(len(rest)), rest]))
+        residuals = scores[observed, target] - basis @ (basis.T @ scores[observed, target])
+        for number, own in terms.items():
+            found[number] = found[number] or _explains(own[observed], residuals, basis, _LEVEL / others.shape[1])
+    return found
+
+
+def _explains(terms: Floats, residuals: Floats, basis: Floats, level: float) -> bool:
+    """`residuals` are those of a regression on the orthonormal `basis`, to which the terms are added."""
+    terms = terms - basis @ (basis.T @ terms)
+    variances, directions = np.linalg.eigh(terms.T @ terms)
+    is_new = variances > _NEGLIGIBLE * len(terms)
+    explained = np.sum((directions[:, is_new].T @ (terms.T @ residuals)) ** 2 / variances[is_new])
+    total = residuals @ residuals
+
+    freedom_before = len(terms) - basis.shape[1]
+    freedom_after = freedom_before - is_new.sum()
+    if not is_new.any() or freedom_after < 1 or total < _NEGLIGIBLE * len(terms):
+        return False
+    variance_after = max(total - explained, 1e-300) / freedom_after
+    share = 1 - variance_after / (total / freedom_before)
+    p_value = fdtrc(is_new.sum(), freedom_after, explained / is_new.sum() / variance_after)
+    return bool(share > _LEAST_SHARE and p_value < level)
 
 
 def _standardised(values: Floats) -> Floats:
     """With gaps at the mean."""
+    values = np.where(np.isfinite(values), values, np.nan)
     values = values / np.maximum(np.nanmax(np.abs(values), axis=0), 1e-300)  # so that no square overflows
     scores = (values - np.nanmean(values, axis=0)) / np.maximum(np.nanstd(values, axis=0), 1e-12)
     return np.asarray(np.nan_to_num(scores))
@@ -57,9 +68,3 @@ def _terms(values: Floats) -> Floats:
     if len(distinct) > min(len(values) / 2, limits.LEVELS):
         groups = groups * int(len(values) ** (1 / 3)) // len(distinct)
     return np.column_stack([_standardised(values[:, None]), groups[:, None] == np.arange(1, groups.max() + 1)])
-
-
-def _residual_squares(design: Floats, outcome: Floats) -> tuple[float, int]:
-    """Of a least-squares fit, with the design's rank."""
-    coefficients, _, rank, _ = np.linalg.lstsq(design.T @ design, design.T @ outcome, rcond=1e-10)
-    return float(np.sum((outcome - design @ coefficients) ** 2)), int(rank)

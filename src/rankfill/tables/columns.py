@@ -92,7 +92,7 @@ class Inference:
         if not (cells.dtype.is_numeric() or cells.dtype in (pl.String, pl.Null)):
             return CARRY, f"its type is {cells.dtype.base_type()}"
         if self.spoiled[place]:
-            return CARRY, "it holds codes that are no numbers, such as those with a leading zero"
+            return CARRY, "it holds codes with a leading zero or too many digits for a number"
         if not self.words[place] or not (may_mix or self._is_text(place)):
             return "number", ""
         if not self._repeats(place):

@@ -10,6 +10,7 @@ from rankfill.data.labels import identity
 from rankfill.data.schema import CARRY, Schema, listed
 from rankfill.errors import InputError
 from rankfill.kinds import KINDS
+from rankfill.kinds.key import Key
 from rankfill.kinds.kind import Kind
 from rankfill.kinds.number import Number
 from rankfill.kinds.ordinal import Ordinal
@@ -78,7 +79,6 @@ class Declared:
             schema=schema,
             order=order if self.order is None else self.order,
             group=(schema.named("group") or None) if self.group is None and self.order is not False else self.group,
-            row=next(iter(schema.named("label")), None) if self.row is None else self.row,
         )
 
     @property
@@ -113,24 +113,31 @@ class Declared:
         return set(_by_place(dict.fromkeys(self.fill), names, _option("fill")))
 
     def codes_at(self, names: list[str]) -> Codes:
-        """Those of the options are added to those of a schema file."""
+        """Those of the options are added to those of a schema file. With neither, a fitted table's hold."""
+        places = {name: place for place, name in enumerate(names)}
+        if self.like is not None and not (self.missing or self.schema):
+            kept = {identity(name): column.missing for name, column in self.like.columns.items()}
+            own = {places[name]: codes for name, codes in kept.items() if codes is not None and name in places}
+            return Codes(self.like.dialect.missing, own)
+
         own = {place: entry.missing for place, entry in self.entries_at(names).items() if entry.missing is not None}
         for key, codes in self.missing.items():
-            for place in () if key is None else _by_place({key: codes}, names, _option("missing")):
+            for place in () if key is None else _matching(key, places, _option("missing")):
                 own[place] = codes and (*own.get(place, ()), *codes)
-        stated = self.schema and self.schema.dialect.missing
-        return Codes((*(stated or ()), *self.missing.get(None, ())), own, complete=stated is not None)
+        stated = self.schema.dialect.missing if self.schema else ()
+        return Codes((*stated, *self.missing.get(None, ())), own)
 
-    def stated_codes(self, name: str) -> tuple[str, ...]:
-        """Those that a schema file gives one column."""
+    def for_values(self, name: str) -> Self:
+        """For a long table, where a schema file's codes matter only in the column of values, which has this name."""
         if self.schema is None:
-            return ()
-        return *(self.schema.dialect.missing or ()), *(self.schema.columns.get(name, Entry()).missing or ())
+            return self
+        own = self.schema.columns.get(name, Entry()).missing
+        return replace(self, schema=None).adding(missing=(*self.schema.dialect.missing, *(own or ())))
 
     def value_kind(self, name: Any) -> Kind:
         """For a table with a single column of values, which has this name."""
         if self.only or self.fill or self.names_levels or set(self.kinds) - {name, "*"}:
-            choices = ", ".join(filter(holds_numbers, KINDS))
+            choices = ", ".join(kind for kind in KINDS if holds_numbers(kind) and kind != Key.name)
             raise InputError(
                 f"In a long or sparse table only the values, {name!r}, have a kind: {choices}. "
                 "To give its ids kinds of their own, pivot it so that each has a column. To choose among a file's "
@@ -181,21 +188,22 @@ def _by_place(settings: Mapping[Any, _Setting], names: list[str], source: str) -
     """From settings by name or pattern. A name outranks a pattern, and a later pattern an earlier one."""
     places = {name: place for place, name in enumerate(names)} if settings else {}
     by_pattern: dict[int, _Setting] = {}
-    by_name = {}
+    by_name: dict[int, _Setting] = {}
     for key, setting in settings.items():
-        if identity(key) in places:
-            by_name[places[identity(key)]] = setting
-        else:
-            by_pattern |= dict.fromkeys(_matching(key, names, source), setting)
+        found = by_name if identity(key) in places else by_pattern
+        found |= dict.fromkeys(_matching(key, places, source), setting)
     return by_pattern | by_name
 
 
-def _matching(key: Any, names: list[str], source: str) -> list[int]:
+def _matching(key: Any, places: dict[str, int], source: str) -> list[int]:
+    if identity(key) in places:
+        return [places[identity(key)]]
     for flags in (re.NOFLAG, re.IGNORECASE):
         pattern = re.compile(translate(identity(key)), flags)
-        places = [place for place, name in enumerate(names) if pattern.match(name)]
-        if places:
-            return places
+        found = [place for name, place in places.items() if pattern.match(name)]
+        if found:
+            return found
     raise InputError(
-        f"{source} has {key!r}, which matches no column. The columns are {listed(names)}; a pattern may use * and ?."
+        f"{source} has {key!r}, which matches no column. The columns are {listed(list(places))}. "
+        "A pattern may use * and ?."
     )

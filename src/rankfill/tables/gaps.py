@@ -6,7 +6,7 @@ numbers show: where those have empty cells, NA in a column of text is an answer,
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,11 @@ MARK = f"(?i)^({'|'.join(map(re.escape, (*_WORDS, _NONE, *SIGNS, *_ERRORS)))}|:{
 class Codes:
     """The user's marks of a gap: those for every column, and further ones by a column's place.
 
-    A column whose own list is empty takes none at all. `complete` says that the convention needs no judging.
+    A column whose own list is empty takes none at all.
     """
 
     shared: tuple[str, ...] = ()
-    own: Mapping[int, tuple[str, ...]] | None = None
-    complete: bool = False
+    own: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +47,11 @@ class Gaps:
 def find_gaps(table: Table, codes: Codes, places: Sequence[int] | None = None) -> Gaps:
     """In the columns at `places`, or in all. Keys are read from the table as it was, since NA and 0 can be ids."""
     places = range(len(table.columns)) if places is None else places
-    dtypes, own = table.dtypes, codes.own or {}
+    dtypes, own = table.dtypes, codes.own
     texts = [place for place in places if dtypes[place] == pl.String and own.get(place) != ()]
     words: tuple[str, ...] = ()
     if texts and not table.typed:
-        table, words = _without_marks(table, texts, judge=not codes.complete)
+        table, words = _without_marks(table, texts, has_codes=bool(codes.shared or any(own.values())))
 
     alike: dict[tuple[pl.DataType, tuple[str, ...]], list[int]] = {}
     for place in places if codes.shared or own or table.missing else ():
@@ -73,37 +72,41 @@ def _nulled(cells: pl.Series, gaps: Booleans) -> pl.Series:
     return cells.zip_with(pl.Series(~gaps), cells.clear(1))
 
 
-def _without_marks(table: Table, places: list[int], judge: bool) -> tuple[Table, tuple[str, ...]]:
+def has_mark(levels: Sequence[Any]) -> bool:
+    return any(isinstance(level, str) and level.lower() in (*_WORDS, _NONE) for level in levels)
+
+
+def _without_marks(table: Table, places: list[int], has_codes: bool) -> tuple[Table, tuple[str, ...]]:
     """The table with nulls for the usual marks, and the words that mark a gap in its columns of text too."""
     cells = table.stacked(places)
-    shape = len(places), len(table)
-    marked = cells.str.contains(MARK).fill_null(False).to_numpy()
-    if not marked.any():
+    is_mark = cells.str.contains(MARK).fill_null(False).to_numpy()
+    if not is_mark.any():
         return table, ()
 
-    numbers, words = (each.reshape(shape).sum(axis=1) for each in classify(_nulled(cells, marked)))
-    marks = pl.DataFrame({"text": cells.filter(pl.Series(marked)), "column": np.flatnonzero(marked) // len(table)})
-    marks = marks.with_columns(lower=pl.col("text").str.to_lowercase())
-    columns = marks["column"].to_numpy()
-    among_numbers = (numbers > words)[columns]
-    is_sign = ~marks["lower"].is_in([*_WORDS, _NONE]).to_numpy()
-    gaps = np.where(is_sign, (numbers >= words)[columns], among_numbers & (marks["lower"] != _NONE).to_numpy())
+    numbers, words = (each.reshape(len(places), -1).sum(axis=1) for each in classify(_nulled(cells, is_mark)))
+    columns = np.flatnonzero(is_mark) // len(table)
+    marks = pl.DataFrame({"text": cells.filter(pl.Series(is_mark)), "lead": (numbers - words)[columns]})
+    lower = pl.col("text").str.to_lowercase()
+    marks = marks.with_columns(is_word=lower.is_in(_WORDS), is_none=lower == _NONE, among_numbers=pl.col("lead") > 0)
+    # A sign is a gap also in a column that holds nothing else.
+    is_sign = ~pl.col("is_word") & ~pl.col("is_none")
+    marks = marks.with_columns(is_gap=(is_sign & (pl.col("lead") >= 0)) | (pl.col("is_word") & pl.col("among_numbers")))
 
-    convention: list[str] = []
-    if judge:
-        empties = _empty_cells(table, places, cells)
-        is_numeric = np.array([dtype.is_numeric() for dtype in table.dtypes])
-        is_numeric[places] = numbers > words
-        if not gaps.any() and not empties.any():
-            is_usual = marks["lower"].is_in(_WORDS).to_numpy()
-            convention = marks["text"].filter(is_usual if is_usual.any() else among_numbers).unique().to_list()
-        elif not empties[is_numeric].any():
-            convention = marks["text"].filter(gaps & ~is_sign).unique().to_list()
-        gaps |= marks["lower"].is_in([word.lower() for word in convention]).to_numpy()
+    has_empty = _empty_cells(table, places, cells)
+    holds_numbers = np.array([dtype.is_numeric() for dtype in table.dtypes])
+    holds_numbers[places] = numbers > words
+    if has_empty[holds_numbers].any():
+        convention = marks.clear()
+    elif marks["is_gap"].any() or has_empty.any() or has_codes:
+        convention = marks.filter("is_gap", "is_word")
+    else:  # there must be some gap, so it is one of these, unless it is capitalised as a name is
+        convention = marks.filter("is_word", ~pl.col("text").str.contains("^[A-Z][a-z]+$"))
+        convention = convention if len(convention) else marks.filter("among_numbers")
 
-    found = np.zeros(len(cells), bool)
-    found[marked] = gaps
-    return table.with_stacked(places, _nulled(cells, found)), tuple(sorted(convention))
+    used = convention["text"].unique().sort()
+    gaps = np.zeros(len(cells), bool)
+    gaps[is_mark] = (marks["is_gap"] | marks["text"].is_in(used.implode())).to_numpy()
+    return table.with_stacked(places, _nulled(cells, gaps)), tuple(used)
 
 
 def _empty_cells(table: Table, places: list[int], stacked: pl.Series) -> Booleans:
@@ -129,7 +132,7 @@ def _labels_of(table: Table, place: int, marks: Sequence[str]) -> list[str]:
 
 
 def _matches(table: Table, cells: pl.Series, marks: Sequence[str]) -> Booleans:
-    """Words match in any letter case, and numbers by value, so that 0 also stands for 0.0."""
+    """Numbers match by value, so that 0 also stands for 0.0. A word not found as spelled matches in any case."""
     numbers = numbers_among(marks)
     if cells.dtype.is_numeric():
         precision = pl.Float32 if cells.dtype == pl.Float32 else pl.Float64
@@ -139,7 +142,10 @@ def _matches(table: Table, cells: pl.Series, marks: Sequence[str]) -> Booleans:
 
     cells = cells.cast(pl.String)
     distinct = cells.unique().drop_nulls()
-    found = distinct.str.to_lowercase().is_in([mark.lower() for mark in marks])
+    inexact = [mark.lower() for mark in marks if mark not in distinct]
+    found = distinct.is_in(list(marks)) | distinct.str.to_lowercase().is_in(
+        pl.Series(inexact, dtype=pl.String).implode()
+    )
     if len(numbers):
         has_commas = table.decimal == "," or (table.decimal is None and table.separator in (";", "\t"))
         for text in (bare(distinct), *([with_points(bare(distinct), ",")] if has_commas else [])):

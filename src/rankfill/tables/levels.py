@@ -69,11 +69,11 @@ def _note_look_alikes(table: Table, place: int, levels: list[str]) -> None:
 
 
 def _own_spellings(table: Table, place: int) -> dict[Any, str]:
-    """Each level that a typed source pads, with its commonest padding."""
+    """Each level that the source pads, with its commonest padding."""
     cells = table.columns[place]
-    if not table.typed or cells.dtype != pl.String:
+    if cells.dtype != pl.String or (table.given is None and table.native is None):
         return {}
-    spellings = table.as_typed(place).drop_nulls().rename("text").value_counts().sort("count", "text")["text"]
+    spellings = table.as_written(place).drop_nulls().rename("text").value_counts().sort("count", "text")["text"]
     return dict(zip(spellings.str.strip_chars(), spellings, strict=True))
 
 
@@ -105,7 +105,12 @@ def _from_lowest(table: Table, place: int, found: list[Any], declared: tuple[Any
         return [own.get(level_key(level), identity(level) if is_text else _as_number(level)) for level in declared]
 
     source = list(table.levels.get(place, ()))
-    if place in table.ordered or table.columns[place].dtype == pl.Enum or source != sorted(source, key=identity):
+    if (
+        place in table.ordered
+        or place in table.codes
+        or table.columns[place].dtype == pl.Enum
+        or source != sorted(source, key=identity)
+    ):
         used = set(map(identity, found))
         return source if len(source) <= limits.LEVELS else [level for level in source if identity(level) in used]
     if not any(isinstance(level, str) for level in found):

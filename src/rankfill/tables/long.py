@@ -17,7 +17,7 @@ from rankfill.data.sorting import arrange
 from rankfill.data.variables import Variables
 from rankfill.tables.arrangement import Arrangement
 from rankfill.tables.declared import Declared
-from rankfill.tables.gaps import Codes, as_codes, find_gaps, notes_on_codes
+from rankfill.tables.gaps import as_codes, find_gaps, notes_on_codes
 from rankfill.tables.ids import factorize
 from rankfill.tables.marks import are_ours, as_marks, mark_place
 from rankfill.tables.ordering import order_in_labels
@@ -69,12 +69,18 @@ def interpret_table(table: Table, found: Arrangement, declared: Declared, duplic
     if found.keep_rows:
         table.notes.append(f"It keeps its own rows. For a record of every cell, give {option('layout', 'long')}.")
     used = {*places, *relation_columns(table, range(len(table.columns)))}
-    unused = [table.title(place) for place in range(len(table.columns)) if place not in used]
+    unused = [place for place in range(len(table.columns)) if place not in used]
     if unused:
-        table.notes.append(f"Columns not used: {', '.join(unused[:20])}.")
+        table.notes.append(f"Columns not used: {', '.join(map(table.title, unused[:20]))}.")
+    if not found.keep_rows and any(map(table.has_gaps, unused)):
+        table.notes.append(f"To keep those columns and fill them too, give {option('layout', 'wide')}.")
     ids = [nw.from_native(id_column(table, places[side]).alias(names[side]), series_only=True) for side in (0, 1)]
     table.given = None
-    return interpret(ids, table, places[2], names, declared, duplicates)
+    read = interpret(ids, table, places[2], names, declared, duplicates)
+    positions = () if table.header else tuple(place + 1 for place in places[: 2 + (found.value is not None)])
+    schema = read.matrix.schema
+    schema = replace(schema, dialect=replace(schema.dialect, keep_rows=found.keep_rows, positions=positions))
+    return replace(read, matrix=replace(read.matrix, schema=schema))
 
 
 def interpret(
@@ -85,7 +91,7 @@ def interpret(
     Adds to the table's notes, and takes its columns and the ids away: they are the largest things in memory.
     """
     dtypes = [*(str(each.dtype) for each in ids), str(table.columns[place].dtype)]
-    codes = _codes(table, names[2], declared)
+    codes = declared.for_values(names[2]).codes_at(table.header or list(map(str, range(len(table.columns)))))
     with ThreadPoolExecutor(2) as pool:
         sides = pool.map(factorize, ids)
         values, signs = _values_and_signs(find_gaps(table, codes, [place]).table, place, declared, names[2])
@@ -102,23 +108,17 @@ def interpret(
 
     cells = arrange(rows, columns, values, row_labels, column_labels, duplicates, parallel=True)
     described = {name: Column(role, dtype) for name, role, dtype in zip(names, ROLES, dtypes, strict=True)}
-    described[names[2]] = replace(described[names[2]], missing=(codes.own or {}).get(place))
+    described[names[2]] = replace(described[names[2]], missing=codes.own.get(place))
     schema = Schema(
         "long",
         described,
         order_in_labels(declared, row_labels, column_labels, table.notes),
         variables=Variables.single(declared.value_kind(names[2])),
-        dialect=Dialect(missing=codes.shared or None),
+        dialect=Dialect(missing=codes.shared),
     )
     notes = *table.notes, *cells[3], *_look_alikes(row_labels), *_look_alikes(column_labels), *notes_on_codes(schema)
     matrix = Matrix(*cells[:3], row_labels, column_labels, notes, schema)
     return Interpreted(matrix.with_censored(censored), rows, columns, stamps)
-
-
-def _codes(table: Table, name: Any, declared: Declared) -> Codes:
-    """The values are the only column with gaps, so their marks need no convention but their own."""
-    names = table.header or [str(at) for at in range(len(table.columns))]
-    return replace(declared, schema=None).adding(missing=declared.stated_codes(name)).codes_at(names)
 
 
 def _values_and_signs(table: Table, place: int, declared: Declared, name: Any) -> tuple[Floats, Integers | None]:

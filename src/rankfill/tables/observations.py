@@ -11,23 +11,20 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from rankfill import limits
 from rankfill.common.arrays import Floats, Integers
-from rankfill.data.labels import Labels, identity, is_missing
+from rankfill.data.labels import Labels, identity
 from rankfill.data.matrix import Matrix
-from rankfill.data.schema import Column, Schema
+from rankfill.data.schema import CARRY, Column, Schema
 from rankfill.data.variables import Variables
-from rankfill.errors import InputError, LimitError
-from rankfill.tables import long, rebuilding, wide
-from rankfill.tables.arrangement import MOST_LONG_COLUMNS, Arrangement, Keys, arrangement_of, choose_layout
+from rankfill.errors import InputError
+from rankfill.tables import long, long_frames, rebuilding, wide
+from rankfill.tables.arrangement import Arrangement, Keys, choose_layout
+from rankfill.tables.arrays import as_matrix, require_matrix
 from rankfill.tables.deciding import decide_for
 from rankfill.tables.declared import Declared
-from rankfill.tables.frames import as_frame, is_pandas, table_of
+from rankfill.tables.frames import as_frame, table_of
 from rankfill.tables.gaps import find_gaps
-from rankfill.tables.marks import FILLED, SUPPORTED
 from rankfill.tables.ordering import order_in_labels
-from rankfill.tables.relations import relation_signs
-from rankfill.tables.roles import ROLES, names_all, names_stamps, unused_name
 from rankfill.tables.selection import is_scipy_sparse, locate_cells
 from rankfill.tables.sentinels import refuse_constants
 from rankfill.tables.spelling import COMMAS
@@ -112,7 +109,7 @@ class Observations(Matrix):
             raise InputError(f"Expected data, not a path. Load the file with rankfill.read({str(data)!r}).")
         declared = Declared().adding(**declarations)
         if is_scipy_sparse(data):
-            _require_matrix(data.shape, data.dtype)
+            require_matrix(data.shape, data.dtype)
             stored = data.tocoo()
             sides = Labels.range(data.shape[0]), Labels.range(data.shape[1])
             table = Table.numbered([pl.Series(stored.data)], None)
@@ -122,7 +119,7 @@ class Observations(Matrix):
         frame = as_frame(data)
         if frame is not None:
             return cls._from_frame(frame, declared, duplicates)
-        dense = _as_matrix(data)
+        dense = as_matrix(data)
         native = np.ma.zeros(0) if isinstance(data, np.ma.MaskedArray) else None
         if _needs_table(declared):
             return replace(cls.from_wide(table_of(dense), declared), native=native)
@@ -132,19 +129,14 @@ class Observations(Matrix):
 
     @classmethod
     def _from_frame(cls, frame: nw.DataFrame[Any], declared: Declared, duplicates: str | None) -> Observations:
-        """A frame is wide, unless a schema says otherwise or its columns are named as a long table's are."""
         if not frame.columns:
             raise InputError("The frame has no columns. Give it at least one of values.")
-        table, names, schema = table_of(frame.to_native()), frame.columns[:MOST_LONG_COLUMNS], declared.schema
-        if schema is not None and schema.layout == "long":
-            return cls.from_table(table, declared, duplicates=duplicates or schema.dialect.duplicates)
-        if not (declared.only or declared.fill or declared.kinds or declared.like or schema) and _is_named_long(names):
-            found = arrangement_of(table, (None, None, None), declared, is_long=False)
-            if found is not None and found.keep_rows:
-                return cls._from_arranged(table, found, declared, duplicates)
-            if found is not None:
-                raise _long_frame_error(names, found)
-        return cls.from_wide(table, declared)
+        table = table_of(frame.to_native())
+        found = long_frames.arrangement_of_frame(table, declared)
+        if found is None:
+            return cls.from_wide(table, declared)
+        stated = declared.schema.dialect.duplicates if declared.schema else None
+        return cls._from_arranged(table, found, declared, duplicates or stated)
 
     @classmethod
     def from_table(
@@ -167,19 +159,18 @@ class Observations(Matrix):
     ) -> Observations:
         table.drop_blank_rows()
         if not found.keep_rows or found.value is None:
-            native = None if table.native is None else _heads(table, found)
+            native = None if table.native is None else long_frames.heads_of(table.native, found.row, found.column)
             return cls._from_records(
                 long.interpret_table(table, found, declared, duplicates), declared=declared, native=native
             )
 
         name = column_names(table)[found.value]
-        as_wide = Declared({name: "number"}, only=(name,), missing=declared.missing, order=False)
-        sheet = cls.from_wide(replace(table, notes=[]), as_wide.adding(missing=declared.stated_codes(name)))
+        stated = declared.for_values(name)
+        as_wide = Declared({name: "number"}, only=(name,), missing=stated.missing, order=False, like=stated.like)
+        sheet = cls.from_wide(replace(table, notes=[]), as_wide)
         read = long.interpret_table(table, found, declared, duplicates)
-        data = cls._from_records(
-            read, declared=declared, native=table.native, records=Records(sheet, read.rows, read.columns)
-        )
-        return replace(data, schema=replace(data.schema, dialect=replace(data.schema.dialect, keep_rows=True)))
+        records = Records(sheet, read.rows, read.columns)
+        return cls._from_records(read, declared=declared, native=table.native, records=records)
 
     def as_described(self) -> Observations:
         """Decided, and with any kind of a schema file declared where the values alone would give another."""
@@ -275,25 +266,8 @@ class Observations(Matrix):
         -------
         Observations
         """
-        records = as_frame(frame)
-        if records is None:
-            raise InputError(f"from_long takes a pandas or polars frame, not {type(frame).__name__}.")
-        if value is None:
-            value = unused_name("value", records.columns)
-            records = records.with_columns(nw.lit(1.0).alias(value))
-        names = [row, column, value]
-        for name in names:
-            if name not in records.columns:
-                raise InputError(f"The frame has no column {name!r}. Its columns are {records.columns}.")
-        if len(set(names)) < 3:
-            raise InputError("row=, column= and value= must name three different columns.")
-        annotations = _annotating_columns(records, names)
-        used = [name for name in records.columns if name == value or name in annotations]
-        table = table_of(records.to_native()[used])
-        ids = [records.get_column(row), records.get_column(column)]
-        read = long.interpret(ids, table, used.index(value), names, Declared(), duplicates)
-        heads = records.head(1).to_native()[[row, column]]
-        return cls._from_records(read, native=heads.copy() if is_pandas(heads) else heads).decided()
+        read, heads = long_frames.interpret_named(frame, row, column, value, duplicates)
+        return cls._from_records(read, native=heads).decided()
 
     def locate(self, cells: Any) -> tuple[Integers, Integers]:
         """The positions of `cells`, given in any of the ways that `without` takes. An unknown id is an error."""
@@ -313,6 +287,10 @@ class Observations(Matrix):
         Observations
         """
         return self.apart_from(self.marking(*self.locate(cells))).decided()
+
+    def carrying(self, names: list[Any]) -> Observations:
+        """The same table with these columns out of the matrix."""
+        return self._declaring({"kinds": dict.fromkeys(names, CARRY)}).as_described() if names else self
 
     def extended(self, row_labels: Labels, column_labels: Labels) -> Observations:
         """The same cells in a larger matrix, whose labels begin with the present ones."""
@@ -334,69 +312,15 @@ class Observations(Matrix):
         return rebuilding.rebuild(self, dense)
 
 
-def _annotating_columns(records: nw.DataFrame[Any], names: list[Any]) -> list[Any]:
-    """The other columns that say something of a record: whether it was filled, when it was made, or a relation."""
-    others = [name for name in records.columns if name not in names]
-    found = [name for name in others if str(name).rstrip("_") in (FILLED, SUPPORTED) or names_stamps(str(name))]
-    texts = [name for name in others if name not in found and not records.get_column(name).dtype.is_numeric()]
-    samples = table_of(records.head(1000).to_native()[texts]).columns if texts else []
-    for name, sample in zip(texts, samples, strict=True):
-        if not sample.count() or relation_signs(sample) is not None:
-            found.append(name)
-    return found
-
-
 def _needs_table(declared: Declared) -> bool:
     """Whether an array's columns are anything but numbers."""
     like = declared.like
     if like is not None and like.layout == "array":
-        return len(like.named("value")) < len(like.columns) or any(kind.declared for kind in like.variables.kinds)
+        has_codes = like.dialect.missing or any(column.missing for column in like.columns.values())
+        return (
+            bool(has_codes)
+            or len(like.named("value")) < len(like.columns)
+            or any(kind.declared for kind in like.variables.kinds)
+        )
     stated = declared.kinds or declared.only or declared.fill or declared.missing or declared.schema
     return bool(stated or declared.group is not None)
-
-
-def _is_named_long(names: list[Any]) -> bool:
-    are_clicks = sum(not names_stamps(str(name)) for name in names) == 2
-    return names_all(names, *ROLES[: 2 if are_clicks else 3])
-
-
-def _long_frame_error(names: list[Any], found: Arrangement) -> InputError:
-    places = zip(ROLES, (found.row, found.column, found.value), strict=True)
-    keywords = ", ".join(f"{role}={names[place]!r}" for role, place in places if place is not None)
-    return InputError(
-        f"This frame seems to have a row for each cell. Use rankfill.Observations.from_long(frame, {keywords}); "
-        "or, if it is a table as it stands, name the columns to fill with fill=."
-    )
-
-
-def _heads(table: Table, found: Arrangement) -> Any:
-    """The first ids of a long frame, which keep its library and their types."""
-    frame = nw.from_native(table.native, eager_only=True)
-    return frame.head(1).to_native()[[frame.columns[found.row], frame.columns[found.column]]]
-
-
-def _require_matrix(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    if len(shape) != 2:
-        raise InputError(f"Expected a matrix with two dimensions, but got shape {shape}.")
-    if dtype.kind not in "biufOU":
-        raise InputError(f"Expected real numbers, but got {dtype}.")
-    if max(shape) > limits.SIDE_LENGTH:
-        raise LimitError(f"The shape {shape} is past the limit of {limits.SIDE_LENGTH:,} rows or columns.")
-
-
-def _as_matrix(data: Any) -> Floats:
-    try:
-        array = np.asarray(data)
-    except ValueError:
-        raise InputError("The rows differ in length. Mark each missing cell with NaN or None.") from None
-    _require_matrix(array.shape, array.dtype)
-    hidden = np.ma.getmask(data)
-    if array.dtype.kind in "biuf":
-        return np.where(hidden, np.nan, array.astype(np.float64, copy=False))
-    dense = np.full(array.shape, np.nan)
-    for cell, item in np.ndenumerate(np.where(hidden, np.array(None), array)):
-        try:
-            dense[cell] = np.nan if is_missing(item) else float(item)
-        except (TypeError, ValueError):
-            raise InputError(f"The cell {cell} holds {item!r}. Give a number, or NaN if it is missing.") from None
-    return dense

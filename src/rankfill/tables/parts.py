@@ -9,7 +9,9 @@ import numpy as np
 import polars as pl
 
 from rankfill.data.labels import identity
-from rankfill.data.schema import CARRY
+from rankfill.data.schema import CARRY, Schema
+from rankfill.errors import InputError
+from rankfill.kinds.key import Key
 from rankfill.kinds.kind import Kind
 from rankfill.kinds.number import Number
 from rankfill.tables.columns import Inference
@@ -61,14 +63,14 @@ def parts_of(inference: Inference, names: list[str], declared: Declared) -> Part
     """As inferred; then as a fitted table, a schema file and the options say, each outranking the one before."""
     parts = _inferred(inference, names)
     if declared.like is not None:
-        _follow_fitted(parts, names, declared)
+        _follow_fitted(parts, names, declared.like, inference)
     for place, entry in declared.entries_at(names).items():
         if entry.role in ("carried", "time", "group") or (entry.role == "label" and not entry.kind):
             parts.settle(place, CARRY, "the schema carries it")
         elif entry.role or entry.kind:
             # A kind of number is inferred first, so that the schema of a fit repeats that fit exactly.
             kind = entry.kind or _fitting_kind(inference, place)
-            is_soft = holds_numbers(kind) and not entry.declared
+            is_soft = holds_numbers(kind) and kind != Key.name and not entry.declared
             reason = "the schema makes it a predictor" if entry.role in ("predictor", "label") else ""
             parts.settle(place, Number.name if is_soft else kind, reason)
             if entry.declared and entry.kind:
@@ -87,7 +89,13 @@ def parts_of(inference: Inference, names: list[str], declared: Declared) -> Part
         else:
             parts.settle(place, CARRY, "it is declared as 'carry'")
     if declared.fill:
-        _fill_only(parts, declared.filled_at(names), inference.table)
+        filled = declared.filled_at(names)
+        if filled <= outside:
+            raise InputError("--fill names only columns that --only leaves out. Give one of the two.")
+        _fill_only(parts, filled, inference.table)
+    for place, kind in parts.kinds.items():
+        if kind == Key.name:
+            parts.reasons[place] = BY_NAME
     return parts
 
 
@@ -126,19 +134,20 @@ def _fitting_kind(inference: Inference, place: int) -> str:
     return Number.name if inference.numbers[place] > inference.words[place] else "category"
 
 
-def _follow_fitted(parts: Parts, names: list[str], declared: Declared) -> None:
-    like = declared.like
-    assert like is not None
+def _follow_fitted(parts: Parts, names: list[str], like: Schema, inference: Inference) -> None:
     known = {} if like.layout == "long" else {identity(name): name for name in like.columns}
     for place, kind in list(parts.kinds.items()):
         if (place in parts.keys or not holds_numbers(kind)) and names[place] not in known:
             parts.carry(place, parts.reasons.get(place, "the model has no such column"))
             parts.keys.discard(place)
+    keys = set(like.numeric_keys)
     for place, text in enumerate(names if known else ()):
         if text not in known:
             continue
         column = like.columns[known[text]]
-        if column.is_fitted:
+        # Ids that were numbers may now be anything.
+        is_unreadable = known[text] in keys and (inference.words[place] or parts.kinds.get(place) == CARRY)
+        if column.is_fitted and not is_unreadable:
             parts.fitted[place] = like.value_kinds[known[text]]
             reason = "" if column.role == "value" else parts.reasons.get(place, "the model only uses it")
             parts.settle(place, parts.fitted[place].name, reason)
@@ -152,24 +161,22 @@ def _fill_only(parts: Parts, filled: set[int], table: Table) -> None:
         if place not in filled:
             parts.reasons.setdefault(place, "--fill (fill= in Python) leaves it out")
         elif place in parts.reasons and kind != CARRY and table.has_gaps(place):
-            parts.settle(place, kind)
+            parts.settle(place, Number.name if kind == Key.name else kind)
 
 
 def label_place(source: Table, inference: Inference, names: list[str], declared: Declared, parts: Parts) -> int | None:
     """The column that labels the rows: the first if it can, or else one that is named as ids are."""
     if declared.row is not None:
-        return (
-            names.index(declared.row)
-            if declared.row in names
-            else find_column(declared.row, source.header, len(names), "row")
-        )
+        return find_column(declared.row, source.header, len(names), "row")
+    roles = {place: entry.role for place, entry in declared.entries_at(names).items() if entry.role}
+    if "label" in roles.values():
+        return next(place for place, role in roles.items() if role == "label")
     # An unnamed index of integers beside a column of ids is only what sorting or filtering left behind.
     index = index_of(source)
     has_own_index = index is not None and (index.name or index.values.dtype == object)
     if isinstance(source.native, np.ndarray) or has_own_index or len(names) == 1:
         return None
 
-    roles = {place for place, entry in declared.entries_at(names).items() if entry.role}
     former = set(map(identity, declared.like.named("label"))) if declared.like else set()
     rows_with_data = pl.Series(~source.blank_rows() | (source.native is not None))
     named = [place for place in parts.kinds if place and source.header and names_rows(names[place])]

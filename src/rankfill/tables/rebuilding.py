@@ -96,7 +96,7 @@ def wide_frame(data: "Observations", dense: Floats, gaps: Booleans, start: int, 
         else:
             cells = as_given(place)
             if not table.typed and cells.dtype == pl.String and all(type(level) is int for level in kind.levels):
-                cells = cells.cast(pl.Int64, strict=False)
+                cells = table.columns[place].cast(pl.Int64, strict=False)
             if has_gaps[position]:
                 cells = _with_fills(column, kind, cells, dense[:, position], pl.Series(gaps[:, position]))
             others[place] = cells
@@ -154,7 +154,7 @@ def _with_fills(column: Column, kind: Kind, given: pl.Series, values: Floats, ga
 
 def _stays_text(cells: pl.Series) -> bool:
     """A column that is text only because of limits such as <0.05 is one of numbers once those are filled."""
-    return bool(cells.count()) and not signs_of(cells.str.strip_chars()).any()
+    return bool(cells.count()) and not (signs_of(cells.str.strip_chars()) != 0).any()
 
 
 def _pandas_frame(data: "Observations", dense: Floats, gaps: Booleans) -> Any:

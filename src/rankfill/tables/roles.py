@@ -4,14 +4,17 @@ import re
 from typing import Any
 
 ROLES = ("row", "column", "value")
-UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")  # how pandas and Dask start the name of one in Parquet
-ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|ids|key)|id[\W_].*|index|unnamed: 0|rownames?|)|.*[a-z](Id|ID)")
+# What pandas, Dask and R call an index that has no name.
+INDEX_NAME = re.compile(r"(?i:|unnamed: 0|rownames?|__index_level_\d+__|__null_dask_index__)")
+ID_NAME = re.compile(
+    rf"(?i:(.*[\W_])?(id|ids|key)|id[\W_].*|index|(first|last|full|sur)?[\W_]?name|e-?mail)|.*[a-z](Id|ID)|{INDEX_NAME.pattern}"
+)
 # Whole numbers under such a name are no measurement.
 CODE_NAME = re.compile(r"(?i:(.*[\W_])?(code|zip|zipcode|postcode|barcode|phone|telephone|isbn|fips|ssn))|.*[a-z]Code")
 DATE_NAME = re.compile(r"(?i:(.*[\W_])?(date|datetime|timestamp)|date[\W_].*)|.*[a-z]Date")
 # These may also be measurements: a survival time, or the year in which a car was built.
 PERIOD_NAME = re.compile(r"(?i:year|yr|time|time[\W_]?period|period|quarter|month|week|day|wave)")
-_PEOPLE = "user|customer|person|respondent|participant|subject|student|patient"
+_PEOPLE = "user|customer|person|respondent|participant|subject|student|patient|employee|client"
 _ITEMS = "item|movie|film|product|song|book|isbn"
 _NAMES = {
     "user": _PEOPLE,
@@ -41,19 +44,19 @@ def names_stamps(name: str) -> bool:
 
 def names_rows(name: str) -> bool:
     """Whether a column of this name may label the rows."""
-    usual = name.lower() in ("name", "label", "sample", "year") or DATE_NAME.fullmatch(name)
+    usual = name.lower() in ("label", "sample", "year") or DATE_NAME.fullmatch(name)
     return bool(usual or ID_NAME.fullmatch(name)) or plays(name, "row") or plays(name, "column")
 
 
 def names_key(name: str, place: int) -> bool:
     """Whether whole numbers under this name, at this place, are ids, codes or dates."""
     named = any(pattern.fullmatch(name) for pattern in (ID_NAME, CODE_NAME, DATE_NAME))
-    return named or name.lower() == "name" or (place == 0 and plays(name, "row"))
+    return named or (place == 0 and plays(name, "row"))
 
 
 def names_unit(name: str) -> bool:
     """Whether the levels under this name are people, or ids of any kind."""
-    return bool(ID_NAME.fullmatch(name)) or name.lower() == "name" or plays(name, "user")
+    return bool(ID_NAME.fullmatch(name)) or plays(name, "user")
 
 
 def unused_name(name: str, taken: Any) -> str:

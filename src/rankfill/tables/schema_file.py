@@ -23,6 +23,7 @@ _PHRASES = {bool: "true or false", str: "text in quotes", int: "a whole number"}
 _SETTINGS: dict[str, Any] = {
     "layout": ("wide", "long"),
     "keep_rows": {bool},
+    "positions": [int],
     "header": {bool},
     "header_rows": [int],
     "sheet": {str, int},

@@ -66,7 +66,7 @@ def refuse_constants(schema: Schema, coded: Sequence[Any]) -> None:
     for name in coded:
         kind = schema.value_kinds.get(name)
         if kind is not None and schema.columns[name].role == "value" and kind.low == kind.high:
-            code = ", ".join(schema.columns[name].missing or schema.dialect.missing or ())
+            code = ", ".join(schema.columns[name].missing or schema.dialect.missing)
             raise InputError(
                 f"With {code} taken as missing, column {name!r} holds only {kind.low:g}, and every fill would be that. "
                 f"If {code} is a value there, give the code only to the columns where it marks a gap, as in "

@@ -110,8 +110,8 @@ class Table:
             columns[place] = column
         return replace(self, columns=columns)
 
-    def as_typed(self, place: int) -> pl.Series:
-        """A column, with the padding that its text had in a typed source."""
+    def as_written(self, place: int) -> pl.Series:
+        """A column, with the padding that its text had in the source."""
         cells = self.columns[place]
         if cells.dtype != pl.String or (self.given is not None and self.given.dtypes[place] not in TEXT_TYPES):
             return cells
@@ -200,7 +200,7 @@ def column_names(table: Table) -> list[str]:
 
 
 def id_column(table: Table, place: int) -> pl.Series:
-    ids = table.as_typed(place)
+    ids = table.as_written(place) if table.typed else table.columns[place]
     if ids.dtype.is_nested() or ids.dtype == pl.Binary:
         raise InputError(f"Column {table.title(place)} holds {ids.dtype}, which cannot be ids.")
     if ids.has_nulls():

@@ -35,7 +35,7 @@ def looks_like_dates(cells: pl.Series) -> bool:
     if cells.dtype in (pl.Date, pl.Datetime, pl.Time):
         return True
     sample = cells.head(200).drop_nulls()
-    if cells.dtype != pl.String or not len(sample):
+    if cells.dtype != pl.String or not sample.cast(pl.Float64, strict=False).has_nulls():
         return False
     try:
         return sample.str.contains(CLOCK).all() or bool(_parsed(sample))

@@ -8,6 +8,7 @@ import numpy as np
 
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.schema import Column
+from rankfill.kinds.key import Key
 from rankfill.kinds.kind import Kind
 from rankfill.kinds.number import Number
 from rankfill.tables.columns import Inference
@@ -40,12 +41,8 @@ def read_values(
     places: list[int],
     known: dict[int, Kind],
     declared_levels: dict[int, tuple[Any, ...]],
-    keys: set[int],
 ) -> Values:
-    """From the table's columns at `places`. Those that are not `known` to be of some kind hold numbers.
-
-    Among the ids and codes at `keys`, any number may stand.
-    """
+    """From the table's columns at `places`. Those that are not `known` to be of some kind hold numbers."""
     table = inference.table
     kinds = [known.get(place, _UNDECLARED) for place in places]
     numeric = [at for at, kind in enumerate(kinds) if not kind.has_levels]
@@ -53,7 +50,7 @@ def read_values(
     dense, signs = parse_limits(as_codes(table, numeric_places), numeric_places)
     exact = dense if signs is None else np.where(signs, np.nan, dense)
 
-    undeclared = [index for index, at in enumerate(numeric) if not kinds[at].declared and places[at] not in keys]
+    undeclared = [index for index, at in enumerate(numeric) if not (kinds[at].declared or isinstance(kinds[at], Key))]
     if not isinstance(table.native, np.ndarray):
         suspect = exact if len(undeclared) == len(numeric) else exact[:, undeclared]
         refuse_codes(table, [numeric_places[index] for index in undeclared], suspect)

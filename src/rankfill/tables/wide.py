@@ -17,19 +17,20 @@ from rankfill.data.schema import CARRY, Column, Schema, listed
 from rankfill.data.variables import Variables
 from rankfill.errors import InputError
 from rankfill.kinds import KINDS
+from rankfill.kinds.key import Key
 from rankfill.kinds.kind import Kind
 from rankfill.kinds.number import Number
-from rankfill.tables.association import informs
+from rankfill.tables.association import informative
 from rankfill.tables.columns import Inference
 from rankfill.tables.declared import Declared, holds_numbers
 from rankfill.tables.frames import column_labels_of, index_of
-from rankfill.tables.gaps import Codes, find_gaps, notes_on_codes
+from rankfill.tables.gaps import find_gaps, has_mark, notes_on_codes
 from rankfill.tables.ids import factorize
 from rankfill.tables.marks import wide_marks
 from rankfill.tables.ordering import order_in_columns, order_in_labels
 from rankfill.tables.parts import Parts, label_place, parts_of
 from rankfill.tables.relations import censored_in, qualified, relation_columns
-from rankfill.tables.roles import names_unit
+from rankfill.tables.roles import INDEX_NAME, names_unit
 from rankfill.tables.table import Table, column_names, id_column, option, refuse_totals
 from rankfill.tables.times import times_of
 from rankfill.tables.values import Values, read_values
@@ -79,8 +80,8 @@ def interpret(source: Table, declared: Declared) -> Interpreted:
     roles |= dict.fromkeys(added, "carried")
 
     places = [place for place in range(len(names)) if place not in roles]
-    starting = {place: _starting_kind(place, parts) for place in parts.kinds if place not in roles}
-    values = read_values(inference, places, starting, declared.levels_at(names), parts.keys)
+    starting = {place: _starting_kind(place, parts) for place in (*parts.kinds, *parts.keys) if place not in roles}
+    values = read_values(inference, places, starting, declared.levels_at(names))
     fitted = _are_fitted(source, names, places, values.dense, parts.keys)
     values, places = values.keeping(fitted), np.compress(fitted, places).tolist()
     if not places:
@@ -92,6 +93,8 @@ def interpret(source: Table, declared: Declared) -> Interpreted:
         remedy = "Say what a column holds with --kind (kinds= in Python)."
         raise InputError(f"There is no column to complete.{''.join(reasons[:3])} {remedy}")
 
+    if marks:
+        source.notes.append("The cells that are marked as filled are taken as missing.")
     for place, is_fill in marks.items():
         values.dense[is_fill.to_numpy(), places.index(place)] = np.nan
     censored = _take_censored(source, values.dense, _with_relations(values, places, relations))
@@ -99,25 +102,36 @@ def interpret(source: Table, declared: Declared) -> Interpreted:
     column_labels = column_labels_of(source, names, places)
     order = order or order_in_labels(declared, row_labels, column_labels, source.notes)
 
-    described = _described(gaps.table, dict(zip(places, values.columns, strict=True)), roles, label, parts, codes)
+    # Where NA is an answer, next month's file must not make it a gap.
+    answers = (
+        at
+        for at, kind in zip(places, values.kinds, strict=True)
+        if kind.levels and at not in gaps.coded and has_mark(kind.levels)
+    )
+    own_codes = dict.fromkeys(answers, ()) | dict(codes.own)
+    described = _described(gaps.table, dict(zip(places, values.columns, strict=True)), roles, label, parts, own_codes)
     keys = names if source.header else list(range(len(names)))
     schema = Schema(
         "array" if isinstance(source.native, np.ndarray) else "wide",
         dict(zip(keys, described, strict=True)),
         order,
         variables=Variables.along("columns", values.kinds, Number()),
-        dialect=Dialect(missing=None if source.typed and not codes.shared else (*codes.shared, *gaps.words)),
+        dialect=Dialect(missing=tuple(dict.fromkeys((*codes.shared, *gaps.words)))),
     )
     _add_notes(source, label, schema)
     if declared.only and schema.named("carried"):
         source.notes.append("The columns outside --only inform no fill. To use them, give --fill (fill= in Python).")
-    coded = tuple(keys[place] for place in gaps.coded if not source.missing.get(place))
+    # A few new rows may well be constant.
+    coded = tuple(keys[place] for place in gaps.coded if not (source.missing.get(place) or declared.like))
     return Interpreted(values.dense, row_labels, column_labels, schema, censored, coded)
 
 
 def _starting_kind(place: int, parts: Parts) -> Kind:
     """What is known of a column before its cells are read. A fitted table's levels keep their positions."""
-    name, is_declared, fitted = parts.kinds[place], place in parts.declared, parts.fitted.get(place)
+    name = parts.kinds.get(place, Number.name)
+    if place in parts.keys and name == Number.name:
+        return Key()
+    is_declared, fitted = place in parts.declared, parts.fitted.get(place)
     if fitted is not None and fitted.name == name:
         return replace(fitted, declared=is_declared or fitted.declared)
     return KINDS[name](declared=is_declared)
@@ -131,9 +145,9 @@ def _are_fitted(table: Table, names: list[str], places: list[int], dense: Floats
     others = dense[:, fitted]
     if _is_one_variable([names[place] for place in np.compress(fitted, places)] if table.header else [], others):
         return fitted
-    for column in np.flatnonzero(~fitted):
-        if not _numbers_rows(names[places[column]], dense[:, column]):
-            fitted[column] = informs(dense[:, column], others)
+    tested = [at for at in np.flatnonzero(~fitted) if not _numbers_rows(names[places[at]], dense[:, at])]
+    if tested:
+        fitted[tested] = informative(dense[:, tested], others)
     return fitted
 
 
@@ -149,15 +163,21 @@ def _is_one_variable(names: list[str], dense: Floats) -> bool:
 def _numbers_rows(name: str, values: Floats) -> bool:
     """Serial numbers under an id's name give only a row's position, and new rows would extrapolate from that."""
     values = np.sort(values[~np.isnan(values)])
-    return not name or bool(names_unit(name) and np.all(np.diff(values) == 1) and values[:1].sum() <= 1)
+    return bool(
+        INDEX_NAME.fullmatch(name) or (names_unit(name) and np.all(np.diff(values) == 1) and values[:1].sum() <= 1)
+    )
 
 
 def _described(
-    table: Table, fitted: dict[int, Column], roles: dict[int, str], label: int | None, parts: Parts, codes: Codes
+    table: Table,
+    fitted: dict[int, Column],
+    roles: dict[int, str],
+    label: int | None,
+    parts: Parts,
+    own_codes: dict[int, Any],
 ) -> list[Column]:
     """Each of the table's columns. Its gaps are null."""
     columns = []
-    own_codes = codes.own or {}
     for place in range(len(table.columns)):
         column = fitted.get(place) or Column(roles.get(place, "carried"), str(table.columns[place].dtype))
         if place == label:

@@ -19,7 +19,7 @@ def from_2(file: Record) -> Record:
         record_of("column", column, "role", "dtype", "affixes", informs=False, missing=None, reason="")
         for column in old["columns"]
     )
-    unknown = dict.fromkeys(("header", "sheet", "decimal", "encoding", "duplicates", "missing"))
+    unknown = dict.fromkeys(("header", "sheet", "decimal", "encoding", "duplicates"))
     variables = _variables(model)
     schema = record_of(
         "schema",
@@ -29,7 +29,7 @@ def from_2(file: Record) -> Record:
         keys=_keys(model, variables),
         variables=variables,
         regime=_regime(model),
-        dialect=record_of("dialect", **unknown, header_rows=(), keep_rows=False),
+        dialect=record_of("dialect", **unknown, header_rows=(), missing=(), keep_rows=False, positions=()),
     )
     return record_of("file", model=Record("model", model.fields | {"schema": schema, "settings": _settings(model)}))
 
