@@ -21,7 +21,6 @@ NAMES = [
         "sample",
         "zip",
         "patient",
-        "product",
         "NA",
         "total",
         "size",

@@ -11,7 +11,7 @@ from rankfill.errors import InputError
 from rankfill.tables.columns import Inference
 from rankfill.tables.declared import Declared
 from rankfill.tables.gaps import Codes, find_gaps
-from rankfill.tables.marks import mark_place
+from rankfill.tables.marks import SUPPORTED, mark_place
 from rankfill.tables.ordering import panel_keys
 from rankfill.tables.relations import relation_columns
 from rankfill.tables.roles import DATE_NAME, INDEX_NAME, ROLES, names_all, names_rows, names_stamps, names_time, plays
@@ -137,7 +137,11 @@ def arrangement_of(table: Table, keys: Keys, declared: Declared, is_long: bool) 
         codes = replace(declared, schema=None).codes_at(column_names(table))
     sample = find_gaps(table.part(slice(None, None, len(table) // _SAMPLE_ROWS + 1)), codes).table
     candidate = _candidate(table, sample, keys)
-    if is_long or _is_log_of_values(candidate):
+    if is_long:
+        return candidate.found
+    if any(map(_has_fractions, candidate.ids)) and not names_time(candidate.name(candidate.found.column)):
+        return None  # measurements, whatever they are called
+    if _is_log_of_values(candidate):
         return candidate.found
 
     blank = _blank_columns(candidate, sample, codes)
@@ -174,9 +178,15 @@ def _candidate(table: Table, sample: Table, keys: Keys) -> _Candidate:
 def _is_log_of_values(candidate: _Candidate) -> bool:
     """Users' ratings of items, or a long table that rankfill completed."""
     table, value = candidate.table, candidate.found.value
+    if mark_place(table, value) is not None:
+        is_named = names_all(table.header, "row", "column")
+        if SUPPORTED in (table.header or ()) or (is_named and len(candidate.others) == 2):
+            return True
     if value is None or not is_log(table.header):
-        return names_all(table.header, "row", "column") and mark_place(table, value) is not None
-    return plays(candidate.name(value), "value") or (candidate.others == [value] and _repeats(candidate.ids[0]))
+        return False
+    # Any two of these make it a log, and not a table of people that has a column for a product.
+    signs = plays(candidate.name(value), "value"), candidate.others == [value], _repeats(candidate.ids[0])
+    return sum(signs) >= 2
 
 
 def _loses_nothing(candidate: _Candidate, blank: list[int]) -> bool:
@@ -259,7 +269,7 @@ def _has_fractions(cells: pl.Series) -> bool:
     numbers = cells.head(_SAMPLE_ROWS)
     if not (numbers.dtype.is_numeric() or numbers.dtype == pl.String):
         return False
-    return bool((numbers.cast(pl.Float64, strict=False).fill_nan(None) % 1 != 0).any())
+    return 2 * (numbers.cast(pl.Float64, strict=False).fill_nan(None) % 1 != 0).sum() > numbers.count()
 
 
 def _holds_stamps(cells: pl.Series, name: str, is_named: bool) -> bool:

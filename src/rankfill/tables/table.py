@@ -204,7 +204,8 @@ def id_column(table: Table, place: int) -> pl.Series:
     if ids.dtype.is_nested() or ids.dtype == pl.Binary:
         raise InputError(f"Column {table.title(place)} holds {ids.dtype}, which cannot be ids.")
     if ids.has_nulls():
-        raise InputError(f"{table.where(ids.is_null().arg_true()[0], place)} has no id. Give it one, or remove it.")
+        remedy = f"Give it one, or remove it. If the rows are no cells of a matrix, give {option('layout', 'wide')}."
+        raise InputError(f"{table.where(ids.is_null().arg_true()[0], place)} has no id. {remedy}")
     return ids
 
 
