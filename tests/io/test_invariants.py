@@ -154,6 +154,17 @@ def test_a_long_frame_with_blanks_keeps_its_rows_through_a_fit_and_an_update():
         np.testing.assert_allclose(completed["value"], [*range(40), 1], atol=6)
 
 
+def test_a_column_that_an_id_settles_leaves_a_long_table_long(tmp_path):
+    lines = [
+        f"{land},{land[:2].upper()},{year},{'' if year == 2002 and land == 'Arland' else year / 7}"
+        for land in ("Arland", "Borland")
+        for year in (2001, 2002, 2003)
+    ]
+    (tmp_path / "in.csv").write_text("\n".join(["Entity,Code,Year,Share", *lines]))
+    data = rf.read(tmp_path / "in.csv")
+    assert (data.shape, data.rebuild(np.zeros(data.shape)).shape) == ((2, 3), (6, 4))
+
+
 def test_an_id_that_tells_nothing_stays_out_of_the_fit():
     random = np.random.default_rng(0)
     for _ in range(20):

@@ -190,9 +190,12 @@ def _is_log_of_values(candidate: _Candidate) -> bool:
 
 
 def _loses_nothing(candidate: _Candidate, blank: list[int]) -> bool:
-    """Whether a table with blanks is no more than two ids and a value, with at most one value for a cell."""
+    """Whether a table with blanks has at most one value for each pair of ids, and nothing that no id settles."""
     found = candidate.found
-    if found.value is None or blank != [found.value] or candidate.others != [found.value]:
+    if found.value is None or blank != [found.value] or set(candidate.measured) - {found.value}:
+        return False
+    further = (candidate.table.columns[place] for place in candidate.others if place != found.value)
+    if not all(any(_settles(ids, cells) for ids in candidate.ids) for cells in further):
         return False
     for cells, place in zip(candidate.ids, (found.row, found.column), strict=True):
         # Whole numbers under any other name may be a measurement, whose trend a matrix by ids would lose.
@@ -203,6 +206,10 @@ def _loses_nothing(candidate: _Candidate, blank: list[int]) -> bool:
         dict(zip(ROLES, (*candidate.ids, candidate.table.columns[found.value]), strict=True))
     ).unique()
     return records.n_unique(ROLES[:2]) == len(records)
+
+
+def _settles(ids: pl.Series, cells: pl.Series) -> bool:
+    return not cells.dtype.is_nested() and pl.DataFrame({"id": ids, "cell": cells}).n_unique() == ids.n_unique()
 
 
 def _are_clicks(candidate: _Candidate) -> bool:

@@ -1,11 +1,19 @@
 """Whether a column tells anything of the others. One that is named as an id is set aside only if it does not."""
 
+from contextlib import suppress
+from itertools import compress
+
 import numpy as np
+import polars as pl
 from scipy.linalg import orth
 from scipy.special import fdtrc
 
 from rankfill import limits
 from rankfill.common.arrays import Booleans, Floats
+from rankfill.data.regime import SPARSE_SHARE
+from rankfill.errors import InputError
+from rankfill.tables.roles import INDEX_NAME, names_unit
+from rankfill.tables.times import times_of
 
 _MOST_ROWS = 3000
 _MOST_COLUMNS = 40
@@ -14,7 +22,38 @@ _LEAST_SHARE = 0.05  # of a column's remaining variance. Less would lower its er
 _NEGLIGIBLE = 1e-9
 
 
-def informative(candidates: Floats, others: Floats) -> Booleans:
+def worth_fitting(names: list[str], has_header: bool, dense: Floats, is_key: Booleans) -> Booleans:
+    """Which of a table's columns stay in the matrix: all but the keys that tell nothing of the others."""
+    fitted = ~is_key
+    if fitted.all() or not fitted.any() or not len(dense):
+        return fitted
+    others = dense[:, fitted]
+    if _is_one_variable(list(compress(names, fitted)) if has_header else [], others):
+        return fitted
+    tested = [column for column in np.flatnonzero(is_key) if not _numbers_rows(names[column], dense[:, column])]
+    if tested:
+        fitted[tested] = _informative(dense[:, tested], others)
+    return fitted
+
+
+def _is_one_variable(names: list[str], dense: Floats) -> bool:
+    """Whether the columns are items or periods. An id beside those is a key of the matrix, and no variable."""
+    if np.mean(~np.isnan(dense)) < SPARSE_SHARE:
+        return True
+    with suppress(InputError):
+        return len(names) > 1 and times_of(pl.Series(names), "time") is not None
+    return True  # dates that could be read in two ways
+
+
+def _numbers_rows(name: str, values: Floats) -> bool:
+    """Serial numbers under an id's name give only a row's position, and new rows would extrapolate from that."""
+    values = np.sort(values[~np.isnan(values)])
+    return bool(
+        INDEX_NAME.fullmatch(name) or (names_unit(name) and np.all(np.diff(values) == 1) and values[:1].sum() <= 1)
+    )
+
+
+def _informative(candidates: Floats, others: Floats) -> Booleans:
     """Which candidates explain some of what the rest leave unexplained in any one of `others`, by an F test.
 
     Each has a column for a variable, with NaN at its gaps. A candidate enters as a factor or, if it has many values,

@@ -10,10 +10,11 @@ import polars as pl
 from rankfill.common.arrays import Array, Booleans, Floats
 from rankfill.data.labels import Labels, identity, label_series
 from rankfill.data.schema import Column
+from rankfill.kinds.key import Key
 from rankfill.kinds.kind import Kind
 from rankfill.tables.frames import is_pandas
 from rankfill.tables.marks import FILLED
-from rankfill.tables.roles import ROLES, names_key, unused_name
+from rankfill.tables.roles import ROLES, unused_name
 from rankfill.tables.spelling import COMMAS, signs_of, with_points
 from rankfill.tables.table import Stack, Table
 
@@ -61,7 +62,10 @@ def output_names(data: "Observations") -> list[str]:
 
 
 def wide_frame(data: "Observations", dense: Floats, gaps: Booleans, start: int, as_text: bool = False) -> pl.DataFrame:
-    """The table's rows from `start` on, as many as `dense` has. `as_text` keeps the spelling of a file's numbers."""
+    """The table's rows from `start` on, as many as `dense` has. `as_text` keeps the spelling of a file's numbers.
+
+    A column has a place in the table and, if it is fitted, a position in the matrix.
+    """
     names = output_names(data)
     if data.table is None:
         return _numbers_frame(dense, names)
@@ -70,47 +74,44 @@ def wide_frame(data: "Observations", dense: Floats, gaps: Booleans, start: int, 
     places = [place for place, column in enumerate(columns) if column.is_fitted]
     has_gaps = np.bincount(data.columns, minlength=len(places)) < len(data.table)
 
-    def as_given(place: int) -> pl.Series:
-        return table.columns[place] if table.given is None else table.given.to_series(place)
-
-    # Plain numbers go as one block, which keeps a very wide table quick.
-    numbers: list[int] = []
-    spelled: list[int] = []
-    others = {place: as_given(place) for place, column in enumerate(columns) if not column.is_fitted}
+    # Plain numbers go as one block of floats or one of text, which keeps a very wide table quick.
+    floats: list[int] = []
+    texts: list[int] = []
+    finished = {place: _as_given(table, place) for place, column in enumerate(columns) if not column.is_fitted}
     for position, (place, kind) in enumerate(zip(places, data.schema.variables.by_column(len(places)), strict=True)):
-        column = columns[place]
-        is_file_text = dtypes[place] == pl.String and not (table.typed or kind.levels)
-        if column.role != "value" and (not is_file_text or column.affixes or names_key(names[place], place)):
-            others[place] = as_given(place)
-        elif is_file_text and (as_text or column.affixes):
-            if column.affixes:
-                others[place] = _spelled(table, [place], dense[:, [position]], gaps[:, [position]], column.affixes)[0]
-            else:
-                spelled.append(position)
-        elif (
-            is_file_text
-            or (dtypes[place] == pl.Float64 and not kind.levels)
-            or (place in table.codes and not kind.levels)
-        ):
-            numbers.append(position)
+        column, values, own_gaps = columns[place], dense[:, position], gaps[:, position]
+        was_parsed = dtypes[place] == pl.String and not (table.typed or kind.levels)
+        is_float = not kind.levels and (dtypes[place] == pl.Float64 or place in table.codes)
+        if column.role != "value" and (isinstance(kind, Key) or column.affixes or not was_parsed):
+            finished[place] = _as_given(table, place)
+        elif was_parsed and column.affixes:
+            finished[place] = _spelled(table, [place], values[:, None], own_gaps[:, None], column.affixes)[0]
+        elif was_parsed and as_text:
+            texts.append(position)
+        elif was_parsed or is_float:
+            floats.append(position)
         else:
-            cells = as_given(place)
+            cells = _as_given(table, place)
             if not table.typed and cells.dtype == pl.String and all(type(level) is int for level in kind.levels):
                 cells = table.columns[place].cast(pl.Int64, strict=False)
-            if has_gaps[position]:
-                cells = _with_fills(column, kind, cells, dense[:, position], pl.Series(gaps[:, position]))
-            others[place] = cells
+            finished[place] = (
+                _with_fills(column, kind, cells, values, pl.Series(own_gaps)) if has_gaps[position] else cells
+            )
+    if len(floats) == len(names):
+        return _numbers_frame(dense, names)
 
-    if spelled:
-        text_places = np.take(places, spelled).tolist()
+    float_places = [places[position] for position in floats]
+    finished |= zip(float_places, _numbers_frame(dense[:, floats], [names[at] for at in float_places]), strict=True)
+    if texts:
+        text_places = [places[position] for position in texts]
         is_filled = np.array([columns[place].role == "value" for place in text_places])
-        texts = _spelled(table, text_places, dense[:, spelled], gaps[:, spelled] & is_filled, ("", ""))
-        others |= zip(text_places, texts, strict=True)
-    frame = _numbers_frame(dense[:, numbers] if others else dense, [names[places[position]] for position in numbers])
-    if not others:
-        return frame
-    own = dict(zip((places[position] for position in numbers), frame, strict=True)) | others
-    return pl.DataFrame({name: own[place] for place, name in enumerate(names)})
+        spelled = _spelled(table, text_places, dense[:, texts], gaps[:, texts] & is_filled, ("", ""))
+        finished |= zip(text_places, spelled, strict=True)
+    return pl.DataFrame({name: finished[place] for place, name in enumerate(names)})
+
+
+def _as_given(table: Table, place: int) -> pl.Series:
+    return table.columns[place] if table.given is None else table.given.to_series(place)
 
 
 def _numbers_frame(dense: Floats, names: list[str]) -> pl.DataFrame:

@@ -1,6 +1,5 @@
 """The one interpreter of wide tables, for files and frames alike: from the columns' parts to the matrix they hold."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,31 +7,29 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from rankfill.common.arrays import Booleans, Floats, Integers
+from rankfill.common.arrays import Floats, Integers
 from rankfill.data.censored import Censored
 from rankfill.data.dialect import Dialect
 from rankfill.data.labels import Labels, identity
-from rankfill.data.regime import SPARSE_SHARE
-from rankfill.data.schema import CARRY, Column, Schema, listed
+from rankfill.data.schema import CARRY, Column, Order, Schema, listed
 from rankfill.data.variables import Variables
 from rankfill.errors import InputError
 from rankfill.kinds import KINDS
 from rankfill.kinds.key import Key
 from rankfill.kinds.kind import Kind
 from rankfill.kinds.number import Number
-from rankfill.tables.association import informative
+from rankfill.tables.association import worth_fitting
 from rankfill.tables.columns import Inference
 from rankfill.tables.declared import Declared, holds_numbers
 from rankfill.tables.frames import column_labels_of, index_of
-from rankfill.tables.gaps import find_gaps, has_mark, notes_on_codes
+from rankfill.tables.gaps import Codes, Gaps, find_gaps, has_mark, notes_on_codes
 from rankfill.tables.ids import factorize
 from rankfill.tables.marks import wide_marks
 from rankfill.tables.ordering import order_in_columns, order_in_labels
 from rankfill.tables.parts import Parts, label_place, parts_of
 from rankfill.tables.relations import censored_in, qualified, relation_columns
-from rankfill.tables.roles import INDEX_NAME, names_unit
+from rankfill.tables.roles import names_rows
 from rankfill.tables.table import Table, column_names, id_column, option, refuse_totals
-from rankfill.tables.times import times_of
 from rankfill.tables.values import Values, read_values
 
 
@@ -52,8 +49,48 @@ class Interpreted:
     coded: tuple[Any, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """What is known before any values are parsed. `roles` has the columns that cannot be in the matrix."""
+
+    names: list[str]
+    codes: Codes
+    gaps: Gaps
+    inference: Inference
+    parts: Parts
+    label: int | None
+    order: Order | None
+    roles: dict[int, str]
+    relations: dict[int, tuple[int, Integers]]
+    marks: dict[int, pl.Series]
+
+
 def interpret(source: Table, declared: Declared) -> Interpreted:
     """Adds to the table's notes, and drops any rows that are only separators."""
+    plan = _plan(source, declared)
+    places, values = _fitted_values(source, plan, declared)
+    for place, is_fill in plan.marks.items():
+        values.dense[is_fill.to_numpy(), places.index(place)] = np.nan
+    censored = _take_censored(source, values.dense, _with_relations(values, places, plan.relations))
+
+    row_labels = _row_labels(source, plan.label)
+    column_labels = column_labels_of(source, plan.names, places)
+    keys: list[Any] = plan.names if source.header else list(range(len(plan.names)))
+    schema = Schema(
+        "array" if isinstance(source.native, np.ndarray) else "wide",
+        dict(zip(keys, _described(source, plan, places, values), strict=True)),
+        plan.order or order_in_labels(declared, row_labels, column_labels, source.notes),
+        variables=Variables.along("columns", values.kinds, Number()),
+        dialect=Dialect(missing=tuple(dict.fromkeys((*plan.codes.shared, *plan.gaps.words)))),
+    )
+    _add_notes(source, plan, schema, declared)
+
+    # A few new rows may well be constant, and a file knows its own codes.
+    coded = tuple(keys[place] for place in plan.gaps.coded if not (declared.like or source.missing.get(place)))
+    return Interpreted(values.dense, row_labels, column_labels, schema, censored, coded)
+
+
+def _plan(source: Table, declared: Declared) -> _Plan:
     names = column_names(source)
     codes = declared.codes_at(names)
     gaps = find_gaps(source, codes)
@@ -78,52 +115,31 @@ def interpret(source: Table, declared: Declared) -> Interpreted:
     to_fill = [at for at in range(len(names)) if at not in roles and at not in parts.reasons and at != label]
     marks, added = wide_marks(source, names, to_fill)
     roles |= dict.fromkeys(added, "carried")
+    return _Plan(names, codes, gaps, inference, parts, label, order, roles, relations, marks)
 
-    places = [place for place in range(len(names)) if place not in roles]
-    starting = {place: _starting_kind(place, parts) for place in (*parts.kinds, *parts.keys) if place not in roles}
-    values = read_values(inference, places, starting, declared.levels_at(names))
-    fitted = _are_fitted(source, names, places, values.dense, parts.keys)
-    values, places = values.keeping(fitted), np.compress(fitted, places).tolist()
-    if not places:
-        reasons = [
-            f" {names[at]!r} is not filled: {reason.partition('. ')[0]}."
-            for at, reason in parts.reasons.items()
-            if at != label
-        ]
-        remedy = "Say what a column holds with --kind (kinds= in Python)."
-        raise InputError(f"There is no column to complete.{''.join(reasons[:3])} {remedy}")
 
-    if marks:
-        source.notes.append("The cells that are marked as filled are taken as missing.")
-    for place, is_fill in marks.items():
-        values.dense[is_fill.to_numpy(), places.index(place)] = np.nan
-    censored = _take_censored(source, values.dense, _with_relations(values, places, relations))
-    row_labels = _row_labels(source, label)
-    column_labels = column_labels_of(source, names, places)
-    order = order or order_in_labels(declared, row_labels, column_labels, source.notes)
+def _fitted_values(source: Table, plan: _Plan, declared: Declared) -> tuple[list[int], Values]:
+    """The places of the matrix's columns, and their values."""
+    names, parts = plan.names, plan.parts
+    places = [place for place in range(len(names)) if place not in plan.roles]
+    known = {place: _starting_kind(place, parts) for place in (*parts.kinds, *parts.keys) if place not in plan.roles}
+    values = read_values(plan.inference, places, known, declared.levels_at(names))
+    is_key = np.isin(places, list(parts.keys))
+    fitted = worth_fitting([names[place] for place in places], bool(source.header), values.dense, is_key)
+    if not fitted.any():
+        causes = {names[place]: reason.partition(". ")[0] for place, reason in parts.reasons.items()}
+        sentences = [f"{name!r} is not filled: {cause}. " for name, cause in causes.items()]
+        raise InputError(
+            f"There is no column to complete. {''.join(sentences[-3:])}"
+            "Say what a column holds with --kind (kinds= in Python)."
+        )
 
-    # Where NA is an answer, next month's file must not make it a gap.
-    answers = (
-        at
-        for at, kind in zip(places, values.kinds, strict=True)
-        if kind.levels and at not in gaps.coded and has_mark(kind.levels)
-    )
-    own_codes = dict.fromkeys(answers, ()) | dict(codes.own)
-    described = _described(gaps.table, dict(zip(places, values.columns, strict=True)), roles, label, parts, own_codes)
-    keys = names if source.header else list(range(len(names)))
-    schema = Schema(
-        "array" if isinstance(source.native, np.ndarray) else "wide",
-        dict(zip(keys, described, strict=True)),
-        order,
-        variables=Variables.along("columns", values.kinds, Number()),
-        dialect=Dialect(missing=tuple(dict.fromkeys((*codes.shared, *gaps.words)))),
-    )
-    _add_notes(source, label, schema)
-    if declared.only and schema.named("carried"):
-        source.notes.append("The columns outside --only inform no fill. To use them, give --fill (fill= in Python).")
-    # A few new rows may well be constant.
-    coded = tuple(keys[place] for place in gaps.coded if not (source.missing.get(place) or declared.like))
-    return Interpreted(values.dense, row_labels, column_labels, schema, censored, coded)
+    # A label only for counting up, as sorted ages do, is an amount after all unless it counts from 0 or 1.
+    if plan.label in parts.keys and plan.label in places and not names_rows(names[plan.label]):
+        column = places.index(plan.label)
+        if plan.label not in parts.reasons and np.nanmin(values.dense[:, column], initial=np.inf) > 1:
+            values.kinds[column] = Number()
+    return np.compress(fitted, places).tolist(), values.keeping(fitted)
 
 
 def _starting_kind(place: int, parts: Parts) -> Kind:
@@ -137,54 +153,25 @@ def _starting_kind(place: int, parts: Parts) -> Kind:
     return KINDS[name](declared=is_declared)
 
 
-def _are_fitted(table: Table, names: list[str], places: list[int], dense: Floats, keys: set[int]) -> Booleans:
-    """Which of the columns at `places` stay in the matrix: all but the `keys` that tell nothing of the others."""
-    fitted = ~np.isin(places, list(keys))
-    if fitted.all() or not fitted.any() or not len(dense):
-        return fitted
-    others = dense[:, fitted]
-    if _is_one_variable([names[place] for place in np.compress(fitted, places)] if table.header else [], others):
-        return fitted
-    tested = [at for at in np.flatnonzero(~fitted) if not _numbers_rows(names[places[at]], dense[:, at])]
-    if tested:
-        fitted[tested] = informative(dense[:, tested], others)
-    return fitted
+def _described(source: Table, plan: _Plan, places: list[int], values: Values) -> list[Column]:
+    """Each of the table's columns."""
+    fitted = dict(zip(places, values.columns, strict=True))
+    coded = set(plan.gaps.coded)
+    # Where NA is an answer, next month's file must not make it a gap.
+    answers = [place for place, kind in zip(places, values.kinds, strict=True) if has_mark(kind.levels)]
+    own_codes = {place: () for place in answers if place not in coded} | dict(plan.codes.own)
 
-
-def _is_one_variable(names: list[str], dense: Floats) -> bool:
-    """Whether the columns are items or periods. An id beside those is a key of the matrix, and no variable."""
-    if np.mean(~np.isnan(dense)) < SPARSE_SHARE:
-        return True
-    with suppress(InputError):
-        return len(names) > 1 and times_of(pl.Series(names), "time") is not None
-    return True  # dates that could be read in two ways
-
-
-def _numbers_rows(name: str, values: Floats) -> bool:
-    """Serial numbers under an id's name give only a row's position, and new rows would extrapolate from that."""
-    values = np.sort(values[~np.isnan(values)])
-    return bool(
-        INDEX_NAME.fullmatch(name) or (names_unit(name) and np.all(np.diff(values) == 1) and values[:1].sum() <= 1)
-    )
-
-
-def _described(
-    table: Table,
-    fitted: dict[int, Column],
-    roles: dict[int, str],
-    label: int | None,
-    parts: Parts,
-    own_codes: dict[int, Any],
-) -> list[Column]:
-    """Each of the table's columns. Its gaps are null."""
     columns = []
-    for place in range(len(table.columns)):
-        column = fitted.get(place) or Column(roles.get(place, "carried"), str(table.columns[place].dtype))
-        if place == label:
+    for place in range(len(plan.names)):
+        column = fitted.get(place) or Column(plan.roles.get(place, "carried"), str(source.columns[place].dtype))
+        if place == plan.label:
             column = replace(column, role="label", informs=place in fitted)
-        elif place in parts.reasons and column.role in ("value", "carried"):
+        elif place in plan.parts.reasons and column.role in ("value", "carried"):
+            # A code for every column is not meant for those that are carried.
+            is_spared = place in coded and place not in fitted and place not in own_codes
+            has_gaps = (source if is_spared else plan.gaps.table).has_gaps(place)
             role = "predictor" if place in fitted else "carried"
-            column = replace(column, role=role, reason=parts.reasons[place] if table.has_gaps(place) else "")
+            column = replace(column, role=role, reason=plan.parts.reasons[place] if has_gaps else "")
         columns.append(replace(column, missing=own_codes[place]) if place in own_codes else column)
     return columns
 
@@ -213,13 +200,17 @@ def _with_relations(values: Values, places: list[int], relations: dict[int, tupl
     return signs
 
 
-def _add_notes(table: Table, label: int | None, schema: Schema) -> None:
-    if table.native is None or label is not None:
-        how = "rows go by position" if label is None else f"column {table.title(label)} labels the rows"
+def _add_notes(table: Table, plan: _Plan, schema: Schema, declared: Declared) -> None:
+    if table.native is None or plan.label is not None:
+        how = "rows go by position" if plan.label is None else f"column {table.title(plan.label)} labels the rows"
         table.notes.append(f"Wide layout: {how}.")
     carried = schema.named("carried")
     if carried:
         table.notes.append(f"Carried through untouched: {listed(carried)}.")
+    if carried and declared.only:
+        table.notes.append("The columns outside --only inform no fill. To use them, give --fill (fill= in Python).")
+    if plan.marks:
+        table.notes.append("The cells that are marked as filled are taken as missing.")
     table.notes += notes_on_codes(schema)
 
 
