@@ -150,10 +150,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         frame = as_frame(X)
         textual = self._declared().names_levels
         if frame is not None:
-            textual |= any(not (dtype.is_numeric() or dtype == nw.Boolean) for dtype in frame.schema.values())
+            textual |= any(
+                not (dtype.is_float() or dtype.is_integer() or dtype == nw.Boolean) for dtype in frame.schema.values()
+            )
         elif textual:
             raise InputError("A category, an ordinal or a carried column needs a frame. Give the array as one.")
-        if frame is not None and (textual if reset else self._levelled or self._carried):
+        if frame is not None and (textual or self._levelled or self._carried):
             validate_data(self, X, reset=reset, skip_check_array=True)
             items = np.array(
                 [
@@ -162,7 +164,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
                 ],
                 object,
             )
-            return self._coded(Inference(table_of(frame.to_native())), reset), items.T.copy()
+            table = self._coded(Inference(table_of(frame.to_native())), reset)
+            return table, items.T.copy() if self._levelled or self._carried else None
         if isinstance(X, np.ma.MaskedArray):  # validation would drop the mask
             X = np.where(np.ma.getmaskarray(X), np.nan, X.data)
         return validate_data(

@@ -26,6 +26,8 @@ CASES = {
     "a sign for a gap": (table("?"), r"--missing='\?'", 1),
     "a code for a gap": (table(-999), r"--missing=-999", 1),
     "a code that is a value elsewhere": (table(999, "x,y,cost", more=lambda row: [990 + row]), r"--missing y=999", 1),
+    "two codes": (table("998").replace("998", "999", 1), r"--missing y=998 --missing y=999", 1),
+    "lists of answers": (table("", "x,y,z", more=lambda row: [[1, '"1,3"'][row % 2]]), r"--kind z=carry", 1),
     "a far value": (table("", "x,y,cap", more=lambda row: [999 if row < 3 else row % 5]), r"--kind cap=number", 1),
     "a stray word": (table("", "x,y,z", more=lambda row: [X[-row] if row != 9 else "1x"]), r"--kind z=carry", 1),
     "flags": (table("", "x,y,z", more=lambda row: [f"{row} {'pe'[row % 2]}"]), r"--kind z=number", 1),

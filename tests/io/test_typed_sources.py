@@ -260,3 +260,33 @@ def test_a_users_own_filled_column_changes_nothing(tmp_path):
     assert len(rf.Observations.from_long(log, row="user", column="item", value="dose")) == 4
     frame = pd.DataFrame({"x": X, "drug": ["a", "b"] * 6, "drug_filled": [True, True, False] * 4})
     assert count_in(rf.Observations.of(frame), "drug") == 12
+
+
+def test_rising_pairs_in_a_comma_file_are_not_taken_for_decimals(tmp_path):
+    (tmp_path / "in.csv").write_text('age,pick\n30,"1,2"\n41,3\n,"2,3"\n')
+    with pytest.raises(rf.InputError, match="list of answers"):
+        rf.read(tmp_path / "in.csv")
+    assert rf.read(tmp_path / "in.csv", decimal=",").values.tolist() == [30, 1.2, 41, 3, 2.3]
+
+
+def test_notes_below_a_table_are_no_records(tmp_path):
+    (tmp_path / "in.csv").write_text("site,a,b\np,1.5,2\nq,,3\nr,,\n,,\nSource: lab 4,,\nUpdated: May,,\n")
+    assert rf.read(tmp_path / "in.csv").row_labels.values.tolist() == ["p", "q", "r"]
+
+
+def test_a_label_stands_for_its_code_among_numbers(tmp_path):
+    frame = pd.DataFrame({"x": X, "hours": [98.0, 20, 35, 40] * 3})
+    pyreadstat.write_sav(frame, tmp_path / "in.sav", variable_value_labels={"hours": {98: "DK"}})
+    assert count_in(rf.read(tmp_path / "in.sav", missing={"hours": "DK"}), "hours") == 9
+
+
+def test_a_frames_times_keep_their_zone_and_their_nanoseconds(tmp_path):
+    times = pd.date_range("2024-01-01 00:00:00.123456789", periods=12, tz="Europe/Berlin")
+    back = written(rf.Observations.of(pd.DataFrame({"x": X, "t": times})), tmp_path / "out.parquet")
+    assert list(map(str, back["t"])) == list(map(str, times))
+
+
+def test_a_new_row_without_a_value_gets_its_fill_in_the_columns_form():
+    frame = pd.DataFrame({"x": np.arange(12.0), "share": [None if np.isnan(x) else f"{x}%" for x in X]})
+    assert rf.complete(frame, "spectral").fold_in(frame[5:6]).filled()["share"][5].endswith("%")
+    assert rf.Imputer("spectral").fit_transform(frame.astype("string")).dtype == float

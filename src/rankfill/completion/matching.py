@@ -39,7 +39,10 @@ def on_columns(model: Model, given: Any, skip: Any) -> tuple[Observations, Obser
         return *skipping(data, skip), needed
     columns = (fitted if theirs.positional or known.positional else known).match(theirs, "column")
     if np.any(columns < 0):
-        raise InputError(f"The model has no column {theirs.show(np.argmin(columns))}. Remove it, or fit again with it.")
+        raise InputError(
+            f"The model has no column {theirs.show(np.argmin(columns))}. Give it the kind 'carry' with --kind (kinds= "
+            "in rankfill.read or Observations.of), or fit again with it."
+        )
     absent = np.setdiff1d(np.arange(len(fitted)) if needed is None else needed, columns)
     if absent.size:
         raise InputError(

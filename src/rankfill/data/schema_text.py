@@ -45,7 +45,8 @@ def _entry(schema: "Schema", name: Any) -> dict[str, Any]:
     column = schema.columns[name]
     entry: dict[str, Any] = {"role": column.role}
     kind = schema.value_kinds.get(name)
-    if kind is not None:
+    # A column with no value shows no kind of number.
+    if kind is not None and (column.dtype != "Null" or kind.declared or kind.is_encoded):
         entry["kind"] = kind.name
         if kind.levels and not kind.is_nominal:
             entry["levels"] = list(map(_plain, kind.levels))

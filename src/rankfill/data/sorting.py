@@ -42,7 +42,9 @@ def arrange(
         infinite = np.flatnonzero(np.isinf(values))
         if infinite.size:
             cell = name(rows[infinite[0]], columns[infinite[0]])
-            raise InputError(f"The cell {cell} is infinite. Correct it, or mark it as missing.")
+            raise InputError(
+                f"The cell {cell} is infinite. Correct it or, for a gap, give --missing=inf (missing= in Python)."
+            )
         present = ~np.isnan(values)
         rows, columns, values = rows[present], columns[present], values[present]
 

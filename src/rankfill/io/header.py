@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -242,6 +243,23 @@ def names_in(heading: Rows) -> list[str]:
     return names
 
 
+def _drop_footnotes(table: Table) -> None:
+    """Last rows that hold only a remark such as "Source: ONS", and the blank rows before them, are no records."""
+    tail = table.part(slice(-SAMPLE_ROWS, None))
+    if len(tail.columns) < 2 or tail.columns[0].dtype != pl.String:
+        return
+    is_remark = tail.columns[0].str.contains(": ", literal=True).fill_null(True).to_numpy()
+    if not is_remark[-1]:
+        return
+    is_footer = is_remark & replace(tail, columns=tail.columns[1:]).blank_rows()
+    count = int(np.logical_and.accumulate(is_footer[::-1]).sum())
+    remarks = tail.columns[0].tail(count).count()
+    # Labels may have colons too.
+    if remarks and count < len(tail) and not tail.columns[0].head(-count).str.contains(": ", literal=True).any():
+        table.keep(slice(len(table) - count))
+        table.notes.append(f"Passed over below the table: {plural(remarks, 'row')} of notes.")
+
+
 def finish(table: Table, titles: Rows, heading: Rows) -> Table:
     """Name the columns, drop the unnamed and empty ones at the right, and note what was passed over.
 
@@ -257,6 +275,8 @@ def finish(table: Table, titles: Rows, heading: Rows) -> Table:
     table.columns = table.columns[:width]
     table.heading = [row[:width] for row in heading]
     table.header = names_in(table.heading) if heading else None
+
+    _drop_footnotes(table)
 
     title_count = sum(map(any, titles))
     if title_count:

@@ -71,6 +71,7 @@ def read_statistical(raw: bytes, encoding: str | None) -> Table | None:
 
     levels: dict[int, Any] = {}
     codes = {}
+    named = {}
     missing = {}
     for place, cells in enumerate(columns):
         labels = facts.variable_value_labels.get(cells.name, {})
@@ -80,6 +81,7 @@ def read_statistical(raw: bytes, encoding: str | None) -> Table | None:
         used = sorted(cells.drop_nulls().unique())
         absent = [code for code in used if any(each["lo"] <= code <= each["hi"] for each in ranges)]
         missing[place] = tuple(map(identity, absent))
+        named[place] = {str(label).strip(): code for code, label in labels.items()}
         answers = [code for code in used if code not in absent]
         if not answers or not all(code in labels for code in answers):
             continue  # a scale with words at its ends alone stays a number
@@ -92,7 +94,7 @@ def read_statistical(raw: bytes, encoding: str | None) -> Table | None:
         else:
             levels[place] = answers
     notes = [f"A{'n' if name == 'SPSS' else ''} {name} table."]
-    return polars_table(pl.DataFrame(columns), levels=levels, codes=codes, missing=missing, notes=notes)
+    return polars_table(pl.DataFrame(columns), levels=levels, codes=codes, labels=named, missing=missing, notes=notes)
 
 
 def _as_times(cells: pl.Series, package: str, display: str | None) -> pl.Series:

@@ -1,6 +1,7 @@
 """A user's frame or array as a Table, so that it is read as a file would be."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -138,6 +139,18 @@ def _stack(dense: Any) -> Stack:
     return Stack(pl.Series(dense.ravel("F"), nan_to_null=True), dense.shape[1])
 
 
+def _moments(series: Any) -> pl.Series:
+    zone = series.dt.tz
+    in_utc = series if zone is None else series.dt.tz_convert(None)
+    moments = pl.Series(in_utc.to_numpy("datetime64[ns]" if series.dt.unit == "ns" else "datetime64[us]"))
+    if zone is None:
+        return moments
+    moments = moments.dt.replace_time_zone("UTC")
+    with suppress(pl.exceptions.PolarsError):  # a zone with no name, such as a fixed offset, stays in UTC
+        return moments.dt.convert_time_zone(str(zone))
+    return moments
+
+
 def _from_pandas(series: Any) -> pl.Series:
     """polars' own conversion takes neither objects of mixed types nor pandas' own, such as periods."""
     from pandas.api.types import infer_dtype
@@ -152,12 +165,11 @@ def _from_pandas(series: Any) -> pl.Series:
         values = series.to_numpy(dtype.numpy_dtype, na_value=0) if hasattr(dtype, "numpy_dtype") else series.to_numpy()
         return pl.Series(values).set(gaps, None)
     if dtype.kind == "M" and hasattr(series.dt, "tz"):
-        moments = pl.Series((series if series.dt.tz is None else series.dt.tz_convert(None)).to_numpy("datetime64[us]"))
-        return moments if series.dt.tz is None else moments.dt.replace_time_zone("UTC")
+        return _moments(series)
 
     items = series.to_numpy(object, na_value=None).tolist()
     inferred = infer_dtype(series, skipna=True)
-    if inferred in ("boolean", "date", "time", "floating", "mixed-integer-float"):
+    if inferred in ("boolean", "date", "time", "floating", "mixed-integer-float", "decimal"):
         return pl.Series(items, strict=False)
     if inferred != "string":
         items = [None if is_missing(item) else identity(item) for item in items]

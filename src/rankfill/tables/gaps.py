@@ -57,7 +57,7 @@ def find_gaps(table: Table, codes: Codes, places: Sequence[int] | None = None) -
     for place in places if codes.shared or own or table.missing else ():
         if own.get(place) != ():
             marks = *codes.shared, *own.get(place, ()), *table.missing.get(place, ())
-            alike.setdefault((dtypes[place], (*marks, *_labels_of(table, place, marks))), []).append(place)
+            alike.setdefault((dtypes[place], (*marks, *_aliases(table, place, marks))), []).append(place)
     coded = []
     for (_, marks), members in alike.items():
         cells = table.stacked(members)
@@ -123,12 +123,13 @@ def numbers_among(marks: Sequence[str]) -> pl.Series:
     return pl.Series(marks, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
 
 
-def _labels_of(table: Table, place: int, marks: Sequence[str]) -> list[str]:
-    """The labels that name any of these codes."""
-    if place not in table.codes:
-        return []
-    numbers = numbers_among(marks).to_list()
-    return [label for label, code in table.codes[place].items() if code in numbers]
+def _aliases(table: Table, place: int, marks: Sequence[str]) -> list[str]:
+    """In a labelled column, a code also stands for its label, and a label for its code."""
+    pairs = table.labels.get(place, {}).items()
+    numbers = numbers_among(marks).to_list() if pairs else []
+    words = [mark.lower() for mark in marks]
+    aliases = [label for label, code in pairs if code in numbers and place in table.codes]
+    return aliases + [str(code) for label, code in pairs if label.lower() in words and place not in table.codes]
 
 
 def _matches(table: Table, cells: pl.Series, marks: Sequence[str]) -> Booleans:

@@ -39,6 +39,8 @@ class Parts:
     """The user or a fitted table says whether it is fitted, so that nothing is guessed."""
     fitted: dict[int, Kind] = field(default_factory=dict)
     """Its kind in a fitted table."""
+    affixes: dict[int, tuple[str, str] | None] = field(default_factory=dict)
+    """What stood around its numbers there."""
     keys: set[int] = field(default_factory=set)
     """It looks like an id, a code or a date, and is fitted only if it tells something of the others."""
 
@@ -149,6 +151,7 @@ def _follow_fitted(parts: Parts, names: list[str], like: Schema, inference: Infe
         is_unreadable = known[text] in keys and (inference.words[place] or parts.kinds.get(place) == CARRY)
         if column.is_fitted and not is_unreadable:
             parts.fitted[place] = like.value_kinds[known[text]]
+            parts.affixes[place] = column.affixes
             reason = "" if column.role == "value" else parts.reasons.get(place, "the model only uses it")
             parts.settle(place, parts.fitted[place].name, reason)
         else:

@@ -144,8 +144,8 @@ def _with_fills(column: Column, kind: Kind, given: pl.Series, values: Floats, ga
             given = given.cast(pl.String)
             typed = levels.cast(pl.String)
         return typed.gather(numbers.cast(pl.UInt32)).zip_with(gaps, given)
-    if given.dtype == pl.String and _stays_text(given):
-        return _as_text(values, column.affixes).zip_with(gaps, given)
+    if given.dtype in (pl.String, pl.Null) and (column.affixes or (given.count() and _stays_text(given))):
+        return _as_text(values, column.affixes).zip_with(gaps, given.cast(pl.String))
     if isinstance(given.dtype, pl.Decimal):
         fills = numbers.cast(given.dtype, strict=False)
         if fills.null_count() == numbers.null_count():
@@ -155,7 +155,7 @@ def _with_fills(column: Column, kind: Kind, given: pl.Series, values: Floats, ga
 
 def _stays_text(cells: pl.Series) -> bool:
     """A column that is text only because of limits such as <0.05 is one of numbers once those are filled."""
-    return bool(cells.count()) and not (signs_of(cells.str.strip_chars()) != 0).any()
+    return not (signs_of(cells.str.strip_chars()) != 0).any()
 
 
 def _pandas_frame(data: "Observations", dense: Floats, gaps: Booleans) -> Any:
@@ -201,6 +201,8 @@ def _pandas_numbers(given: Any, column: Column, values: Floats, gaps: Booleans) 
     if dtype.kind in "iub":
         family = "double[pyarrow]" if hasattr(dtype, "pyarrow_dtype") else "Float64"
         return pandas.Series(values, dtype=None if isinstance(dtype, np.dtype) else family)
+    if not len(seen) and column.affixes:
+        return pandas.Series(_as_text(values, column.affixes).to_list(), dtype=None if dtype == "category" else dtype)
     if dtype == "category" or not len(seen):
         return pandas.Series(values)
 
@@ -226,7 +228,9 @@ def _pandas_levels(given: Any, kind: Kind, codes: Floats, gaps: Booleans) -> Any
     if categorical:
         new = [level for level in pandas.unique(items[gaps]) if level is not None and identity(level) not in own]
         dtype = given.cat.add_categories(new).dtype
-    elif not given.count() or (isinstance(dtype, np.dtype) and dtype.kind in "iub" and np.isnan(codes).any()):
+    elif (not given.count() and dtype != "boolean") or (
+        isinstance(dtype, np.dtype) and dtype.kind in "iub" and np.isnan(codes).any()
+    ):
         return pandas.Series(items.tolist())
     if hasattr(getattr(dtype, "pyarrow_dtype", None), "ordered"):  # an Arrow dictionary, whose order must stay
         levelled = _pandas_levels(given.array.__arrow_array__().to_pandas(), kind, codes, gaps)

@@ -161,7 +161,17 @@ def _find_decimal_mark(table: Table, places: list[int], cells: pl.Series, specia
 
     decimal = table.decimal or max(fits, key=lambda mark: fits[mark].sum())
     if not fits[decimal].all():
-        raise InputError(f"{first(~fits[decimal])[0]}, but the decimal mark of this file is {decimal!r}. Correct it.")
+        where, place, word = first(~fits[decimal])
+        raise InputError(
+            f"{where}, but the decimal mark of this file is {decimal!r}. {_remedy(table, place, word, wide)}"
+        )
+    pairs = cells.str.contains(",", literal=True)
+    if decimal == table.separator == "," and not table.decimal and _are_lists(cells.filter(pairs)):
+        where, place, word = first(pairs)
+        raise InputError(
+            f"{where}, which may be a list of answers. {_remedy(table, place, word, wide)} "
+            f"If the comma is a decimal mark, give {option('decimal', ',')}."
+        )
     if not table.decimal and fits["."].all() and fits[","].all():
         marked = cells.str.contains("[.,]")
         if marked.any():
@@ -170,6 +180,12 @@ def _find_decimal_mark(table: Table, places: list[int], cells: pl.Series, specia
                 f"Give the decimal mark, '.' or ',', with {option('decimal')}."
             )
     return decimal
+
+
+def _are_lists(cells: pl.Series) -> bool:
+    """Survey tools write the answers that were ticked in rising order, as in 1,3."""
+    first, second = (cells.str.extract("^([1-9][0-9]?),([1-9][0-9]?)$", group).cast(pl.Int8) for group in (1, 2))
+    return len(cells) > 0 and bool((first < second).all(ignore_nulls=False))
 
 
 def with_points(cells: pl.Series, decimal: str) -> pl.Series:

@@ -63,6 +63,8 @@ class Table:
     """Those of them that it calls ordered."""
     codes: dict[int, dict[str, float]] = field(default_factory=dict)
     """For a column that shows a statistical package's labels, the code that each one names."""
+    labels: dict[int, dict[str, float]] = field(default_factory=dict)
+    """The same for a column that shows the codes, some of which have labels."""
     missing: dict[int, tuple[str, ...]] = field(default_factory=dict)
     """The values that the source itself declares as missing."""
     mixed: set[int] = field(default_factory=set)

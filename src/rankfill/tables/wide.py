@@ -29,7 +29,7 @@ from rankfill.tables.ordering import order_in_columns, order_in_labels
 from rankfill.tables.parts import Parts, label_place, parts_of
 from rankfill.tables.relations import censored_in, qualified, relation_columns
 from rankfill.tables.roles import names_rows
-from rankfill.tables.table import Table, column_names, id_column, option, refuse_totals
+from rankfill.tables.table import Table, column_names, id_column, refuse_totals
 from rankfill.tables.values import Values, read_values
 
 
@@ -156,6 +156,7 @@ def _starting_kind(place: int, parts: Parts) -> Kind:
 def _described(source: Table, plan: _Plan, places: list[int], values: Values) -> list[Column]:
     """Each of the table's columns."""
     fitted = dict(zip(places, values.columns, strict=True))
+    empty = set(np.compress(np.isnan(values.dense).all(axis=0), places).tolist())
     coded = set(plan.gaps.coded)
     # Where NA is an answer, next month's file must not make it a gap.
     answers = [place for place, kind in zip(places, values.kinds, strict=True) if has_mark(kind.levels)]
@@ -164,6 +165,8 @@ def _described(source: Table, plan: _Plan, places: list[int], values: Values) ->
     columns = []
     for place in range(len(plan.names)):
         column = fitted.get(place) or Column(plan.roles.get(place, "carried"), str(source.columns[place].dtype))
+        if place in empty:
+            column = replace(column, dtype="Null", affixes=plan.parts.affixes.get(place))
         if place == plan.label:
             column = replace(column, role="label", informs=place in fitted)
         elif place in plan.parts.reasons and column.role in ("value", "carried"):
@@ -241,8 +244,8 @@ def labels_in(table: Table, place: int) -> Labels:
     if repeated.any():
         at = repeated.arg_true()[0]
         raise InputError(
-            f"{table.where(at, place)} repeats the label {ids[at]!r}. Make the labels distinct; "
-            f"or, if the table has a row for each cell, use {option('layout', 'long')}."
+            f"{table.where(at, place)} repeats the label {ids[at]!r}. Make the labels distinct, or let rows go by "
+            "position: leave out --row, or give the column the role 'carried' in the schema file."
         )
     codes, ordered = factorize(nw.from_native(ids, series_only=True))
     labels = Labels.of(ordered.take(codes), name)

@@ -8,7 +8,7 @@ from rankfill.common.arrays import Floats, Integers
 from rankfill.transforms.encoding import Encoding
 from rankfill.transforms.transform import Transform
 
-_CEILING = 1.5  # at least this many times the largest value: an error in a logarithm would otherwise grow without limit
+_CEILING = 1.85  # times the largest value, or more: an error in a logarithm would otherwise grow without limit
 # In log-likelihood a value, about that of a skewness of 0.8. Where no variable gains so much, fitting on a second scale
 # doubles the time and wins nothing on the corpus.
 _LEAST_GAIN = 0.05
@@ -45,7 +45,7 @@ def power_transform_of(
 
 
 def _ceilings(values: Floats) -> Floats:
-    """For each column, its mean times a power of two, so that a model without its rows keeps no exact extreme."""
+    """For each column, in quarter octaves above its mean, so that a model without its rows keeps no exact extreme."""
     means = np.nansum(values, axis=0) / np.maximum(np.sum(~np.isnan(values), axis=0), 1)
     ratios = np.nan_to_num(np.fmax.reduce(values, axis=0)) / np.where(means > 0, means, np.inf)
-    return np.asarray(means * 2 ** np.ceil(np.log2(_CEILING * np.maximum(ratios, 1))))
+    return np.asarray(means * 2 ** (np.ceil(4 * np.log2(_CEILING * np.maximum(ratios, 1))) / 4))
