@@ -169,7 +169,7 @@ def _is_header(rows: Rows, codes: Codes) -> bool | None:
     ids = [cell for cell in grid[1:, 0] if cell]
     labelled = len(set(ids)) == len(body)
     corner = word[0, 0] or (not grid[0, 0] and labelled)
-    named = np.count_nonzero(word[0, 1:] & numeric[1:])
+    named = np.any(word[0, 1:] & numeric[1:])
     if not number[0, 1:].any():
         # Above words alone, a header is a row whose words never come again, while others do.
         below = [cell for cell in grid[1:].ravel() if cell]
@@ -185,7 +185,7 @@ def _is_header(rows: Rows, codes: Codes) -> bool | None:
     names = [cell for cell in grid[0, 1:] if cell]
     complete = len(set(names)) == len(names) >= np.count_nonzero(numeric[1:])
     if named:
-        return True if complete and (corner or 2 * named >= numeric.sum()) else None
+        return True if complete and corner else None
     if not complete:
         return False
     if id_name or (word[0, 0] and numeric[0]):
@@ -203,10 +203,10 @@ def _are_numbered_names(
     names = [cell for cell in grid[0, 1:] if cell]
     if not corner:
         names = [grid[0, 0], *names]
-    if not all(name.isdecimal() and len(name) < 19 for name in names):
+    if not all(map(str.isdecimal, names)):
         return False
 
-    steps = list(map(int, names))
+    steps = list(map(float, names))
     rising = all(a < b for a, b in pairwise(steps))
     falling = all(a > b for a, b in pairwise(steps))
     if all(map(is_year, steps)) and (rising or falling):

@@ -20,7 +20,7 @@ from rankfill.tables.roles import plays
 from rankfill.tables.table import Stack, Table, option
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "::": "'::'", "|": "'|'", ",": "commas", " ": "spaces"}
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932"]
 _LARGE_ROWS = 100_000
 _MANY_COLUMNS = 200
 _BLOCK_FIELDS = 1 << 20
@@ -35,11 +35,11 @@ Split = tuple[Sequence[pl.Series], pl.Series]  # the columns, and each row's lin
 
 def to_utf8(raw: bytes, encoding: str | None) -> tuple[bytes, str]:
     """The text, and a note on any encoding but UTF-8."""
+    if raw.isascii() and not encoding:  # there is nothing to decode, and a large log is not copied
+        return raw, ""
     import chardet
 
-    name = encoding or chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=len(raw) or 1)["encoding"] or "utf-8"
-    if name == "ascii" and not encoding:  # a large log need not be copied
-        return raw, ""
+    name = encoding or chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=len(raw))["encoding"] or "utf-8"
     try:
         text = raw.decode(name).removeprefix("\ufeff").encode()
     except (LookupError, UnicodeError):
@@ -56,10 +56,11 @@ def read_text(text: bytes, dialect: Dialect) -> Table:
         raise InputError("This is binary data, in none of the known formats. Save it as CSV or Parquet.")
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
     separator = _find_separator(text)
-    if b'" ' in text and separator != " ":  # padding after a closing quote is no part of the field
+    is_quoted = b'"' in text and separator != " "
+    if is_quoted and b'" ' in text:  # padding after a closing quote is no part of the field
         edge = re.escape(separator[0].encode())
         text = re.sub(rb"(?<![^\r\n" + edge + rb'])( *"(?:[^"]++|"")*+") *', rb"\1", text)
-    if b'"NA"' in text and separator != " ":
+    if is_quoted and b'"NA"' in text:
         text = _without_bare_na(text, separator)
 
     sample = _sample(_records(text, separator))
@@ -256,8 +257,8 @@ def _split_any(text: bytes, separator: str, first: int, width: int) -> Split:
             if len(fields) < width or any(fields[width:]):
                 raise InputError(
                     f"Line {number} has {plural(len(fields), 'field')}, but the table has {width} "
-                    "columns. Mend the line; a missing cell keeps its separator, or is written NA."
-                    + (f" If it lies above the data, give {option('header-rows')}." if number < first + 10 else "")
+                    "columns. Mend the line; a missing cell keeps its separator, or is written NA. "
+                    f"If the line is a part of the header, give {option('header-rows')}."
                 )
         blocks.append(pl.Series([field or None for _, fields in block for field in fields[:width]], dtype=pl.String))
         lines.append(pl.Series([number for number, _ in block], dtype=pl.UInt32))

@@ -244,9 +244,9 @@ def _usable(table: Table, keys: Keys) -> list[int]:
     """All but a saved frame's unnamed index, columns of relations, and empty columns that no name or option claims."""
     width, header = len(table.columns), table.header
     given = {find_column(key, header, width, role) for key, role in zip(keys, ROLES, strict=True) if key is not None}
-    idle = set(relation_columns(table, range(width))) if width > 3 else set()
+    idle = set(relation_columns(table, range(width)))
     for place, name in enumerate(header or ()):
-        if (INDEX_NAME.fullmatch(name) and width > 2) or not (table.columns[place].count() or plays(name, "value")):
+        if INDEX_NAME.fullmatch(name) or not (table.columns[place].count() or plays(name, "value")):
             idle.add(place)
     return [place for place in range(width) if place in given or place not in idle]
 
