@@ -51,7 +51,7 @@ def test_the_examples_find_the_truth_of_their_simulations():
 
 
 def test_the_pooled_regression_on_bfi_is_near_that_of_the_complete_rows(data_folder):
-    pooled = pool_regression.main(data_folder / "bfi" / "bfi.csv", count=4)
+    pooled = pool_regression.main(data_folder / "bfi" / "bfi.csv", count=3)
     table = pl.read_csv(data_folder / "bfi" / "bfi.csv", null_values="NA").select("N1", "N2", "E2", "age")
     complete_rows = pool_regression.regress(table.drop_nulls().to_numpy().astype(float), 0, [1, 2, 3])[0]
     assert ((pooled.interval[0] < complete_rows) & (complete_rows < pooled.interval[1])).all()

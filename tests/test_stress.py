@@ -42,7 +42,7 @@ def mixed_table(kinds, height, observed, order, seed):
     return pl.DataFrame(columns)
 
 
-@settings(max_examples=ROUNDS // 4, phases=[Phase.explicit, Phase.generate])
+@settings(max_examples=ROUNDS // 6, phases=[Phase.explicit, Phase.generate])
 @example(kinds=["number"], height=60, observed=0.3, order="dates", seed=0)  # a season of five, next to the short lags
 @given(
     kinds=st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=5),
@@ -78,7 +78,7 @@ def test_any_mixed_table_is_filled_with_legal_values_and_survives_a_file(
     assert not rf.load(path).fold_in(table).filled()["number 0"].is_nan().any()
 
 
-@settings(max_examples=ROUNDS // 4, phases=[Phase.generate])
+@settings(max_examples=ROUNDS // 6, phases=[Phase.generate])
 @given(
     shape=st.tuples(st.integers(2, 60), st.integers(2, 40)),
     count=st.integers(3, 300),

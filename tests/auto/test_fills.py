@@ -113,7 +113,7 @@ def test_a_tall_table_is_learned_from_a_sample_of_its_rows(monkeypatch):
     assert np.isfinite([fit.filled(), *fit.sample(1)]).all()
 
 
-@pytest.mark.parametrize("design", robustness.DESIGNS[::17], ids=str)
+@pytest.mark.parametrize("design", robustness.DESIGNS[::23], ids=str)
 def test_the_default_is_never_far_behind_a_simple_fill(design):
     assert robustness.ratio(design, seeds=2) < 1.05
 

@@ -290,12 +290,12 @@ def test_a_large_file_reads_as_a_small_one_does(late, tmp_path, monkeypatch):
     np.testing.assert_array_equal(read(path, missing=-1).to_dense(), small.to_dense())
 
 
-def test_a_long_table_is_not_taken_for_a_wide_one_when_it_has_totals_or_its_values_come_first(tmp_path):
+def test_a_long_table_with_totals_or_with_its_values_first(tmp_path):
     cells = [(name, year, year / 7) for name in ("Ohio", "Utah", "Iowa") for year in (1970, 1971)]
     (path := tmp_path / "long.csv").write_text("Sales,Year,Place\n" + "".join(f"{c},{b},{a}\n" for a, b, c in cells))
     assert read(path).shape == read(path, value="Sales").shape == (3, 2)
     path.write_text(path.read_text().replace("Year", "Round"))
-    assert read(path).shape == (2, 3)
+    assert (read(path).shape, read(path, layout="long").shape) == ((6, 3), (2, 3))
     path.write_text("Place,Year,Sales\n" + "".join(f"{a},{b},{c}\n" for a, b, c in cells) + "Total,,1689\n")
     with pytest.raises(InputError, match="totals"):
         read(path)

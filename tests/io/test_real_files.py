@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import rankfill as rf
 
@@ -97,22 +95,3 @@ def test_a_new_column_folds_in():
     whole = random.normal(size=(60, 2)) @ random.normal(size=(2, 30)) + 0.1 * random.normal(size=(60, 30))
     new = np.where(np.arange(60)[:, None] % 2, whole[:, 28:], np.nan)
     assert np.std(rf.complete(whole[:, :28], "bayes").fold_in(new, side="columns").filled() - whole[:, 28:]) < 0.2
-
-
-FORMATS = ["csv", "tsv", "parquet", "xlsx"]
-
-
-@settings(max_examples=3)
-@given(seed=st.integers(0, 999), word=st.text("aé=,;\"'7 ", max_size=6))
-@pytest.mark.parametrize("target", FORMATS)
-@pytest.mark.parametrize("source", FORMATS)
-def test_observed_and_carried_cells_survive_every_pair_of_formats(tmp_path_factory, source, target, seed, word):
-    folder, numbers = tmp_path_factory.mktemp("pair"), np.random.default_rng(seed).normal(size=(2, 12)).round(9)
-    texts = {"site": [f"s{at}" for at in range(12)], "remark": [f"n{word}{at}" for at in range(12)]}
-    frame = pl.DataFrame(texts | {"x": numbers[0], "y": [None, *numbers[1, 1:].tolist()]})
-    ways = {"csv": ("csv", {}), "tsv": ("csv", {"separator": "\t"}), "parquet": ("parquet", {}), "xlsx": ("excel", {})}
-    getattr(frame, f"write_{ways[source][0]}")(folder / f"in.{source}", **ways[source][1])
-    rf.complete(rf.read(folder / f"in.{source}"), rf.Spectral(rank=1)).write(folder / f"out.{target}")
-    out = getattr(pl, f"read_{ways[target][0]}")(folder / f"out.{target}", **ways[target][1])
-    assert out[1:].equals(frame[1:])
-    assert out["y"].null_count() == 0

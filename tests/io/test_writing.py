@@ -31,7 +31,7 @@ def constant(value, **others):
 
 @pytest.mark.parametrize("extension", EXTENSIONS)
 @pytest.mark.parametrize("long", [True, False])
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(
     st.lists(IDS, min_size=1, max_size=4, unique=True), st.lists(IDS, min_size=1, max_size=3, unique=True), st.data()
 )

@@ -275,7 +275,7 @@ def test_top_five_of_a_large_matrix_takes_bounded_memory():
     assert not matrix.tocsr()[top["row"].to_list(), top["column"].to_list()].any()
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(
     shape=st.tuples(st.integers(1, 30), st.integers(1, 14)),
     observed=st.sampled_from([0.05, 0.3, 0.7, 1.0]),

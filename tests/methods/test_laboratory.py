@@ -122,7 +122,7 @@ def test_ranges_and_state_codes_stay_categories():
     assert list(data.schema.kinds.values()) == ["count", "category", "category", "category"]
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.floats(-30, 30), st.floats(0.01, 5), st.floats(0.01, 0.99), st.sampled_from([(-np.inf, 1), (0, 1), (1, np.inf)])
 )

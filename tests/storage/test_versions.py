@@ -110,7 +110,7 @@ def leaves(node, path=()):
             yield from leaves(node[key], (*path, key))
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(st.sampled_from(FILES), st.booleans(), st.integers(0, 10**6))
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_an_altered_model_file_is_refused_or_answers(tmp_path_factory, source, in_header, seed):

@@ -136,7 +136,7 @@ def arrangement_of(table: Table, keys: Keys, declared: Declared, is_long: bool) 
     if declared.missing or declared.like:
         codes = replace(declared, schema=None).codes_at(column_names(table))
     sample = find_gaps(table.part(slice(None, None, len(table) // _SAMPLE_ROWS + 1)), codes).table
-    candidate = _candidate(table, sample, keys)
+    candidate = _candidate(table, sample, keys, is_long)
     if is_long:
         return candidate.found
     if any(map(_has_fractions, candidate.ids)) and not names_time(candidate.name(candidate.found.column)):
@@ -158,10 +158,12 @@ def _is_plainly_wide(table: Table, keys: Keys) -> bool:
     return blank_count > 1 and not names_all(table.header, "row", "column")
 
 
-def _candidate(table: Table, sample: Table, keys: Keys) -> _Candidate:
+def _candidate(table: Table, sample: Table, keys: Keys, is_long: bool) -> _Candidate:
     header = table.header or [""] * len(table.columns)
     is_named = names_all(table.header, "row", "column")
     usable = _usable(table, keys)
+    if is_long:  # the values may come before the ids
+        usable.sort(key=lambda place: _has_fractions(table.columns[place]))
     row, column, value = _key_places(table, keys, usable)
     rest = [place for place in usable if place not in (row, column)]
     stamps = [
@@ -263,8 +265,6 @@ def _key_places(table: Table, keys: Keys, usable: list[int]) -> tuple[int, int, 
         if time is not None and time != given[0]:
             given[:2] = unit if given[0] is None else given[0], time
 
-    if len(usable) == 3:  # the values may come first
-        usable = sorted(usable, key=lambda place: _has_fractions(table.columns[place]))
     names = header and [header[place] for place in usable]
     has_value = given[2] is not None or (len(usable) > 2 and names_all(names, "value"))
     among_usable = tuple(None if place is None else usable.index(place) + 1 for place in given[: 2 + has_value])
