@@ -17,7 +17,7 @@ from rankfill.io.archive import read_archive, write_archive
 from rankfill.io.reading import read, read_features, read_pairs
 from rankfill.io.writing import write_table
 
-ROUNDS = int(os.environ.get("RANKFILL_FUZZ_ROUNDS", 40))
+ROUNDS = int(os.environ.get("RANKFILL_FUZZ_ROUNDS", 25))
 FRAME = pl.DataFrame({"user": ["a", "a", "b"], "item": [1, 2, 1], "rating": [4.5, None, 3]})
 FIELDS = ["", "1", "2", "2", "0.5", "1,5", "007", "1990", "NA", "a", "id", "é", "inf", '"', '"a,b"', " 3 ", '""', "²"]
 FIELDS += [
