@@ -1,6 +1,7 @@
 import datetime
 import gc
 import time
+from types import SimpleNamespace
 
 import dask.dataframe as dd
 import numpy as np
@@ -135,3 +136,21 @@ def test_marks_and_freeing(client, folder, parts_held):
     while parts_held() and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not parts_held()
+
+
+@pytest.mark.parametrize(("kept", "more", "observed"), [(6, {}, 4), (5, {"supported": True}, 3), (5, {}, 5)])
+def test_marked_fills_are_gaps_as_on_one_machine(client, write_parts, kept, more, observed):
+    """Without `supported`, the marks are ours only if every marked row is whole."""
+    ids = {"user": [1, 1, 1, 2, 2, 2], "item": [1, 2, 3] * 2}
+    frame = pl.DataFrame(ids | {"rating": [1.0, 2, 3, 4, 5, 1], "filled": [False, True] * 2 + [False] * 2} | more)[
+        :kept
+    ]
+    data = rf.read(folder := write_parts(frame[:2], frame[2:]), order=False)
+    assert len(data) == observed
+    check_same(client, folder, data)
+
+
+def test_a_windows_path_gets_forward_slashes(monkeypatch):
+    windows = SimpleNamespace(fspath=str, path=SimpleNamespace(realpath=lambda path: "C:\\data\\best"))
+    monkeypatch.setattr(sources, "os", windows)
+    assert sources.file_system("best")[1] == "C:/data/best"
