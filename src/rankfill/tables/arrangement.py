@@ -11,7 +11,7 @@ from rankfill.errors import InputError
 from rankfill.tables.columns import Inference
 from rankfill.tables.declared import Declared
 from rankfill.tables.gaps import Codes, find_gaps
-from rankfill.tables.marks import SUPPORTED, mark_place
+from rankfill.tables.marks import SUPPORTED, long_marks
 from rankfill.tables.ordering import panel_keys
 from rankfill.tables.relations import relation_columns
 from rankfill.tables.roles import DATE_NAME, INDEX_NAME, ROLES, names_all, names_rows, names_stamps, names_time, plays
@@ -130,13 +130,20 @@ def arrangement_of(table: Table, keys: Keys, declared: Declared, is_long: bool) 
     """None for a wide table. `keys` are the row, column and value that the user gave, and `is_long` their layout."""
     table = replace(table)
     table.drop_blank_rows()
-    if not is_long and _is_plainly_wide(table, keys):
+    if not is_long and len(table.columns) > MOST_LONG_COLUMNS:
+        return None
+    given = [
+        None if key is None else find_column(key, table.header, len(table.columns), role)
+        for key, role in zip(keys, ROLES, strict=True)
+    ]
+    usable = _usable(table, given)
+    if not is_long and _is_plainly_wide(table, usable):
         return None
     codes = Codes()
     if declared.missing or declared.like:
         codes = replace(declared, schema=None).codes_at(column_names(table))
     sample = find_gaps(table.part(slice(None, None, len(table) // _SAMPLE_ROWS + 1)), codes).table
-    candidate = _candidate(table, sample, keys, is_long)
+    candidate = _candidate(table, sample, given, usable, is_long)
     if is_long:
         return candidate.found
     if any(map(_has_fractions, candidate.ids)) and not names_time(candidate.name(candidate.found.column)):
@@ -151,20 +158,19 @@ def arrangement_of(table: Table, keys: Keys, declared: Declared, is_long: bool) 
     return candidate.found if is_matrix else None
 
 
-def _is_plainly_wide(table: Table, keys: Keys) -> bool:
-    if len(table.columns) > MOST_LONG_COLUMNS or len(_usable(table, keys)) < 2 or not len(table):
+def _is_plainly_wide(table: Table, usable: list[int]) -> bool:
+    if len(usable) < 2 or not len(table):
         return True
     blank_count = sum(0 < cells.null_count() < len(table) for cells in table.columns)
     return blank_count > 1 and not names_all(table.header, "row", "column")
 
 
-def _candidate(table: Table, sample: Table, keys: Keys, is_long: bool) -> _Candidate:
+def _candidate(table: Table, sample: Table, given: list[int | None], usable: list[int], is_long: bool) -> _Candidate:
     header = table.header or [""] * len(table.columns)
     is_named = names_all(table.header, "row", "column")
-    usable = _usable(table, keys)
     if is_long:  # the values may come before the ids
-        usable.sort(key=lambda place: _has_fractions(table.columns[place]))
-    row, column, value = _key_places(table, keys, usable)
+        usable = sorted(usable, key=lambda place: _has_fractions(table.columns[place]))
+    row, column, value = _key_places(table, given, usable)
     rest = [place for place in usable if place not in (row, column)]
     stamps = [
         place for place in rest if place != value and _holds_stamps(sample.columns[place], header[place], is_named)
@@ -180,7 +186,7 @@ def _candidate(table: Table, sample: Table, keys: Keys, is_long: bool) -> _Candi
 def _is_log_of_values(candidate: _Candidate) -> bool:
     """Users' ratings of items, or a long table that rankfill completed."""
     table, value = candidate.table, candidate.found.value
-    if mark_place(table, value) is not None:
+    if long_marks(table, value) is not None:
         is_named = names_all(table.header, "row", "column")
         if SUPPORTED in (table.header or ()) or (is_named and len(candidate.others) == 2):
             return True
@@ -242,10 +248,9 @@ def _is_grid(candidate: _Candidate) -> bool:
     return (sum(signs) >= 2 or (signs[0] and _repeats(columns))) and 2 * pairs.n_unique() > len(pairs)
 
 
-def _usable(table: Table, keys: Keys) -> list[int]:
+def _usable(table: Table, given: list[int | None]) -> list[int]:
     """All but a saved frame's unnamed index, columns of relations, and empty columns that no name or option claims."""
     width, header = len(table.columns), table.header
-    given = {find_column(key, header, width, role) for key, role in zip(keys, ROLES, strict=True) if key is not None}
     idle = set(relation_columns(table, range(width)))
     for place, name in enumerate(header or ()):
         if INDEX_NAME.fullmatch(name) or not (table.columns[place].count() or plays(name, "value")):
@@ -253,17 +258,14 @@ def _usable(table: Table, keys: Keys) -> list[int]:
     return [place for place in range(width) if place in given or place not in idle]
 
 
-def _key_places(table: Table, keys: Keys, usable: list[int]) -> tuple[int, int, int | None]:
+def _key_places(table: Table, given: list[int | None], usable: list[int]) -> tuple[int, int, int | None]:
     """The row and the column; and the value, if it is given or named as one."""
-    header, width = table.header, len(table.columns)
-    given = [
-        None if key is None else find_column(key, header, width, role) for key, role in zip(keys, ROLES, strict=True)
-    ]
+    header = table.header
     has_times = header and any(names_time(header[at]) or looks_like_dates(table.columns[at]) for at in usable)
     if has_times and given[1] is None and not names_all(header, "column"):
         unit, time = panel_keys(table, usable) or (None, None)
         if time is not None and time != given[0]:
-            given[:2] = unit if given[0] is None else given[0], time
+            given = [unit if given[0] is None else given[0], time, given[2]]
 
     names = header and [header[place] for place in usable]
     has_value = given[2] is not None or (len(usable) > 2 and names_all(names, "value"))

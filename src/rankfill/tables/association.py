@@ -5,7 +5,6 @@ from itertools import compress
 
 import numpy as np
 import polars as pl
-from scipy.linalg import orth
 from scipy.special import fdtrc
 
 from rankfill import limits
@@ -46,7 +45,7 @@ def _is_one_variable(names: list[str], dense: Floats) -> bool:
 
 
 def _numbers_rows(name: str, values: Floats) -> bool:
-    """Serial numbers under an id's name give only a row's position, and new rows would extrapolate from that."""
+    """Serial numbers under an id's name give only a row's position."""
     values = np.sort(values[~np.isnan(values)])
     return bool(
         INDEX_NAME.fullmatch(name) or (names_unit(name) and np.all(np.diff(values) == 1) and values[:1].sum() <= 1)
@@ -59,6 +58,8 @@ def _informative(candidates: Floats, others: Floats) -> Booleans:
     Each has a column for a variable, with NaN at its gaps. A candidate enters as a factor or, if it has many values,
     as a slope and a few steps.
     """
+    from scipy.linalg import orth  # slow to load, and only a table with keys needs it
+
     step = 1 + len(others) // _MOST_ROWS
     candidates, others = candidates[::step], others[::step]
     others = others[:, np.isfinite(others).any(axis=0)]

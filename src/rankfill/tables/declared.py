@@ -55,10 +55,11 @@ class Declared:
             raise InputError(f"kinds must map names or patterns to kinds, as in {{'zip': 'carry'}}; got {kinds!r}.")
         codes = dict(self.missing)
         for key, more in (missing if isinstance(missing, Mapping) else {None: missing}).items():
-            if more is not None and (key is not None or _several(more)):
-                codes[key] = tuple(
-                    dict.fromkeys([*codes.get(key, ()), *(identity(code).strip() for code in _several(more))])
-                )
+            if more is None:
+                continue
+            marks = [identity(code).strip() for code in _several(more)]
+            if marks or key is not None:  # a column's empty list says that it has no codes
+                codes[key] = tuple(dict.fromkeys([*codes.get(key, ()), *marks]))
         added = replace(
             self,
             kinds={**self.kinds, **{name: _known_kind(name, kind) for name, kind in (kinds or {}).items()}},
@@ -175,9 +176,10 @@ def _several(given: Any) -> tuple[Any, ...]:
 
 
 def _some_columns(given: Any, keyword: str) -> tuple[Any, ...]:
-    if not _several(given):
+    columns = _several(given)
+    if not columns:
         raise InputError(f"{option(keyword)} names no column. Give names or patterns, or leave it out.")
-    return _several(given)
+    return columns
 
 
 def _option(keyword: str) -> str:

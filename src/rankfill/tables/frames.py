@@ -17,6 +17,11 @@ _WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
 _NUMPY_UNITS = {"Y": "Y", "A": "Y", "M": "M", "D": "D", "h": "h", "min": "m", "s": "s"}
 
 
+def is_arrow_dictionary(dtype: Any) -> bool:
+    """Whether a pandas type is Arrow's form of a categorical."""
+    return hasattr(getattr(dtype, "pyarrow_dtype", None), "ordered")
+
+
 def as_frame(data: Any) -> nw.DataFrame[Any] | None:
     """A pandas frame as it is and any other as polars; None for what is no frame."""
     if is_pandas(data) and not data.columns.is_unique:
@@ -80,7 +85,7 @@ def table_of(native: Any) -> Table:
     levels = {}
     ordered = set()
     for place, (_, series) in enumerate(native.items()):
-        if hasattr(getattr(series.dtype, "pyarrow_dtype", None), "ordered"):  # an Arrow dictionary
+        if is_arrow_dictionary(series.dtype):
             series = series.array.__arrow_array__().to_pandas()
         if series.dtype != "category":
             columns.append(_from_pandas(series))

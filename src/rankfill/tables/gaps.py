@@ -119,14 +119,14 @@ def _empty_cells(table: Table, places: list[int], stacked: pl.Series) -> Boolean
     return np.asarray(empty.any(axis=1) & ~empty.all(axis=1))
 
 
-def numbers_among(marks: Sequence[str]) -> pl.Series:
+def _numbers_among(marks: Sequence[str]) -> pl.Series:
     return pl.Series(marks, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
 
 
 def _aliases(table: Table, place: int, marks: Sequence[str]) -> list[str]:
     """In a labelled column, a code also stands for its label, and a label for its code."""
     pairs = table.labels.get(place, {}).items()
-    numbers = numbers_among(marks).to_list() if pairs else []
+    numbers = _numbers_among(marks).to_list() if pairs else []
     words = [mark.lower() for mark in marks]
     aliases = [label for label, code in pairs if code in numbers and place in table.codes]
     return aliases + [str(code) for label, code in pairs if label.lower() in words and place not in table.codes]
@@ -134,7 +134,7 @@ def _aliases(table: Table, place: int, marks: Sequence[str]) -> list[str]:
 
 def _matches(table: Table, cells: pl.Series, marks: Sequence[str]) -> Booleans:
     """Numbers match by value, so that 0 also stands for 0.0. A word not found as spelled matches in any case."""
-    numbers = numbers_among(marks)
+    numbers = _numbers_among(marks)
     if cells.dtype.is_numeric():
         precision = pl.Float32 if cells.dtype == pl.Float32 else pl.Float64
         return cells.cast(precision).is_in(numbers.cast(precision).implode()).fill_null(False).to_numpy()

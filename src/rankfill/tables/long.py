@@ -19,7 +19,7 @@ from rankfill.tables.arrangement import Arrangement
 from rankfill.tables.declared import Declared
 from rankfill.tables.gaps import as_codes, find_gaps, notes_on_codes
 from rankfill.tables.ids import factorize
-from rankfill.tables.marks import are_ours, as_marks, mark_place
+from rankfill.tables.marks import are_ours, long_marks
 from rankfill.tables.ordering import order_in_labels
 from rankfill.tables.relations import censored_in, relation_columns
 from rankfill.tables.roles import ROLES, names_stamps, unused_name
@@ -142,8 +142,7 @@ def _values_and_signs(table: Table, place: int, declared: Declared, name: Any) -
 
 
 def _without_fills(table: Table, place: int, values: Floats, rows: Integers, width: int) -> Floats:
-    marks = mark_place(table, place)
-    filled = None if marks is None else as_marks(table.columns[marks])
+    filled = long_marks(table, place)
     if filled is None or not filled.any():
         return values
     if not are_ours(table.header or (), np.bincount(rows)[rows[filled.to_numpy()]].min(), width):

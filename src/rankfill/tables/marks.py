@@ -29,13 +29,12 @@ def as_marks(cells: pl.Series) -> pl.Series | None:
     return (words == "true").fill_null(False) if words.drop_nulls().is_in(TRUTHS).all() else None
 
 
-def mark_place(table: Table, value: int | None) -> int | None:
-    """The place of a column of booleans that is named as marks are."""
-    name = None if value is None or not table.header else mark_name(table.header, [table.header[value]])
-    if name is None or not table.header:
+def long_marks(table: Table, value: int | None) -> pl.Series | None:
+    """A long table's column of booleans that is named as marks are. `value` is the place of its values."""
+    if value is None or not table.header:
         return None
-    place = table.header.index(name)
-    return None if as_marks(table.columns[place]) is None else place
+    name = mark_name(table.header, [table.header[value]])
+    return None if name is None else as_marks(table.columns[table.header.index(name)])
 
 
 def are_ours(names: Collection[Any], fewest_records: int, width: int) -> bool:

@@ -12,7 +12,7 @@ from rankfill.data.labels import Labels, identity, label_series
 from rankfill.data.schema import Column
 from rankfill.kinds.key import Key
 from rankfill.kinds.kind import Kind
-from rankfill.tables.frames import is_pandas
+from rankfill.tables.frames import is_arrow_dictionary, is_pandas
 from rankfill.tables.marks import FILLED
 from rankfill.tables.roles import ROLES, unused_name
 from rankfill.tables.spelling import COMMAS, signs_of, with_points
@@ -232,7 +232,7 @@ def _pandas_levels(given: Any, kind: Kind, codes: Floats, gaps: Booleans) -> Any
         isinstance(dtype, np.dtype) and dtype.kind in "iub" and np.isnan(codes).any()
     ):
         return pandas.Series(items.tolist())
-    if hasattr(getattr(dtype, "pyarrow_dtype", None), "ordered"):  # an Arrow dictionary, whose order must stay
+    if is_arrow_dictionary(dtype):  # its order must stay
         levelled = _pandas_levels(given.array.__arrow_array__().to_pandas(), kind, codes, gaps)
         return levelled.astype(dtype)
     return pandas.Series(items, dtype=object).astype(dtype)
