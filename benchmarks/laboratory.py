@@ -95,7 +95,7 @@ def main():
         show(f"{limit}: 200 × 80", [under(limit, metabolites(seed), seed) for seed in range(5)])
         found = []
         for name in tables.NUMERIC if tables.DATA else tables.SHIPPED:
-            found.append(under(limit, standardised(tables.task(name, "random")[0].to_numpy()), 0))
+            found.append(under(limit, standardised(tables.task(name)[0].to_numpy()), 0))
             show(f"{limit}: {name}", found[-1:])
         show(f"{limit}: all tables", found)
 

@@ -37,7 +37,7 @@ def imputer():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_it_is_a_scikit_learn_estimator():
-    check_estimator(rf.Imputer("bayes"))
+    check_estimator(rf.Imputer())
 
 
 @pytest.mark.parametrize("method", ["bayes", "ipw", rf.NuclearNorm(penalty=1.0)])

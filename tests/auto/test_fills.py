@@ -119,7 +119,7 @@ def test_the_default_is_never_far_behind_a_simple_fill(design):
 
 
 def test_a_row_of_impossible_zeros_gets_no_absurd_fill(data_folder):
-    truth, hidden = tables.task("diamonds", "random")
+    truth, hidden = tables.task("diamonds")
     given = truth.mask(hidden)
     assert given["table"][given["x"] == 0].isna().any()  # a diamond of no size, far from every component
     assert rf.complete(given).filled()["table"].max() < 85  # a percentage, whose values reach 67

@@ -43,9 +43,8 @@ def dense_means(values, lanes, degrees_of_freedom):
 def test_the_kernel_conditions_as_dense_algebra_does(degrees_of_freedom):
     values = ring()[1].astype(np.float32)
     rows = Coded(values, np.zeros((300, 0), np.int32), np.zeros(0, int))
-    batch = fit_batch(
-        rows, ones := np.ones((300, 1), np.float32), Shape(16, degrees_of_freedom), np.random.default_rng(0)
-    )
+    ones = np.ones((300, 1), np.float32)
+    batch = fit_batch(rows, rows, ones, Shape(16, degrees_of_freedom), 1e-3, np.random.default_rng(0))
     out, none = np.zeros((300, 3, 4), np.float32), np.zeros((0, 0), np.float32)
     settings = 16, degrees_of_freedom, np.exp(batch[:, batch.shape[1] :]), False, np.empty((2, 4, 16), np.float32)
     mixture.predict(

@@ -45,7 +45,7 @@ def shapes():
     weak = effects * np.linspace(-0.6, 0.6, len(COLUMNS))
     tables = {
         "column mean": (9 + noise + np.arange(len(COLUMNS)), {}),
-        "offsets": (9 + effects + noise, {}),
+        "trees": (9 + np.column_stack([noise[:, :3], 3 * (noise[:, :3] > 0) + 0.1 * noise[:, 3:6], effects]), {}),
         "shrunk low rank": (9 + weak + noise, {}),
         "low rank, Box-Cox": (9 * np.exp(2 * weak + effects + 0.1 * noise) / 4, {}),
         "panel, stationary": (9 + effects + walks, {"order": "columns"}),
@@ -65,6 +65,12 @@ def with_kinds(data):
     """The first column becomes an ordinal, and the last an angle."""
     ordinal = pd.Categorical(with_levels(data)["c0"], ["low", "mid", "high"], ordered=True)
     return data.assign(c0=ordinal, c6=20 * (data["c6"] - 9) % 360)
+
+
+def with_sites(data):
+    """The first column becomes a category of 110 levels, which tells of the second."""
+    sites = pd.Series(np.arange(len(data)) % 110, data.index)
+    return data.assign(c0=("s" + sites.astype(str)).where(data["c0"].notna()), c1=data["c1"] + sites % 7)
 
 
 def clicks(data):
@@ -121,6 +127,7 @@ def fits():
         fit = next(each for each in tries if f"weight: {name}" in each.check)
         yield "auto-" + "-".join(name.lower().replace(",", "").split()), fit
     yield "auto-categories", rf.complete(with_levels(table(rows=series().index)))
+    yield "auto-coded", rf.complete(with_sites(table(rows=[f"r{at}" for at in range(330)])))
     yield "auto-clicks", rf.complete(clicks(data))
     yield "bayes-censored", rf.complete(data.astype(object).mask(data < 7.5, "<7.5"), "bayes").calibrate()
     yield "auto-no-rows", rf.complete(curves())
@@ -140,6 +147,9 @@ def answers(name, fit):
         return _rounded(_choices(fit, new))
     if "categories" in name or "kinds" in name:
         return _rounded(_probabilities(fit, with_kinds(new) if "kinds" in name else with_levels(new)))
+    if "coded" in name:
+        filled = fit.fold_in(with_sites(new)).filled()
+        return _rounded({"folded": filled[COLUMNS[1:]].to_numpy(), "sites": filled["c0"].str[1:].astype(int)})
     if "across" in name:
         return _rounded({"predict": fit.predict("r1", series().index), "interval": fit.interval("r1", series().index)})
     if "no-rows" in name:

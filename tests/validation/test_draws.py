@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import rankfill as rf
-from benchmarks import rubin
+from benchmarks import inference
 from examples.pool_regression import main
 
 
@@ -20,10 +20,12 @@ def test_draws_differ_at_missing_cells_by_the_fit_and_the_noise():
     assert np.array_equal(fit.sample(1)[0], draws[0])
 
 
-def test_draws_keep_a_weak_slope():
-    covered, ratio = np.mean([rubin.one_table(rubin.weak_slope, seed) for seed in range(4)], axis=0)
-    assert covered >= 0.75
-    assert ratio == pytest.approx(1, abs=0.15)
+@pytest.mark.parametrize(("design", "least"), [("linear", 0.47), ("interaction", 0.44)])
+def test_a_predictor_that_is_missing_by_the_outcome_keeps_its_coefficient(design, least):
+    """The truth is 0.5. Complete cases give about 0.41, as does EM that stops early."""
+    estimate, covered = np.mean([inference.own(design, seed, rows=3000) for seed in range(2)], axis=0)
+    assert least < estimate < 0.55
+    assert covered
 
 
 def test_the_example_runs(capsys):

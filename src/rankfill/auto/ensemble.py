@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from rankfill.engine.cells import Cells
 from rankfill.engine.layout import Layout
 from rankfill.errors import InputError
 from rankfill.methods.base import Method, Problem
-from rankfill.methods.scorer import Drawing, Folding, Posterior, Scorer
+from rankfill.methods.scorer import Drawing, Folding, Posterior, Redrawing, Scorer
 from rankfill.propensity import FactoredPropensity, Propensity
 from rankfill.validation.holdout import restated
 
@@ -40,13 +40,15 @@ class StackedEnsemble(Scorer):
     """`weights` has a row for each part, and adds up to one for each column slot.
 
     Bare rows and columns have no cell. They go to the `specialist` alone, if a part knows more of them than the others
-    do. Draws come from the part at `sampler`. `methods` made the parts, and are not saved.
+    do. Draws come from the part at `sampler`, and then from each slot's part in `redrawers`, unless that is −1.
+    `methods` made the parts, and are not saved.
     """
 
     parts: tuple[Scorer, ...]
     names: tuple[str, ...]
     weights: Floats
     sampler: int
+    redrawers: Integers
     bare_rows: Booleans
     bare_columns: Booleans
     specialist: int | None
@@ -100,22 +102,35 @@ class StackedEnsemble(Scorer):
     def draws(
         self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
     ) -> Iterator[Floats]:
-        """The sampler's draws, moved to the ensemble's means unless they follow a distribution of their own."""
         sampler = self.parts[self.sampler]
         assert isinstance(sampler, Drawing)
-        transform = sampler.transform
+        if np.all(self.redrawers < 0):
+            return self._moved(sampler, sampler.draws(cells, rows, columns, count, random), rows, columns)
+
+        slots = np.arange(len(self.redrawers))
+        drafts = self._moved(sampler, sampler.draws(cells, rows, slots, count, random), rows, slots)
+        drafts = (np.where(self.redrawers < 0, draft, np.nan) for draft in drafts)
+        for number in np.unique(self.redrawers[self.redrawers >= 0]):
+            part, own = self.parts[number], self.redrawers == number
+            redrawn = cast(Redrawing, part).redraws(cells, rows, drafts, own, random)
+            drafts = self._moved(part, redrawn, rows, slots, own)
+        return (draft[:, columns] for draft in drafts)
+
+    def _moved(
+        self, part: Scorer, draws: Iterator[Floats], rows: Integers, columns: Integers, own: Booleans | bool = True
+    ) -> Iterator[Floats]:
+        """A part's draws in its `own` columns, moved to the ensemble's means unless they keep the columns' shapes."""
+        transform = part.transform
         shifts: Floats = np.zeros(1)
-        if self.transform.tilt or not sampler.keeps_shape:
+        if self.transform.tilt or not part.keeps_shape:
             ensemble_means = transform.scores(self.predict(rows[:, None], columns), columns)
-            sampler_means = transform.scores(sampler.predict(rows[:, None], columns), columns)
-            shifts = ensemble_means - sampler_means
+            shifts = ensemble_means - transform.scores(part.predict(rows[:, None], columns), columns)
 
         # The inverse of a power transform can overshoot by far.
         ceilings = np.where(transform.powers == 1, np.inf, transform.bounds.high)[columns]
-        for draw in sampler.draws(cells, rows, columns, count, random):
-            if np.any(shifts):
-                draw = transform.unclipped(transform.scores(draw, columns) + shifts, columns)
-            yield np.minimum(draw, ceilings)
+        for draw in draws:
+            moved = transform.unclipped(transform.scores(draw, columns) + shifts, columns) if np.any(shifts) else draw
+            yield np.where(own, np.minimum(moved, ceilings), draw)
 
     @cached_property
     def _factors(self) -> tuple[Floats, Floats, Floats, Floats]:
@@ -174,6 +189,9 @@ class StackedEnsemble(Scorer):
             methods=(),
             weights=weights / weights.sum(axis=0),
             sampler=kept.index(self.sampler) if self.sampler in kept else samplers[0],
+            redrawers=np.where(self.redrawers >= 0, np.searchsorted(kept, self.redrawers), -1)
+            if not side
+            else np.full(weights.shape[1], -1),
             bare_rows=self.bare_rows if side else is_bare & self.bare_rows[-1],
             bare_columns=is_bare & self.bare_columns[-1] if side else self.bare_columns,
             specialist=None if self.specialist is None else kept.index(self.specialist),
@@ -193,5 +211,9 @@ class StackedEnsemble(Scorer):
         require(self.specialist is None or 0 <= self.specialist < len(self.parts))
         require(self.weights.min() >= 0 and np.allclose(self.weights.sum(axis=0), 1))
         require(0 <= self.sampler < len(self.parts) and isinstance(self.parts[self.sampler], Drawing))
+        require(
+            self.redrawers.shape == (width,) and np.all((self.redrawers >= -1) & (self.redrawers < len(self.parts)))
+        )
+        require(all(isinstance(self.parts[number], Redrawing) for number in self.redrawers[self.redrawers >= 0]))
         for part in self.parts:
             part.verify(height, width, features)

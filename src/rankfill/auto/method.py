@@ -62,7 +62,7 @@ class Auto(ValidatingMethod):
         """None where nothing varies, or no cell can be held out."""
         whole = context.problem
         problem = on_relative_scale(sample_of(whole) or whole).with_mechanism()
-        transform = problem.transform.standardised(problem.layout.cells, context.column_scales)
+        transform = replace(problem.transform, unread=()).standardised(problem.layout.cells, context.column_scales)
         splits = validation_splits(replace(problem, reference=None), transform) if transform.scales.any() else []
         if not splits:
             return None

@@ -13,7 +13,7 @@ from rankfill.engine import threads
 from rankfill.methods.base import Method
 from rankfill.methods.scorer import Scorer
 from rankfill.transforms.transform import Transform
-from rankfill.validation.holdout import ValidationSplit, joined, weights_of
+from rankfill.validation.holdout import ValidationSplit, joined
 
 _SURE_CELLS = 5_000  # observed, for a lead to count as clear
 _CLEAR_LEAD = 0.93  # the leader's squared error, as a share of a clear loser's
@@ -83,4 +83,4 @@ def _validated(
     scorers, parts = zip(*threads.each(on_split, range(len(splits))), strict=True)
     forecasts = np.hstack(parts)
     errors = forecasts[0] - transform.scores(joined(splits, "values"), joined(splits, "columns"))
-    return Validated(variant, method, scorers, forecasts, float(weights_of(joined(splits, "alike")) @ errors**2))
+    return Validated(variant, method, scorers, forecasts, float(joined(splits, "weights") @ errors**2))

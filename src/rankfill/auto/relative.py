@@ -45,7 +45,7 @@ def _mean_logarithms(values: Floats, axis: int) -> Floats:
 
 def _rows_differ_in_size(values: Floats) -> bool:
     sizes = _mean_logarithms(values, 1)
-    return bool(len(sizes) and not np.any(values <= 0) and np.ptp(np.quantile(sizes, [0.05, 0.95])) > _WIDE)
+    return bool(len(sizes) and not np.any(values < 0) and np.ptp(np.quantile(sizes, [0.05, 0.95])) > _WIDE)
 
 
 def _in_one_unit(dense: Floats) -> bool:

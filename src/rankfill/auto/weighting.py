@@ -6,21 +6,17 @@ import numpy as np
 
 from rankfill.auto.ensemble import StackedEnsemble, combined
 from rankfill.auto.racing import Validated
+from rankfill.auto.sampler import Judge
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.progress import announce
 from rankfill.common.stopping import Stop, quietly
 from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.layout import empties_are_thin
 from rankfill.methods.base import Problem
-from rankfill.methods.scorer import Drawing, Scorer
+from rankfill.methods.scorer import Scorer
 from rankfill.methods.stacking import owners_and_units, stacking_weights
 from rankfill.transforms.transform import Transform
-from rankfill.validation.holdout import HeldOut, ValidationSplit, joined, weights_of
-
-_SHAPE_MERIT = 1.25  # draws that keep the columns' shapes are worth this much more squared error
-_SURE_GAIN = 0.25  # the share of a favourite's squared error that other weights must save, to be taken in full
-# The table's errors count for so many cells in each column's weights: the more, the more alike the columns' weights.
-_ORDERED_CELLS, _TABLE_CELLS, _ONE_UNIT_CELLS = 60, 250, 600
+from rankfill.validation.holdout import HeldOut, ValidationSplit, joined
 
 
 def stack(
@@ -28,12 +24,14 @@ def stack(
 ) -> tuple[StackedEnsemble, HeldOut]:
     """The ensemble, and its forecasts at the validation cells."""
     columns = joined(splits, "columns")
-    cell_weights = weights_of(joined(splits, "alike"))
+    cell_weights = joined(splits, "weights")
     forecasts = np.array([result.forecasts for result in results])
     owners, units = owners_and_units(
-        [each for each in problem.encoded_slots if len(each) > 1] + problem.indicator_slots, transform.scales
+        [each for each in problem.encoded_slots if len(each) > 1] + problem.nominal_slots, transform.scales
     )
-    errors = (forecasts[:, 0] - transform.scores(joined(splits, "values"), columns)) * units[columns]
+    units[list(problem.transform.unread)] = 0
+    scores = transform.scores(joined(splits, "values"), columns)
+    errors = (forecasts[:, 0] - scores) * units[columns]
     losses = errors**2 @ cell_weights
 
     # Cells in empty rows or columns go to a specialist alone, so they have no say in the weights.
@@ -42,18 +40,17 @@ def stack(
         [np.logical_or(*_empty(split.problem, sides, split.rows, split.columns)) for split in splits]
     )
     counted = ~in_empty | in_empty.all()
-    own_units = transform.differ_in_unit
-    prior_cells = _ONE_UNIT_CELLS if not own_units else _ORDERED_CELLS if problem.order else _TABLE_CELLS
-    weights = stacking_weights(
-        errors[:, counted], columns[counted], cell_weights[counted], owners, own_units, prior_cells
-    )
-    for favourite, result in enumerate(results):
-        if result.variant.is_favourite:
-            weights = _shrunk_towards(favourite, weights, errors, columns, cell_weights)
-    weights = _with_empty_periods(problem, weights, results, losses)
+    weights = _weights(problem, errors[:, counted], columns[counted], cell_weights[counted], owners)
 
-    sampler = _sampler(results, losses)
-    kept = [number for number in range(len(results)) if weights[number].any() or number in (sampler, specialist)]
+    # A column that only some variants can fill goes to the best of those.
+    supported = np.array([_supported(problem, result.scorers[-1]) for result in results])
+    for slot in np.flatnonzero(supported.any(axis=0) & ~supported.all(axis=0)):
+        weights[:, slot] = np.eye(len(results))[np.argmin(np.where(supported[:, slot], losses, np.inf))]
+
+    sampler, redrawers = Judge(splits, transform, owners, units).choose(results, supported)
+    kept = [
+        number for number in range(len(results)) if weights[number].any() or number in (sampler, specialist, *redrawers)
+    ]
     parts = _refitted(problem, [results[number] for number in kept])
     stops = [part.stop for part, own in zip(parts, weights[kept], strict=True) if own.any() and not part.stop.converged]
     tunings = [scorer.tuning for scorer in (*parts, *(result.scorers[-1] for result in results)) if scorer.tuning]
@@ -69,6 +66,7 @@ def stack(
         names=tuple(results[number].variant.name for number in kept),
         weights=weights[kept],
         sampler=kept.index(sampler),
+        redrawers=np.where(redrawers < 0, -1, np.searchsorted(kept, redrawers)),
         bare_rows=bare_rows,
         bare_columns=bare_columns,
         specialist=None if specialist is None else kept.index(specialist),
@@ -77,6 +75,16 @@ def stack(
     if specialist is not None:
         by_cell[:, in_empty] = np.eye(len(results))[:, [specialist]]
     return ensemble, HeldOut.of(problem, transform, splits, combined(forecasts[kept], by_cell[kept]))
+
+
+def _weights(problem: Problem, errors: Floats, columns: Integers, cell_weights: Floats, owners: Integers) -> Floats:
+    """Categories favour other variants than numbers do, so the columns of each sort are shrunk towards their own."""
+    is_nominal = np.isin(np.arange(len(owners)), np.concatenate([[], *problem.nominal_slots]))
+    by_sort = []
+    for cells in (is_nominal[columns], ~is_nominal[columns]):
+        cells = cells if errors[:, cells].any() else np.ones(len(columns), bool)
+        by_sort.append(stacking_weights(errors[:, cells], columns[cells], cell_weights[cells], owners))
+    return np.where(is_nominal, *by_sort)
 
 
 def _specialist(problem: Problem, results: list[Validated]) -> tuple[int | None, list[bool]]:
@@ -104,35 +112,14 @@ def _empty(problem: Problem, sides: list[bool], rows: Integers, columns: Integer
     return marks
 
 
-def _shrunk_towards(favourite: int, weights: Floats, errors: Floats, columns: Integers, cell_weights: Floats) -> Floats:
-    """A unit's errors over a block of periods are nearly one error, so validation is noisier than its cells suggest.
-
-    The weights go back towards the favourite, and all the way where they gain little on it.
-    """
-    stacked_errors = np.sum(weights[:, columns] * errors, axis=0)
-    gain = 1 - (cell_weights @ stacked_errors**2) / max(cell_weights @ errors[favourite] ** 2, 1e-300)
-    trust = float(np.clip(gain / _SURE_GAIN, 0, 1))
-    weights = trust * weights
-    weights[favourite] += 1 - trust
-    return weights
-
-
-def _with_empty_periods(problem: Problem, weights: Floats, results: list[Validated], losses: Floats) -> Floats:
-    """A period with no value at all goes to the best variant that continues the periods around it."""
-    empty = np.flatnonzero(problem.layout.cells.counts[1] == 0)
-    able = [number for number, result in enumerate(results) if result.scorers[-1].continues(empty).any()]
-    if able:
-        best = min(able, key=lambda number: losses[number])
-        weights[:, empty] = np.eye(len(weights))[:, [best]]
-    return weights
-
-
-def _sampler(results: list[Validated], losses: Floats) -> int:
-    """Draws and standard deviations need a variant with a posterior, whatever its weight."""
-    scorers = [result.scorers[-1] for result in results]
-    merits = np.array([_SHAPE_MERIT if scorer.keeps_shape else 1 for scorer in scorers])
-    can_draw = np.array([isinstance(scorer, Drawing) for scorer in scorers])
-    return int(np.argmin(np.where(can_draw, losses / merits, np.inf)))
+def _supported(problem: Problem, scorer: Scorer) -> Booleans:
+    """By column slot. An empty period must be continued from those around it, and a category's codes must be read."""
+    counts = problem.layout.cells.counts[1]
+    empty = np.flatnonzero(counts == 0)
+    supported = np.ones(problem.slot_counts[1], bool)
+    supported[empty] = scorer.continues(empty)
+    supported[list(problem.transform.unread)] = scorer.reads_codes
+    return supported
 
 
 def _refitted(problem: Problem, results: list[Validated]) -> tuple[Scorer, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from rankfill import limits
 from rankfill.common.arrays import Array, Booleans, Floats
 from rankfill.common.certificate import Certificate
 from rankfill.common.settings import require_choice, require_count
@@ -129,6 +130,11 @@ class Completion:
         kind = model.encoding.kind(place)
         if place not in model.encoding.places or not isinstance(kind, Category):
             raise InputError(f"The column {column!r} is no category or ordinal. Declare it as one with kinds=.")
+        if kind.is_coded:
+            raise InputError(
+                f"The column {column!r} has more than {limits.LEVELS} levels, so the fit keeps only each cell's "
+                "likeliest. Count the levels in the draws of `sample` to see how sure it is."
+            )
         with self._state.working():
             probabilities = kind.probabilities(model.forecast(positions, place))
         by_level = dict(zip(map(identity, kind.levels), probabilities.T, strict=True))

@@ -27,6 +27,11 @@ class Regime(StrEnum):
         return self in (Regime.CLICKS, Regime.SPARSE)
 
 
+def is_affordable(observed: int, area: int) -> bool:
+    """Whether a dense copy costs little beside the observed cells."""
+    return area <= max(_SMALL_MATRIX, _MOST_EMPTY * observed)
+
+
 def regime_of(
     observed: int, shape: tuple[int, int], occupied_area: Callable[[], int], periods: int, trajectories: int | None
 ) -> Regime:
@@ -35,7 +40,7 @@ def regime_of(
     `periods` is 0 where there is no time. `trajectories` counts the rows or columns that run through them, and is None
     where units are stacked down the rows.
     """
-    if shape[0] * shape[1] > max(_SMALL_MATRIX, _MOST_EMPTY * observed):
+    if not is_affordable(observed, shape[0] * shape[1]):
         return Regime.SPARSE
     if not periods:
         return Regime.SPARSE if observed < SPARSE_SHARE * occupied_area() else Regime.TABLE

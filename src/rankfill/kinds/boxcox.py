@@ -33,16 +33,18 @@ def choose_power_transform(values: Floats, shared: bool = False) -> PowerChoice:
     A column is taken to be normal about its mean, after the transform. If the columns are `shared` by one variable,
     there is one choice for all, and the values are normal about a row effect plus a column effect (Box and Cox 1964).
 
-    A variable with zeros is shifted by its lowest decile above zero. The zeros themselves have no say: they are a point
-    mass, whose density any stronger power would seem to raise.
+    A variable with zeros is shifted by a low value: one with as many positive values below it as there are zeros, up to
+    a tenth of them. The zeros themselves have no say: they are a point mass, whose density any stronger power would
+    seem to raise.
     """
     sample = values[:: 1 + len(values) // _MOST_ROWS]
-    sample = np.where(sample > 0, sample, np.nan)
     lowest = np.fmin.reduce(values.reshape(-1, 1) if shared else values, axis=0)
+    zero_counts = np.sum(sample.reshape(-1, len(lowest)) == 0, axis=0)
+    sample = np.where(sample > 0, sample, np.nan)
     positives = np.sort(sample.reshape(-1, len(lowest)), axis=0)
     counts = np.sum(~np.isnan(positives), axis=0)
-    deciles = np.nan_to_num(positives[counts // 10, np.arange(len(counts))], nan=1)
-    shifts = np.where(lowest > 0, 0, deciles)
+    places = np.minimum(zero_counts, counts // 10)
+    shifts = np.where(lowest > 0, 0, np.nan_to_num(positives[places, np.arange(len(counts))], nan=1))
 
     gains = np.array([_log_likelihood(sample + shifts, power, shared) for power in POWERS])
     gains -= gains[0]

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from rankfill import limits
 from rankfill.common.arrays import Floats, Integers
 from rankfill.kinds.kind import Forecast, Kind, Summary
 
@@ -13,6 +14,7 @@ from rankfill.kinds.kind import Forecast, Kind, Summary
 class Category(Kind):
     """Encoded as an indicator for each level but the last, so that the indicators' means are probabilities.
 
+    That would take too many columns past `limits.LEVELS`. Such a category is *coded*, as the level's position alone.
     `shares` are the levels' observed shares.
     """
 
@@ -35,20 +37,25 @@ class Category(Kind):
         return bool(self.levels)
 
     @property
+    def is_coded(self) -> bool:
+        return self.is_nominal and len(self.levels) > limits.LEVELS
+
+    @property
     def width(self) -> int:
-        return max(len(self.levels) - 1, 1)
+        return 1 if self.is_coded else max(len(self.levels) - 1, 1)
 
     @property
     def encoded_support(self) -> tuple[float, float, float]:
-        return 0.0, 1.0, 1.0
+        return 0.0, len(self.levels) - 1.0 if self.is_coded else 1.0, 1.0
 
     def encode(self, values: Floats) -> Floats:
         """A level that the fit never saw says nothing."""
-        indicators = values[:, None] == np.arange(self.width)
-        return np.where(values[:, None] < len(self.levels), indicators, np.nan)
+        numbers = values[:, None] if self.is_coded else values[:, None] == np.arange(self.width)
+        return np.where(values[:, None] < len(self.levels), numbers, np.nan)
 
     def probabilities(self, forecast: Forecast) -> Floats:
         """A row for each cell, and a column for each level."""
+        assert not self.is_coded
         return self._with_last_level(forecast.means)
 
     def _with_last_level(self, indicators: Floats) -> Floats:
@@ -58,6 +65,8 @@ class Category(Kind):
 
     def mean(self, forecast: Forecast) -> Floats:
         """The most probable level."""
+        if self.is_coded:
+            return np.round(np.clip(forecast.means[:, 0], 0, len(self.levels) - 1))
         return np.asarray(self.probabilities(forecast).argmax(axis=1), float)
 
     def quantiles(self, forecast: Forecast, level: float) -> tuple[Floats, Floats]:
@@ -66,6 +75,8 @@ class Category(Kind):
         return nothing, nothing
 
     def draw(self, encoded: Floats, random: np.random.Generator) -> Floats:
+        if self.is_coded:
+            return np.round(np.clip(encoded[..., 0], 0, len(self.levels) - 1))
         return draw_levels(self._with_last_level(np.clip(encoded, 0, 1)), random).astype(float)
 
     def errors(self, fills: Floats, values: Floats) -> Floats:

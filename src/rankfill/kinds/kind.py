@@ -69,7 +69,7 @@ class Kind:
     has_levels: ClassVar[bool] = False
     """Whether the reader must code the cells as levels, in place of parsing them as numbers."""
     is_nominal: ClassVar[bool] = False
-    """Whether the encoding is a set of indicators, of which at most one is on."""
+    """Whether the levels are in no order."""
 
     # From the data to a kind.
 
@@ -95,6 +95,11 @@ class Kind:
     @property
     def is_encoded(self) -> bool:
         """Whether a model fits other numbers than the values themselves."""
+        return False
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether the encoding is a level's position among levels in no order, which only the trees can read."""
         return False
 
     @property

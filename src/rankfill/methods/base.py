@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.matrix import Matrix
@@ -54,6 +56,10 @@ class Problem:
     """The default's propensity model, where it has been fitted already. See `with_mechanism`."""
     weighting: Propensity | None = None
     """The same for a method's own propensity model, whose inverses weight the cells."""
+    recipients: Integers = field(default_factory=lambda: np.zeros(0, int))
+    """In validation, the row slots whose gaps are borrowed, and so say nothing of their values."""
+    shared: dict[Any, Any] = field(default_factory=dict)
+    """What several methods work out alike from these cells, so that the first can leave it for the others."""
 
     @property
     def slot_counts(self) -> tuple[int, int]:
@@ -76,7 +82,7 @@ class Problem:
         return self.encoding.slots_where(lambda kind: True, self.layout.columns.slots)
 
     @property
-    def indicator_slots(self) -> list[Integers]:
+    def nominal_slots(self) -> list[Integers]:
         """The column slots of each category."""
         return self.encoding.slots_where(lambda kind: kind.is_nominal, self.layout.columns.slots)
 
@@ -95,7 +101,9 @@ class Problem:
 
     def on_layout(self, layout: Layout) -> Self:
         """On other cells, with nothing that was learned from the present ones."""
-        return replace(self, layout=layout, checkpoint=Checkpoint(), start=None, mechanism=None, weighting=None)
+        return replace(
+            self, layout=layout, checkpoint=Checkpoint(), start=None, mechanism=None, weighting=None, shared={}
+        )
 
 
 class Method(ABC):

@@ -5,7 +5,7 @@ Cells go by slot. Each side has the layout's slots, then one for each extra id, 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
@@ -47,6 +47,8 @@ class Scorer(ABC):
 
     keeps_shape: ClassVar[bool] = False
     """Whether its draws follow the columns' own distributions, which moving them would spoil."""
+    reads_codes: ClassVar[bool] = False
+    """Whether it fills the categories whose levels are too many for indicators."""
     folding_sides: ClassVar[tuple[int, ...]] = (0, 1)
 
     @abstractmethod
@@ -72,6 +74,10 @@ class Scorer(ABC):
     def as_observed(self) -> Self:
         """For cells that are known to have been observed, as held-out ones are."""
         return replace(self, transform=self.transform.as_observed())
+
+    def as_drawn(self, layout: Layout) -> Self:
+        """With the means and variances of its own draws, for the cells that it was fitted to."""
+        return self
 
     @property
     def rank(self) -> int:
@@ -107,6 +113,14 @@ class Drawing(Protocol):
         self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
     ) -> Iterator[Floats]:
         """Random grids of values, given the observed cells. Both `rows` and `columns` are flat."""
+
+
+@runtime_checkable
+class Redrawing(Protocol):
+    def redraws(
+        self, cells: Cells, rows: Integers, drafts: Iterable[Floats], slots: Booleans, random: np.random.Generator
+    ) -> Iterator[Floats]:
+        """Each draft of these rows, with the gaps in some column `slots` drawn given the rest. NaN is not known."""
 
 
 @runtime_checkable

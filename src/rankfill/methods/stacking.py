@@ -5,6 +5,8 @@ import scipy
 
 from rankfill.common.arrays import Floats, Integers
 
+_PRIOR_CELLS = 200  # that the whole table's errors count for, in each column
+_FAR_BEHIND = 1.5  # times the best candidate's squared error. A weight on such a one mostly fits noise
 _LEAST_WEIGHT = 0.02
 _LEAST_GAIN = 1e-3  # a candidate that lowers the squared error by less is not worth its refit
 
@@ -31,38 +33,38 @@ def column_grams(errors: Floats, columns: Integers, weights: Floats, width: int)
     return grams
 
 
-def stacking_weights(
-    errors: Floats, columns: Integers, weights: Floats, owners: Integers, by_column: bool, prior_cells: int
-) -> Floats:
+def stacking_weights(errors: Floats, columns: Integers, weights: Floats, owners: Integers) -> Floats:
     """A weight for each candidate and column slot: those of least squared error, shrunk towards the table's.
 
-    The slots that `owners` gives one owner, a category's, share their weights. The table's own errors count for
-    `prior_cells` cells in each column.
+    The slots that `owners` gives one owner, a category's, share their weights.
     """
     width = len(owners)
     cell_owners = owners[columns]
     table_gram = column_grams(errors, np.zeros_like(columns), weights / weights.sum(), 1)[0]
 
-    cell_weights = np.ones(len(columns)) if by_column else weights / weights.max()
+    # Within a column, the weights are scaled to add up to its effective sample size.
+    totals, total_squares = np.bincount(cell_owners, weights), np.bincount(cell_owners, weights**2)
+    cell_weights = weights * totals[cell_owners] / total_squares[cell_owners]
     grams = column_grams(errors, cell_owners, cell_weights, width)
     slots_per_owner = np.maximum(np.bincount(owners, minlength=width), 1)
     counts = np.bincount(cell_owners, cell_weights, width) / slots_per_owner
-    return shrunk_weights(table_gram, grams, counts, prior_cells)[:, owners]
+    return shrunk_weights(table_gram, grams, counts)[:, owners]
 
 
-def shrunk_weights(table_gram: Floats, grams: Floats, counts: Floats, prior_cells: float) -> Floats:
+def shrunk_weights(table_gram: Floats, grams: Floats, counts: Floats) -> Floats:
     """From the table's mean Gram matrix of errors, and each column's summed over its `counts` cells.
 
-    Candidates that add little are dropped by backward elimination, the lightest first.
+    Candidates far behind the best get no weight. Those that add little are dropped by backward elimination.
     """
-    kept = np.arange(len(table_gram))
-    weights, loss = _weights_among(kept, table_gram, grams, counts, prior_cells)
+    losses = np.diag(table_gram)
+    kept = np.flatnonzero(losses <= _FAR_BEHIND * losses.min())
+    weights, loss = _weights_among(kept, table_gram, grams, counts)
     for candidate in np.argsort(weights.max(axis=1))[:-1]:
         if weights[candidate].max() > 0.5:
             break
         rest = kept[kept != candidate]
         if weights[candidate].any():
-            weights_without, loss_without = _weights_among(rest, table_gram, grams, counts, prior_cells)
+            weights_without, loss_without = _weights_among(rest, table_gram, grams, counts)
         else:
             weights_without, loss_without = weights, loss
         if loss_without < (1 + _LEAST_GAIN) * loss:
@@ -72,10 +74,8 @@ def shrunk_weights(table_gram: Floats, grams: Floats, counts: Floats, prior_cell
     return np.asarray(weights / weights.sum(axis=0))
 
 
-def _weights_among(
-    kept: Integers, table_gram: Floats, grams: Floats, counts: Floats, prior_cells: float
-) -> tuple[Floats, float]:
-    """The best weights on the `kept` candidates, and their loss. A column with few cells takes the table's."""
+def _weights_among(kept: Integers, table_gram: Floats, grams: Floats, counts: Floats) -> tuple[Floats, float]:
+    """The best weights on the `kept` candidates, and their loss. A column with no cell takes the table's."""
     among = np.ix_(kept, kept)
     table_weights = on_simplex(table_gram[among])
     table_loss = max(float(table_weights @ table_gram[among] @ table_weights), 1e-300)
@@ -83,11 +83,11 @@ def _weights_among(
     weights[kept] = table_weights[:, None]
 
     loss = 0.0
-    for column in np.flatnonzero(counts >= prior_cells / 20):
+    for column in np.flatnonzero(counts):
         gram = grams[column][among]
         # The prior cells have the table's pattern of errors, at this column's size.
         column_loss = table_weights @ gram @ table_weights
-        gram = gram + prior_cells * table_gram[among] * column_loss / (counts[column] * table_loss)
+        gram = gram + _PRIOR_CELLS * table_gram[among] * column_loss / (counts[column] * table_loss)
         column_weights = on_simplex(gram)
         weights[kept, column] = column_weights
         loss += column_weights @ gram @ column_weights

@@ -6,7 +6,22 @@ import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
 from rankfill.common.settings import require
+from rankfill.engine import tables
 from rankfill.methods.scorer import Scorer
+
+BLOCK_ROWS = 8_192
+_BOOTSTRAP_ROWS = 20_000
+
+
+def row_blocks(height: int) -> list[slice]:
+    """Ranges of rows to tabulate, enough to share among threads."""
+    return tables.slices(height, 1 << 30, min(BLOCK_ROWS, max(256, height // 8)))
+
+
+def bootstrap_sample(dense: Floats, random: np.random.Generator) -> Floats:
+    """The rows that have a cell, or some of them, to refit a model on for one draw."""
+    occupied = np.flatnonzero(~np.isnan(dense).all(axis=1))
+    return np.asarray(dense[random.permutation(occupied)[:_BOOTSTRAP_ROWS]])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -121,7 +121,8 @@ def posed(options: Options, layout: Layout, schema: Schema, width: int) -> Posed
     logged = np.full(slot_count, options.log and not variables.common.is_encoded)
     for places in encoding.places.values():
         logged[layout.columns.slots[places]] = False
-    transform = Transform.plain(supports, logged, schema)
+    coded = encoding.slots_where(lambda kind: kind.is_coded, layout.columns.slots)
+    transform = replace(Transform.plain(supports, logged, schema), unread=tuple(int(slots[0]) for slots in coded))
 
     layout = _without_outliers(layout, supports)
     reference = None if options.reference is None else _reference(options, layout, own_columns, rows, columns, encoding)

@@ -32,6 +32,7 @@ from rankfill.methods.bayes.prior import Design
 from rankfill.methods.bayes.scorer import BayesScorer
 from rankfill.methods.bayes.sides import SidePosterior, SidePrior
 from rankfill.methods.convex.scorer import ConvexScorer, RowRule
+from rankfill.methods.gaussian import Gaussian
 from rankfill.methods.mixture.em import Shape
 from rankfill.methods.mixture.ensemble import Ensemble
 from rankfill.methods.mixture.scorer import MixtureScorer
@@ -40,6 +41,10 @@ from rankfill.methods.ordered.panel import PanelScorer
 from rankfill.methods.ordered.process import Process
 from rankfill.methods.ordered.series import Block, SeriesScorer
 from rankfill.methods.scorer import Tuning
+from rankfill.methods.training import Nominal
+from rankfill.methods.trees.boosting import Forest
+from rankfill.methods.trees.scorer import Base, TreesScorer
+from rankfill.methods.trees.variable import CategoryModel, NumberModel
 from rankfill.model.model import Model
 from rankfill.model.settings import Settings
 from rankfill.propensity import FactoredPropensity, Propensity
@@ -212,6 +217,13 @@ BINDINGS = {
     "mixture": Binding(MixtureScorer, {"drawer": "sampler"}),
     "ensemble": Binding(Ensemble),
     "mixture-shape": Binding(Shape, {"freedom": "degrees_of_freedom"}),
+    "trees": Binding(TreesScorer),
+    "trees-base": Binding(Base),
+    "gaussian": Binding(Gaussian),
+    "nominal": Binding(Nominal),
+    "number-model": Binding(NumberModel),
+    "category-model": Binding(CategoryModel),
+    "forest": Binding(Forest),
     "panel": Binding(PanelScorer),
     "process": Binding(Process, {"doubt": "mean_covariance"}),
     "series": Binding(SeriesScorer),

@@ -45,7 +45,8 @@ def schema_of(version: int) -> dict[str, dict[str, str]]:
     records = tomllib.loads(resources.files(__package__).joinpath(f"schemas/version-{version}.toml").read_text("utf-8"))
     earlier = schema_of(records.pop("amends")) if "amends" in records else {}
     for name, fields in records.items():
-        records[name] = (earlier | records).get(fields.pop("extends", None), {}) | fields
+        parent = fields.pop("extends", None)
+        records[name] = (earlier if parent == name else earlier | records).get(parent, {}) | fields
     return earlier | records
 
 

@@ -137,7 +137,7 @@ class Inference:
 
     def _levelled(self, place: int, kind: str) -> tuple[str, str]:
         count = self.answers(place).drop_nulls().n_unique()
-        if count > limits.LEVELS:
+        if count > limits.LEVELS and kind != "category":
             return CARRY, f"it has more than {limits.LEVELS} levels"
         return (kind, "") if count > 1 else (CARRY, "it has no two levels to choose between")
 

@@ -44,10 +44,11 @@ def code_levels(inference: Inference, place: int, kind: Kind, declared: tuple[An
     levels: dict[str, Any] = {}
     for level in ordered:
         levels.setdefault(level_key(level), own_spellings.get(level, level))
-    if not kind.levels and len(levels) > limits.LEVELS:
+    if not kind.levels and not kind.is_nominal and len(levels) > limits.LEVELS:
         raise InputError(
-            f"Column {table.title(place)} has {len(levels):,} levels, past the limit of {limits.LEVELS}. "
-            "Pool its rare levels, or declare it as 'carry'."
+            f"Column {table.title(place)} has {len(levels):,} levels, past the limit of {limits.LEVELS} for "
+            "an ordinal. "
+            "Pool its rare levels, or declare it as 'category' or 'number'."
         )
     if not kind.levels:
         _note_look_alikes(table, place, list(levels))

@@ -48,6 +48,8 @@ class Transform:
     tilt: float = 0.0
     one_scale: bool | None = None
     sparse: bool = False
+    unread: tuple[int, ...] = ()
+    """Slots whose numbers are no amounts. They get scale zero, so that a method sees a constant column there."""
 
     @classmethod
     def plain(cls, bounds: Bounds, logged: Booleans, schema: Schema) -> Self:
@@ -94,7 +96,9 @@ class Transform:
 
     def _scaled(self, centres: Floats, scales: Floats, by_column: bool) -> Self:
         slots = np.minimum(np.arange(len(self.powers)), len(scales) - 1)
-        return replace(self, centres=centres[slots], scales=scales[slots], by_column=by_column)
+        scales = scales[slots]
+        scales[list(self.unread)] = 0
+        return replace(self, centres=centres[slots], scales=scales, by_column=by_column)
 
     def for_columns(self, cells: Cells) -> Self:
         """For new columns. They are like one never seen, but for units of their own if these have them."""
@@ -107,6 +111,7 @@ class Transform:
             shifts=self.shifts[last],
             bounds=self.bounds.take(last),
             sparse=False,
+            unread=(),
         )
         return unseen.standardised(cells, True) if self.by_column and cells.size else unseen
 

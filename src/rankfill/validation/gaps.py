@@ -21,6 +21,7 @@ _CHOICES = 8  # of a recipient for each donor
 _REUSE_COST = 0.7  # for each time that a unit has been a recipient, beside 1 for each gap that its donor has not
 _KEPT_SHARE = 0.8  # a recipient keeps this share of as many cells as its donor has
 _MOST_COLUMN_LOSS = 1 / 3  # no column loses more than this share
+_THIN_COLUMN = 100  # cells
 
 _SERIES_SHARE = 0.05  # of a series' cells, to hold out where its gaps are few
 _MOST_COPIES = 50  # of a run of gaps
@@ -192,11 +193,15 @@ def _lost_cells(
 
 
 def _sparing_columns(lost: Booleans, column_counts: Integers, random: np.random.Generator) -> Booleans:
-    """The `lost` cells, taken in a random order of the units until each column has lost as many as it can spare."""
+    """The `lost` cells, taken in a random order of the units until a column has lost as many as it can spare.
+
+    Later units lose nothing, since what goes missing together must be hidden together. A thin column is passed over.
+    """
     shuffled = random.permutation(len(lost))
     lost_so_far = np.cumsum(lost[shuffled], axis=0)[np.argsort(shuffled)]
-    most_lost = np.maximum(_MOST_COLUMN_LOSS * column_counts, column_counts > 1)
-    return np.asarray(lost & (lost_so_far <= most_lost))
+    is_spare = lost_so_far <= np.maximum(_MOST_COLUMN_LOSS * column_counts, column_counts > 1)
+    is_in_time = is_spare[:, column_counts >= _THIN_COLUMN].all(axis=1, keepdims=True)
+    return np.asarray(lost & is_spare & is_in_time)
 
 
 def _breadth(gaps: Booleans) -> float:

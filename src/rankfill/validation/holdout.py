@@ -10,6 +10,7 @@ import numpy as np
 from rankfill.common.arrays import Array, Booleans, Floats, Integers
 from rankfill.common.stopping import quietly
 from rankfill.engine.cells import Rows, gathered
+from rankfill.engine.layout import lay_out_on
 from rankfill.engine.repeats import originals
 from rankfill.engine.shard import Shard, starts_of
 from rankfill.methods.base import Method, Problem
@@ -17,6 +18,7 @@ from rankfill.methods.scorer import Posterior, Scorer
 from rankfill.methods.simple import ColumnMeans
 from rankfill.transforms.transform import Transform
 from rankfill.validation import gaps
+from rankfill.validation.column_propensity import towards_the_gaps
 from rankfill.validation.sampling import Unobserved, importance_weights, marking
 
 _FOLDS = 5
@@ -35,32 +37,34 @@ _SCATTERED_WEIGHT = 0.02  # of a scattered cell, beside a look-alike's 1
 
 @dataclass(frozen=True, eq=False)
 class ValidationSplit:
-    """A problem without some cells, and those cells: by slot, and by position. `alike` marks the look-alike gaps."""
+    """A problem without some cells, and those cells: by slot, and by position. `weights` lean towards the gaps."""
 
     problem: Problem
     rows: Integers
     columns: Integers
     values: Floats
-    alike: Booleans
+    weights: Floats
     positions: tuple[Integers, Integers]
 
     @classmethod
-    def of(cls, problem: Problem, held: Booleans, alike: Booleans) -> Self:
+    def of(cls, problem: Problem, held: Booleans, alike: Booleans, exchangeable: bool = True) -> Self:
         data = problem.data
         layout = problem.layout
         training = problem.without(held)
         if _is_scattered(problem):
             training = training.with_mechanism()
-        else:
-            # A row that has borrowed another's gaps is not the kind of row that they tell of, so it keeps the
-            # propensities of its own mask.
+        elif exchangeable:
+            # Among columns in one unit, the mask tells of a row's level. Borrowed gaps do not, so it keeps its own.
             training = replace(training, mechanism=problem.mechanism)
+        else:
+            training = _disguised(training, np.unique(data.rows[alike]))
 
         scored = held & data.exact()
         rows = data.rows[scored]
         columns = data.columns[scored]
         slots = layout.rows.slots[rows], layout.columns.slots[columns]
-        return cls(training, *slots, data.values[scored], alike[scored], (rows, columns))
+        weights = np.where(alike[scored], 1, _SCATTERED_WEIGHT)
+        return cls(training, *slots, data.values[scored], weights, (rows, columns))
 
     @classmethod
     def among_shards(cls, problem: Problem, held: Integers) -> Self:
@@ -73,10 +77,19 @@ class ValidationSplit:
 
         positions = layout.rows.first_positions[rows], layout.columns.first_positions[columns]
         training = problem.on_layout(replace(layout, cells=training_cells, mask=training_cells)).with_mechanism()
-        return cls(training, rows, columns, values, np.ones(len(rows), bool), positions)
+        return cls(training, rows, columns, values, np.ones(len(rows)), positions)
 
     def forecast(self, scorer: Scorer, transform: Transform) -> Floats:
         return restated(scorer.as_observed(), transform, self.rows, self.columns)
+
+
+def _disguised(problem: Problem, recipients: Integers) -> Problem:
+    """So that neither a recipient's mask nor its skipped cells tell what it has lost, as a follow-up tells its gate."""
+    layout = problem.layout
+    if layout.skipped is not None:
+        skipped = layout.skipped.select(~np.isin(layout.skipped.rows, recipients))
+        problem = problem.on_layout(lay_out_on(layout.rows, layout.columns, problem.data, skipped))
+    return replace(problem.with_mechanism(), recipients=layout.rows.slots[recipients])
 
 
 def _select_numbered(shard: Shard, row_starts: Integers, held: Integers, keep_held: bool) -> Shard:
@@ -115,7 +128,14 @@ def validation_splits(problem: Problem, transform: Transform, enough: int = _ENO
         return []
     if _is_scattered(problem):
         return _scattered_splits(problem, random)
-    return _look_alike_splits(problem.with_mechanism(), transform, enough, random)
+    splits = _look_alike_splits(problem.with_mechanism(), transform, enough, random)
+    height, width = problem.layout.cells.shape
+    if not splits or problem.order is not None or width > height:
+        return splits
+
+    weights = towards_the_gaps(problem, *(joined(splits, name) for name in ("rows", "columns", "weights")))
+    by_split = np.split(weights, np.cumsum([len(split.rows) for split in splits[:-1]]).astype(int))
+    return [replace(split, weights=own) for split, own in zip(splits, by_split, strict=True)]
 
 
 def _scattered_splits(problem: Problem, random: np.random.Generator) -> list[ValidationSplit]:
@@ -136,6 +156,7 @@ def _look_alike_splits(
 ) -> list[ValidationSplit]:
     data = problem.data
     look_alikes = look_alikes_of(problem, transform)
+    exchangeable = not transform.differ_in_unit
     splits = []
     cell_count = 0
     row_count = 0  # or columns, where those are more
@@ -145,9 +166,9 @@ def _look_alike_splits(
         if has_enough or is_at_limit:
             break
 
-        held, alike = look_alikes.draw(_BORROWING_SHARE, random, exchangeable=not transform.differ_in_unit)
+        held, alike = look_alikes.draw(_BORROWING_SHARE, random, exchangeable)
         if np.any(held & data.exact()) and not held.all():
-            splits.append(ValidationSplit.of(problem, held, alike))
+            splits.append(ValidationSplit.of(problem, held, alike, exchangeable))
             counted = held & (data.columns < problem.encoding.width)
             cell_count += int(counted.sum())
             row_count += max(len(np.unique(side[counted])) for side in (data.rows, data.columns))
@@ -175,8 +196,8 @@ class HeldOut:
     """Observed cells by slot, as seen by fits that had neither their values nor their places in the mask.
 
     All are scores of one transform. `forecasts` has the predictions, their uncertainty and their noise, and `simple`
-    the column means'. `weights` lean towards the gaps. `counts` has the cells that the fits had in each one's row and
-    column, on the whole data's scale.
+    the column means'. `weights` lean towards the gaps. `mild_weights` do so only as far as a model of the errors can
+    bear. `counts` has the cells that the fits had in each one's row and column, on the whole data's scale.
     """
 
     rows: Integers
@@ -185,6 +206,7 @@ class HeldOut:
     forecasts: Floats
     simple: Floats
     weights: Floats
+    mild_weights: Floats
     propensities: Floats
     counts: tuple[Floats, Floats]
 
@@ -198,7 +220,7 @@ class HeldOut:
             [mechanism.at(*split.positions) for mechanism, split in zip(mechanisms, splits, strict=True)]
         )
 
-        weights = weights_of(joined(splits, "alike"))
+        weights = mild_weights = joined(splits, "weights")
         kept_share = 1.0
         if _is_scattered(problem):
             unobserved = Unobserved.of(problem.layout, np.random.default_rng([problem.seed, _FOLDS, 1]))
@@ -211,12 +233,8 @@ class HeldOut:
         row_counts = np.concatenate([split.problem.layout.cells.counts[0][split.rows] for split in splits])
         column_counts = np.concatenate([split.problem.layout.cells.counts[1][split.columns] for split in splits])
         counts = row_counts / kept_share, column_counts / kept_share
-        return cls(joined(splits, "rows"), columns, scores, forecasts, simple, weights, propensities, counts)
-
-
-def weights_of(alike: Booleans) -> Floats:
-    """Of held-out cells, from whether each is a look-alike."""
-    return np.where(alike, 1, _SCATTERED_WEIGHT)
+        rows = joined(splits, "rows")
+        return cls(rows, columns, scores, forecasts, simple, weights, mild_weights, propensities, counts)
 
 
 class ValidatingMethod(Method):

@@ -112,10 +112,11 @@ def fit_spread(scorer: Scorer, held: HeldOut, counted: Array) -> tuple[Spread, F
     variances = forecasts[1:] + 1e-30 if has_posterior else np.zeros((2, len(columns)))
     counts = held.counts[0][counted], held.counts[1][counted]
     terms = _terms(counts, prior.strengths[columns], variances)
-    # Scattered cells beside look-alikes count for little. Among scattered cells alone, all count alike.
-    weights = held.weights[counted] if held.weights.max() <= 1 else np.ones(len(columns))
+    weights = held.mild_weights[counted]
 
-    spread, error_variances = _fit_variances(prior, terms, squares, weights / weights.max(), columns)
+    spread, error_variances = _fit_variances(
+        prior, terms, squares, weights * weights.sum() / (weights @ weights), columns
+    )
     if has_posterior:
         median_ratio = float(np.median(error_variances / variances.sum(axis=0)))
         spread = replace(spread, trust=min(1.0, 0.25 * median_ratio))
@@ -133,15 +134,18 @@ def _fit_variances(
     factors = np.ones(width)
     degrees_of_freedom = 10.0
     typical = 1.0
+    # Within a column, the weights are scaled to add up to its effective sample size.
+    totals, total_squares = np.bincount(columns, weights), np.bincount(columns, weights**2)
+    effective = weights * totals[columns] / total_squares[columns]
     for _ in range(3):
         coefficients = _fit_coefficients(terms, squares / factors[columns], weights, prior.coefficients)
         base_variances = terms @ coefficients
 
         # In a thin row the error is uncertainty about the row, and says little of the column's noise. A posterior
         # allows for that already.
-        relevance = np.ones(len(columns))
+        relevance = effective
         if not prior.uses_posterior:
-            relevance = np.minimum(np.quantile(base_variances, 0.25) / base_variances, 1) ** 2
+            relevance = effective * np.minimum(np.quantile(base_variances, 0.25) / base_variances, 1) ** 2
         ratios = relevance * np.minimum(squares / base_variances, _OUTLIER_RATIO * factors[columns])
         counts = np.bincount(columns, relevance, width).astype(float)
         sums = np.bincount(columns, ratios, width).astype(float)

@@ -7,12 +7,14 @@ from rankfill.auto.candidates.mixture import MixtureCandidate
 from rankfill.auto.candidates.ordered import PanelCandidate, SeriesCandidate
 from rankfill.auto.candidates.shrunk import ShrunkCandidate
 from rankfill.auto.candidates.simple import SimpleCandidate
+from rankfill.auto.candidates.trees import TreesCandidate
 
 # In the order in which they are tried. Where nothing can be validated, the first that supports a problem serves alone.
 CANDIDATES: list[Candidate] = [
     ClicksCandidate(),
     LowRankCandidate(),
     MixtureCandidate(),
+    TreesCandidate(),
     PowerLowRankCandidate(),
     PanelCandidate(),
     SeriesCandidate(),

@@ -1,19 +1,16 @@
 """What a candidate of the default method declares."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from rankfill.data.regime import Regime
+from rankfill.data.regime import Regime, is_affordable
 from rankfill.data.schema import Schema
 from rankfill.engine.layout import Layout
 from rankfill.methods.base import Method, Problem
+from rankfill.methods.gaussian import MOST_COLUMNS
 from rankfill.methods.scorer import Scorer
 from rankfill.transforms.transform import Transform
-
-# Sparse data is stacked only while a dense copy costs little: up to so many observed cells, and so many in all.
-_MOST_SPARSE_CELLS, _MOST_SPARSE_AREA = 20_000, 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +39,8 @@ class Variant:
     """An earlier variant, whose fit on the same cells saves this one work."""
     refines: str | None = None
     """An earlier variant that this one differs little from. It is not tried if that one is clearly beaten."""
-    is_favourite: bool = False
-    """Whether it usually wins where validation is noisy, so that the weights are shrunk towards it."""
+    is_joint: bool = False
+    """Whether it models whole rows with their interactions, so that its draws are preferred."""
     knows_empty_rows: bool = False
     """Whether it predicts an empty row or column from its features or its mask."""
     keeps_checkpoint: bool = False
@@ -57,7 +54,9 @@ class Candidate(ABC):
     """Whether it is worth trying only where the whole table can be held, cell by cell, on one machine."""
 
     def supports(self, problem: Problem) -> bool:
-        is_dense = problem.layout.data is not None and can_be_dense(problem.schema, problem.layout)
+        # No other method can fill a coded category, and its table was given whole.
+        is_worth_holding = can_be_dense(problem.schema, problem.layout) or bool(problem.transform.unread)
+        is_dense = problem.layout.data is not None and is_worth_holding
         return problem.schema.regime in self.regimes and (is_dense or not self.needs_dense)
 
     @abstractmethod
@@ -66,11 +65,13 @@ class Candidate(ABC):
 
 
 def can_be_dense(schema: Schema, layout: Layout) -> bool:
-    """Sparse ratings never are: the low-rank model wins alone on them, at any size."""
+    """Sparse data can where it is small, or is a table of few columns. On ratings, the low-rank model wins alone."""
     if not schema.regime.is_sparse:
         return True
-    is_small = layout.cells.size < _MOST_SPARSE_CELLS and math.prod(layout.cells.shape) <= _MOST_SPARSE_AREA
-    return is_small and not schema.variables.are_ratings
+    height, width = layout.cells.shape
+    # Only a table of few columns may take more room the more cells it has.
+    cell_count = layout.cells.size if width <= MOST_COLUMNS else 0
+    return is_affordable(cell_count, height * width) and not schema.variables.are_ratings
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +91,9 @@ class PowerTransformed(Method):
         return self.method.fit(replace(problem, transform=self.transform))
 
 
-def on_power_scale(variant: Variant, context: Context) -> list[Variant]:
-    """The same variant on the Box-Cox scale, if there is one."""
+def on_power_scale(variant: Variant, context: Context, refines: bool = False) -> list[Variant]:
+    """The same variant on the Box-Cox scale, if there is one. If it only `refines` the variant, it may go untried."""
     if context.power_transform is None:
         return []
     method = PowerTransformed(variant.method, context.power_transform)
-    return [Variant(f"{variant.name}, Box-Cox", method)]
+    return [Variant(f"{variant.name}, Box-Cox", method, refines=variant.name if refines else None)]

@@ -15,7 +15,7 @@ _RANK_WITH_CATEGORIES, _TOLERANCE_WITH_CATEGORIES = 16, 1e-3
 
 def _low_rank(context: Context, column_scales: bool | None) -> Variant:
     method = Bayes(column_scales=column_scales, mechanism=context.uses_mask)
-    if context.problem.indicator_slots:
+    if context.problem.nominal_slots:
         method = replace(method, max_rank=_RANK_WITH_CATEGORIES, tol=_TOLERANCE_WITH_CATEGORIES)
     return Variant(LOW_RANK, method, knows_empty_rows=True, keeps_checkpoint=True)
 
@@ -33,5 +33,4 @@ class PowerLowRankCandidate(Candidate):
             return []
         # Columns at different powers are in different units. At one power, their spreads decide that afresh.
         powers_differ = np.ptp(context.power_transform.powers[:-1]) > 0
-        variants = on_power_scale(_low_rank(context, True if powers_differ else None), context)
-        return [replace(variant, refines=LOW_RANK) for variant in variants]
+        return on_power_scale(_low_rank(context, True if powers_differ else None), context, refines=True)

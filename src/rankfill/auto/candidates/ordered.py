@@ -27,7 +27,7 @@ class PanelCandidate(Candidate):
 
     def variants(self, context: Context) -> list[Variant]:
         column_scales = bool(context.column_scales)
-        panel = Variant("panel", Panel(column_scales, _WEAK_KERNEL), is_favourite=True)
+        panel = Variant("panel", Panel(column_scales, _WEAK_KERNEL))
         stationary = Variant("panel, stationary", Panel(column_scales, _STATIONARY), starts_from=panel.name)
         return [panel, stationary, *on_power_scale(panel, context)]
 

@@ -1,12 +1,9 @@
-"""The plain fills, so that the ensemble is never much worse than they are."""
+"""The plain fill, so that the ensemble is never much worse than it is."""
 
 from rankfill.auto.candidates.base import Candidate, Context, Variant
-from rankfill.methods.simple import Additive, ColumnMeans
+from rankfill.methods.simple import ColumnMeans
 
 
 class SimpleCandidate(Candidate):
     def variants(self, context: Context) -> list[Variant]:
-        return [
-            Variant("offsets", Additive(context.column_scales)),
-            Variant("column mean", ColumnMeans(context.column_scales)),
-        ]
+        return [Variant("column mean", ColumnMeans(context.column_scales))]

@@ -58,7 +58,7 @@ def workspace(batch: Floats, width: int) -> tuple[Array, ...]:
 
     blocks = len(batch)
     inverses = lanes_for(blocks, _TILE, width * (width + 1) // 2 + 1)  # minus the gaps' covariance
-    residuals = lanes_for(blocks, _TILE, width + 1)  # completed at the gaps
+    residuals = lanes_for(blocks, _TILE, width + 1)  # completed at the gaps; then, in block 0, the log-likelihood
     shares = lanes_for(blocks, _TILE)
     scales = lanes_for(blocks, _TILE)  # the expected precisions under Student's t
 
@@ -109,8 +109,8 @@ def _arrange(values: Floats, rows: Integers, places: Integers) -> None:
 
 
 @kernel
-def _softmax(shares: Floats, turn: int, size: int) -> None:
-    """Of each member's log-likelihoods for one row of the tile, in place."""
+def _softmax(shares: Floats, turn: int, size: int) -> Any:
+    """Of each member's log-likelihoods for one row of the tile, in place. Returns the row's own log-likelihoods."""
     first, last, step = turn * LANES, shares.size, _TILE * LANES
     top, normaliser, one, magic = load(shares, first), splat(shares, 0), splat(shares, 1), splat(shares, 1.5 * 2**23)
     for place in range(first, last, step):
@@ -124,9 +124,11 @@ def _softmax(shares: Floats, turn: int, size: int) -> None:
         share = (one + rest * (one + rest * series)) * power_of_two(power)
         store(shares, place, share)
         normaliser += share
-    normaliser = one / group_total(normaliser, size)
+    normaliser = group_total(normaliser, size)
+    inverse = one / normaliser
     for place in range(first, last, step):
-        store(shares, place, load(shares, place) * normaliser)
+        store(shares, place, load(shares, place) * inverse)
+    return top + _logarithm(normaliser, one)
 
 
 @kernel
@@ -229,7 +231,7 @@ def _condition(
             store(shares, block_row * LANES, likelihood)
             store(scales, block_row * LANES, scale)
     for turn in range(len(rows)):
-        _softmax(shares, turn, size)
+        store(residuals, (turn * (width + 1) + width) * LANES, _softmax(shares, turn, size))
 
 
 @kernel
@@ -243,17 +245,22 @@ def accumulate(
     degrees_of_freedom: float, sums: Floats,
     places: Integers, entries: Integers, inverses: Floats, residuals: Floats, shares: Floats, scales: Floats,
     work: Floats, spare: Floats,
-) -> None:  # fmt: skip
+) -> float:  # fmt: skip
     """The E-step: add each row's expected statistics about the present means, times its weight in each member.
 
     sums is a batch with one more entry a block: shares, residuals, their packed squares, levels, and scaled shares.
-    A row stops being `near` a block of which it has next to no share.
+    A row stops being `near` a block of which it has next to no share. Returns the log-likelihood, summed
+    over the lanes, up to a constant.
     """
     width, depth, zero, stride = values.shape[1], sums.shape[1], splat(sums, 0), _TILE * LANES
     scratch = places, entries, inverses, residuals, shares, scales, work, spare
+    log_likelihood = 0.0
     for first in range(0, len(rows), _TILE):
         tile = rows[first : first + _TILE]
         _condition(values, codes, tile, near, batch, size, degrees_of_freedom, *scratch)
+        for turn in range(len(tile)):
+            row_likelihood = load(residuals, (turn * (width + 1) + width) * LANES)
+            log_likelihood += total(row_likelihood * load(bags, tile[turn] * LANES))
         for block in range(len(batch)):
             start, kept = block * depth * LANES, 0
             matrix = start + (1 + width) * LANES
@@ -292,6 +299,7 @@ def accumulate(
                     _add(sums, row_start + other * LANES, even)
                     if other < column:
                         _add(sums, row_start + (other + 1) * LANES, odd)
+    return log_likelihood
 
 
 @kernel

@@ -23,6 +23,7 @@ from rankfill.methods.bayes import censored, search, sites
 from rankfill.methods.bayes.censored import ScorerBuilder
 from rankfill.methods.bayes.curve import KnownLimits
 from rankfill.methods.bayes.noise import Counts
+from rankfill.methods.bayes.overlap import common_range, seen_range
 from rankfill.methods.bayes.prior import Design
 from rankfill.methods.bayes.scorer import BayesScorer
 from rankfill.methods.bayes.sweep import Inputs, State
@@ -150,7 +151,7 @@ class Bayes(Method):
         distinct = cells if is_original.all() else cells.derive(_only_rows, Rows(is_original))
 
         propensity = problem.fitted_mechanism()
-        rows, columns = self._designs(problem, propensity)
+        rows, columns = self._designs(problem, propensity, transform)
 
         @cache
         def inputs(dtype: type, cells: Cells = distinct) -> Inputs:
@@ -186,13 +187,19 @@ class Bayes(Method):
             by_column = False
         return problem.transform.standardised(problem.layout.cells, by_column, truncated=self.censored)
 
-    def _designs(self, problem: Problem, propensity: FactoredPropensity) -> tuple[_SideDesign, _SideDesign]:
+    def _designs(
+        self, problem: Problem, propensity: FactoredPropensity, transform: Transform
+    ) -> tuple[_SideDesign, _SideDesign]:
         # A detection curve already explains the mask, which must not count twice.
         mechanism_width = propensity.left.shape[1] if self.mechanism and not self.censored else 0
         layout = problem.layout
         counts = layout.cells.counts
-        rows = _design(propensity.left[:-1, :mechanism_width], problem.covariates[0], counts[0], layout.rows)
-        columns = _design(propensity.right[:-1, :mechanism_width], problem.covariates[1], counts[1], layout.columns)
+        left, right = propensity.left[:-1, :mechanism_width], propensity.right[:-1, :mechanism_width]
+        # Sparse columns in one unit are exchangeable, so what a mask says of one is learned from all of them.
+        is_pooled = problem.schema.regime.is_sparse and not transform.by_column
+        row_ends = seen_range(left, counts[0]) if is_pooled else common_range(left, layout.cells)
+        rows = _design(left, row_ends, problem.covariates[0], counts[0], layout.rows)
+        columns = _design(right, seen_range(right, counts[1]), problem.covariates[1], counts[1], layout.columns)
         return rows, columns
 
     def _searched(
@@ -216,9 +223,11 @@ def _only_rows(shard: Shard, kept: Booleans) -> Shard:
     return shard.select(np.repeat(kept, shard.pattern.counts))
 
 
-def _design(mechanism: Floats, covariates: Covariates, counts: Integers, axis: Axis) -> _SideDesign:
+def _design(
+    mechanism: Floats, ends: tuple[Floats, Floats], covariates: Covariates, counts: Integers, axis: Axis
+) -> _SideDesign:
     """An empty member is like that of a random observed cell or, if it is likely one, like those with a single cell."""
-    design = Design.learn(mechanism, covariates.known, covariates.groups, counts > 0)
+    design = Design.learn(mechanism[counts > 0], ends, covariates.known[counts > 0], covariates.groups)
     extra_count = len(covariates.extra)
     counts = np.pad(counts, (0, extra_count))
     user_features = np.vstack([covariates.known, covariates.extra])

@@ -14,22 +14,28 @@ import scipy.linalg
 
 from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.engine import tables, threads
+from rankfill.methods.bayes.overlap import trust
 
 _SMALLEST_VARIANCE = 1e-14
 
 
-def _side_by_side(mechanism: Floats, features: Floats) -> Floats:
+def _weighted(mechanism: Floats, features: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """The raw features side by side, and how much each counts in each member."""
+    clipped = np.clip(mechanism, low, high)
     # A factor's length grows with the member's count of cells. Its direction says what kind of cells they are.
-    lengths = np.linalg.norm(mechanism, axis=1, keepdims=True)
-    return np.hstack([mechanism, mechanism / np.maximum(lengths, 1e-6), features], dtype=np.float64)
+    lengths = np.linalg.norm(clipped, axis=1, keepdims=True)
+    raw = np.hstack([clipped, clipped / np.maximum(lengths, 1e-6), features], dtype=np.float64)
+    weights = np.ones(raw.shape)
+    weights[:, : 2 * mechanism.shape[1]] = trust(mechanism, low, high)[:, None]
+    return raw, weights
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
     """Turns the mechanism's factors and the user's features into f: a constant, then groups of unit variance.
 
-    The mechanism's factors are held to the range they had in members with cells, so that a member unlike any seen is
-    given the nearest known prior and not an extrapolated one. A member with no cell has no mask to go by, and takes
+    The mechanism's factors count only from `low` to `high`, where their effect is identified. A member outside that
+    range is given the average prior and not an extrapolated one. A member with no cell has no mask to go by, and takes
     `empty` for that part of f. `order` lists the raw features that are kept, and `edges` has each group's range in f.
     """
 
@@ -42,16 +48,17 @@ class Design:
     empty: Floats
 
     @classmethod
-    def learn(cls, mechanism: Floats, features: Floats, groups: Integers, occupied: Booleans) -> Self:
-        mechanism, features = mechanism[occupied], features[occupied]
+    def learn(cls, mechanism: Floats, ends: tuple[Floats, Floats], features: Floats, groups: Integers) -> Self:
+        """From the members that have cells."""
         groups = np.r_[np.repeat([-2, -1], mechanism.shape[1]), groups]
 
         def power_sums(rows: slice) -> Floats:
-            raw = _side_by_side(mechanism[rows], features[rows])
-            return np.stack([raw.sum(axis=0), np.einsum("ij,ij->j", raw, raw)])
+            raw, weights = _weighted(mechanism[rows], features[rows], *ends)
+            return np.stack([weights.sum(axis=0), np.sum(weights * raw, axis=0), np.sum(weights * raw**2, axis=0)])
 
         block_sums = threads.each(power_sums, tables.slices(len(mechanism), len(groups)))
-        centres, mean_squares = np.sum(block_sums, axis=0) / len(mechanism)
+        totals, *sums = np.sum(block_sums, axis=0)
+        centres, mean_squares = sums / np.maximum(totals, 1e-300)
         variances = mean_squares - centres**2
 
         by_group = [np.flatnonzero(groups == group) for group in np.unique(groups)]
@@ -60,15 +67,18 @@ class Design:
         scales = np.concatenate([[], *(np.full(len(places), variances[places].sum() ** -0.5) for places in varying)])
         edges = np.cumsum([1, *map(len, varying)]).tolist()
         empty = np.zeros(np.sum(order < 2 * mechanism.shape[1]))
-        return cls(mechanism.min(axis=0), mechanism.max(axis=0), centres[order], scales, order, tuple(edges), empty)
+        return cls(*ends, centres[order], scales, order, tuple(edges), empty)
 
     def apply(self, mechanism: Floats, features: Floats, occupied: Booleans) -> Floats:
         out = np.empty((len(mechanism), 1 + len(self.order)))
 
         def block(rows: slice) -> None:
-            raw = _side_by_side(np.clip(mechanism[rows], self.low, self.high), features[rows])
+            raw, weights = (
+                part.take(self.order, axis=1)
+                for part in _weighted(mechanism[rows], features[rows], self.low, self.high)
+            )
             out[rows, 0] = 1
-            out[rows, 1:] = (raw.take(self.order, axis=1) - self.centres) * self.scales
+            out[rows, 1:] = weights * (raw - self.centres) * self.scales
 
         threads.each(block, tables.slices(*out.shape))
         out[~occupied, 1 : 1 + len(self.empty)] = self.empty

@@ -15,7 +15,7 @@ from rankfill.methods.mixture.ensemble import Ensemble
 
 _BLOCK_ROWS = 8_192
 _JITTER = 1e-9  # in a column's standard deviations
-FEWEST_FOR_QUANTILES = 1_000  # observed values, to know a column's distribution by
+_ENOUGH_FOR_QUANTILES = 1_000  # observed values, to know a column's distribution by. Fewer count in proportion
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,4 +187,5 @@ def match_quantiles(
 
         # Past either end of the map, a draw keeps its distance from that end.
         clipped = np.clip(jittered, drawn_quantiles[0], drawn_quantiles[-1])
-        draws[:, slot] = np.interp(jittered, drawn_quantiles, real_quantiles) + jittered - clipped
+        corrections = np.interp(jittered, drawn_quantiles, real_quantiles) - clipped
+        draws[:, slot] = jittered + corrections * min(seen.sum() / _ENOUGH_FOR_QUANTILES, 1)

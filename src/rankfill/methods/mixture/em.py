@@ -15,10 +15,8 @@ from rankfill.engine import tables
 from rankfill.engine.kernels import mixture
 from rankfill.engine.kernels.vectors import LANES
 
-_MIXTURE_STEPS = 12
-_GAUSSIAN_STEPS = 8
-_MANY_INDICATORS = 30
-_FEW_GAPS = 1 / 3  # as a share of the cells
+_STARTING_STEPS = 3  # on rows that one Gaussian has completed
+_MOST_STEPS = 200
 _FEWEST_ROWS = 2.5  # a component with fewer could give one of them away, and is dropped
 _FEWEST_ROWS_MIDWAY = 0.1  # the same before the last step, while a component may still grow
 _INITIAL_PRECISION = 40.0  # shared out among the columns
@@ -100,7 +98,7 @@ def _in_blocks(points: Floats, components: Integers) -> Integers:
     return np.concatenate([_in_blocks(points, half) for half in np.split(ordered, [middle])])
 
 
-def _initial_batch(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator) -> Floats:
+def _initial_batch(rows: Coded, bags: Array, shape: Shape, random: np.random.Generator) -> Floats:
     """Components centred on random rows. Each member weights the columns at random, to cut the table its own way."""
     width = rows.values.shape[1]
     size = shape.size
@@ -135,34 +133,19 @@ def by_lane(bags: Array, shape: Shape) -> tuple[Integers, Floats, Booleans]:
     return weighted_rows, lane_weights, is_near
 
 
-def _step_count(rows: Coded, shape: Shape) -> int:
-    if shape.size > 1:
-        return _MIXTURE_STEPS
+def fit_batch(
+    rows: Coded, drawn: Coded, bags: Array, shape: Shape, tolerance: float, random: np.random.Generator
+) -> Floats:
+    """EM, until a step gains less than `tolerance` in log-likelihood for each cell.
 
-    # Indicators make one Gaussian wide and costly. They say little of each other, so with few gaps it soon settles.
-    values = rows.values
-    gaps = np.isnan(values)
-    is_extreme = (values == np.fmin.reduce(values)) | (values == np.fmax.reduce(values))
-    indicator_count = np.sum(np.all(is_extreme | gaps, axis=0))
-    settles_soon = indicator_count > max(_MANY_INDICATORS, values.shape[1] / 2) and gaps.mean() < _FEW_GAPS
-    return _GAUSSIAN_STEPS // 2 if settles_soon else _GAUSSIAN_STEPS
-
-
-def _fewest_rows(shape: Shape, is_last_step: bool) -> float:
-    """That a component needs, not to be dropped."""
-    if shape.size == 1:
-        return 0.0
-    return _FEWEST_ROWS if is_last_step else _FEWEST_ROWS_MIDWAY
-
-
-def fit_batch(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generator) -> Floats:
-    """`bags` (rows, members) holds each row's weight in each member. The rows stand in the order of their patterns."""
-    batch = _initial_batch(rows, bags, shape, random)
+    Under MAR, EM's first steps are the biased ones. So they are taken on `drawn`, the same rows as the converged
+    Gaussian completes them. `bags` (rows, members) holds each row's weight in each member. The rows stand in the order
+    of their patterns.
+    """
+    batch = _initial_batch(drawn, bags, shape, random)
     width = rows.values.shape[1]
-    step_count = _step_count(rows, shape)
     ridge = shape.ridge * width
     weighted_rows, lane_weights, is_near = by_lane(bags, shape)
-    data = rows.values, rows.codes, weighted_rows, lane_weights, is_near
     levels = np.cumsum(rows.level_counts), rows.level_shares
 
     workspace = mixture.workspace(batch, width)
@@ -170,14 +153,24 @@ def fit_batch(rows: Coded, bags: Floats, shape: Shape, random: np.random.Generat
     statistics = mixture.lanes_for(len(batch), batch.shape[1] + 1)
     pooled_scatter = mixture.lanes_for(width * (width + 1) // 2)
 
-    for step in range(step_count):
+    def step(data: Coded, degrees_of_freedom: float, fewest_rows: float) -> float:
         statistics[:] = 0
         pooled_scatter[:] = 0
-        if step == 1:  # from then on, a row passes over the blocks of components that it has left
-            is_near[:] = True
-        degrees_of_freedom = float(shape.degrees_of_freedom if step else 0)
-        mixture.accumulate(*data, batch, shape.size, degrees_of_freedom, statistics, *workspace)
-
-        fewest_rows = _fewest_rows(shape, step == step_count - 1)
+        weighted = data.values, data.codes, weighted_rows, lane_weights, is_near
+        found = mixture.accumulate(*weighted, batch, shape.size, float(degrees_of_freedom), statistics, *workspace)
+        fewest_rows *= shape.size > 1
         mixture.maximise(statistics, batch, width, shape.size, ridge, fewest_rows, *levels, pooled_scatter, *scratch)
+        return found
+
+    for _ in range(_STARTING_STEPS if shape.size > 1 else 1):
+        step(drawn, 0, _FEWEST_ROWS_MIDWAY)
+        is_near[:] = True  # from then on, a row passes over the blocks of components that it has left
+
+    least_gain = tolerance * lane_weights.sum() * (width + len(rows.level_counts))
+    log_likelihood = -np.inf
+    for _ in range(_MOST_STEPS):
+        previous, log_likelihood = log_likelihood, step(rows, shape.degrees_of_freedom, _FEWEST_ROWS_MIDWAY)
+        if log_likelihood - previous < least_gain:
+            break
+    step(rows, shape.degrees_of_freedom, _FEWEST_ROWS)
     return batch

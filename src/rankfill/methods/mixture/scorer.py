@@ -8,18 +8,16 @@ import numpy as np
 
 from rankfill.common.arrays import Floats, Integers
 from rankfill.common.settings import require
-from rankfill.engine import tables, threads
+from rankfill.engine import threads
 from rankfill.engine.cells import Cells, as_dense
 from rankfill.engine.layout import Layout
 from rankfill.methods.mixture import drawing
 from rankfill.methods.mixture.em import fit_batch
 from rankfill.methods.mixture.ensemble import Ensemble
-from rankfill.methods.tabulated import TabulatedScorer
+from rankfill.methods.tabulated import TabulatedScorer, bootstrap_sample, row_blocks
 from rankfill.transforms.transform import Transform
 
-_BLOCK_ROWS = 8_192
-_BOOTSTRAP_ROWS = 20_000
-_DETERMINED = 0.01  # a column with less of its variance left is drawn last, by the ensemble that knows it best
+_TOLERANCE = 1e-4  # finer than a fill needs, since a draw passes any bias on to an analysis
 
 
 def as_scores(moments: Floats, transform: Transform, slots: Integers) -> Floats:
@@ -55,8 +53,7 @@ def tabulate(
         forecasts[1] += np.maximum(squared_scores - forecasts[0] ** 2, 0)
         table[:, rows, slots] = forecasts
 
-    block_rows = min(_BLOCK_ROWS, max(256, height // 8))
-    threads.each(fill_block, tables.slices(height, 1 << 30, block_rows))
+    threads.each(fill_block, row_blocks(height))
     return table
 
 
@@ -64,12 +61,15 @@ def _bootstrapped(ensemble: Ensemble, sample: Floats, random: np.random.Generato
     """With one new batch of members, each fitted under random weights on the rows: the Bayesian bootstrap."""
     rows = ensemble.coded(sample)
     bags = random.standard_exponential((len(rows), ensemble.shape.members))
-    return ensemble.with_batches([fit_batch(rows.take(rows.by_pattern), bags, ensemble.shape, random)])
+    drawn = ensemble.coded(drawing.completed(ensemble, sample, int(random.integers(ensemble.members)), random))
+    order = rows.by_pattern
+    batch = fit_batch(rows.take(order), drawn.take(order), bags, ensemble.shape, _TOLERANCE, random)
+    return ensemble.with_batches([batch])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MixtureScorer(TabulatedScorer):
-    """`weights` has a row for each ensemble. Draws come from members like the `sampler`'s, which is the likeliest.
+    """`weights` has a row for each ensemble. Draws come from members like the `sampler`'s.
 
     `folded` says that the rows are not those that were fitted.
     """
@@ -86,6 +86,10 @@ class MixtureScorer(TabulatedScorer):
         table = tabulate(self.ensembles, self.weights, self.transform, layout.dense, layout.cells.shape[0] + 1)
         return replace(self, table=table, folded=True)
 
+    def as_drawn(self, layout: Layout) -> Self:
+        whole = np.ones((1, self.table.shape[2]))
+        return replace(self, table=tabulate((self.sampler,), whole, self.transform, layout.dense, self.table.shape[1]))
+
     def draws(
         self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
     ) -> Iterator[Floats]:
@@ -93,42 +97,27 @@ class MixtureScorer(TabulatedScorer):
         dense = as_dense(cells)
         observed = dense[rows]
         numbers = self._incomplete_numbers(dense)
-        variances = self.table[1:, :, numbers].sum(axis=0).mean(axis=0)
-        determined = numbers[variances < _DETERMINED]
-        undetermined = numbers[variances >= _DETERMINED]
 
         sampler = self.sampler
         for number in range(count):
             member = number % sampler.shape.members
             if self.folded or member == 0:
-                sample = dense[random.permutation(np.flatnonzero(cells.counts[0]))[:_BOOTSTRAP_ROWS]]
+                sample = bootstrap_sample(dense, random)
             if self.folded:
                 member = int(random.integers(sampler.members))
             elif member == 0:
                 sampler = _bootstrapped(sampler, sample, random)
 
             imputed = drawing.completed(sampler, observed, member, random)
-            sample_counts = np.sum(~np.isnan(sample[:, undetermined]), axis=0)
-            well_observed = undetermined[sample_counts >= drawing.FEWEST_FOR_QUANTILES]
-            if len(well_observed):
-                drawing.match_quantiles(imputed, well_observed, sampler, sample, member, random)
+            sampled = numbers[~np.isnan(sample[:, numbers]).all(axis=0)]
+            if len(sampled):
+                drawing.match_quantiles(imputed, sampled, sampler, sample, member, random)
                 imputed = np.where(np.isnan(observed), imputed, observed)
-            self._redraw(imputed, observed, determined, random)
 
             # A slot that no mixture knows is standard normal in scores.
             values = self.transform.unclipped(random.standard_normal((len(rows), self.table.shape[2])), slice(None))
             values[:, sampler.slots] = imputed[:, sampler.slots]
             yield values[:, columns]
-
-    def _redraw(self, imputed: Floats, observed: Floats, slots: Integers, random: np.random.Generator) -> None:
-        """Draw the gaps of these slots again, in place, each by the ensemble with the most weight in it."""
-        imputed[:, slots] = observed[:, slots]
-        best_ensembles = self.weights[:, slots].argmax(axis=0)
-        for best in np.unique(best_ensembles):
-            ensemble = self.ensembles[best]
-            member = int(random.integers(ensemble.members))
-            its_slots = slots[best_ensembles == best]
-            imputed[:, its_slots] = drawing.completed(ensemble, imputed, member, random)[:, its_slots]
 
     def _incomplete_numbers(self, dense: Floats) -> Integers:
         """The column slots with gaps, but for binary ones and a category's indicators."""

@@ -6,131 +6,91 @@ from typing import Self
 import numpy as np
 
 from rankfill.common.arrays import Booleans, Floats, Integers
-from rankfill.engine import threads
 from rankfill.methods.mixture.ensemble import Ensemble
 from rankfill.methods.mixture.scorer import as_scores
 from rankfill.methods.stacking import column_grams, owners_and_units, shrunk_weights
+from rankfill.methods.training import Training
 from rankfill.transforms.transform import Transform
 
+_MOST_CELLS = 25_000
 _MOST_PASSES = 8
-_PRIOR_CELLS = 100  # that the whole table's errors count for, in each column
 _EXCESS_SHARE = 0.5  # of the members' excess disagreement, to take back from their squared error
-_NEARLY_AS_LIKELY = 0.06  # in twice the log-likelihood of a cell
 
 
 @dataclass(frozen=True, eq=False)
-class Stack:
-    """Fitted ensembles, and their `weights` by column slot.
+class OutOfBag:
+    """The observed cells of the first training rows, at `rows` and `columns`, whose scores are `truth`.
 
-    `sampler` is the place of the one whose whole predictive distribution is best. `gain` is the share of the squared
-    error that stacking saves over the best single Gaussian.
+    Each is hidden in one of a few passes. `masked` (passes, rows, columns) has a copy of the rows for each pass.
     """
 
-    ensembles: list[Ensemble]
-    weights: Floats
-    sampler: int
-    gain: float
-
-
-@dataclass(frozen=True, eq=False)
-class _HiddenCells:
-    """The observed cells at `rows` and `columns`, whose scores are `truth`, each hidden in one of a few passes.
-
-    `masked` has a copy of all the rows for each pass, and a cell is hidden in its row of `masked_rows`.
-    """
-
+    transform: Transform
+    categories: list[Integers]
     rows: Integers
     columns: Integers
+    passes: Integers
     truth: Floats
-    passes: int
     masked: Floats
-    masked_rows: Integers
 
     @classmethod
-    def of(cls, dense: Floats, transform: Transform, variables: list[Integers]) -> Self:
-        height, width = dense.shape
-        passes = min(max(len(variables), 1), _MOST_PASSES)
-        in_turn = np.tile(np.arange(len(variables)) % passes, (height, 1))
+    def of(cls, training: Training) -> Self:
+        categories = [category.slots for category in training.categories if not category.is_coded]
+        variables = [*training.numbers, *categories]
+        dense, transform = training.dense[: 1 + _MOST_CELLS // max(len(variables), 1)], training.transform
+        pass_count = min(max(len(variables), 1), _MOST_PASSES)
+        in_turn = np.tile(np.arange(len(variables)) % pass_count, (len(dense), 1))
         pass_by_variable = np.random.default_rng(0).permuted(in_turn, axis=1)
-        pass_by_cell = np.full((height, width), -1)
+        passes = np.full(dense.shape, -1)
         for slots, pass_by_row in zip(variables, pass_by_variable.T, strict=True):
-            pass_by_cell[:, slots] = pass_by_row[:, None]
+            passes[:, slots] = pass_by_row[:, None]
 
-        rows, columns = np.nonzero(~np.isnan(dense) & (transform.scales[:width] > 0))
+        # A row with nothing left tells no ensemble from another.
+        is_seen = ~np.isnan(dense) & (passes >= 0) & (transform.scales[: dense.shape[1]] > 0)
+        has_several = np.sum(is_seen[:, [slots[0] for slots in variables]], axis=1, keepdims=True) > 1
+        rows, columns = np.nonzero(is_seen & has_several)
         truth = transform.scores(dense[rows, columns], columns)
-        masked = np.where(pass_by_cell == np.arange(passes)[:, None, None], np.nan, dense).reshape(-1, width)
-        masked_rows = pass_by_cell[rows, columns] * height + rows
-        return cls(rows, columns, truth, passes, masked, masked_rows)
+        masked = np.where(passes == np.arange(pass_count)[:, None, None], np.nan, dense)
+        return cls(transform, categories, rows, columns, passes[rows, columns], truth, masked)
 
-    def validate(self, ensemble: Ensemble, bags: Booleans, transform: Transform) -> Floats:
-        """(3, cells): the out-of-bag errors, their excess variance, and the predictive variances."""
-        out_of_bag = ~bags | bags.all(axis=1, keepdims=True)
-        places = np.zeros(len(transform.scales), int)
+    def errors(self, ensemble: Ensemble, bags: Booleans) -> Floats:
+        """(2, cells): the errors of the members that never saw each row, or NaN for none, and their excess variance."""
+        pass_count, height, width = self.masked.shape
+        out_of_bag = ~bags[:height] | (len(bags) < 2)
+        is_judged = np.asarray(out_of_bag.any(axis=1))
+        cells = np.flatnonzero(is_judged[self.rows])
+        rows, columns = self.rows[cells], self.columns[cells]
+
+        places = np.zeros(width, int)
         places[ensemble.slots] = np.arange(len(ensemble.slots))
-        cells = self.masked_rows, places[self.columns]
-        moments = ensemble.moments(self.masked, np.tile(out_of_bag, (self.passes, 1)), cells)
-        scores, between_members, within_members = as_scores(moments, transform, self.columns)
+        masked_rows = self.passes[cells] * is_judged.sum() + np.cumsum(is_judged)[rows] - 1
+        masked = self.masked[:, is_judged].reshape(-1, width)
+        moments = ensemble.moments(
+            masked, np.tile(out_of_bag[is_judged], (pass_count, 1)), (masked_rows, places[columns])
+        )
+        scores, between_members, _ = as_scores(moments, self.transform, columns)
 
         # The mean of the few members that did not see a row varies more than the mean of all of them will.
-        member_counts = out_of_bag.sum(axis=1)[self.rows]
+        member_counts = out_of_bag.sum(axis=1)[rows]
         excess = between_members / np.maximum(member_counts - 1, 1) * (1 - member_counts / ensemble.members)
-        return np.array([scores - self.truth, excess, between_members + within_members])
+        found = np.full((2, len(self.rows)), np.nan)
+        found[:, cells] = scores - self.truth[cells], excess
+        return found
 
+    def weights(self, found: Floats) -> tuple[Floats, float]:
+        """From several ensembles' `errors`: their weights by column slot, and their loss over that of the first."""
+        is_comparable = ~np.isnan(found[:, 0]).any(axis=0)
+        errors, excess = found[:, :, is_comparable].transpose(1, 0, 2)
+        columns = self.columns[is_comparable]
+        width = len(self.transform.scales)
+        owners, units = owners_and_units(self.categories, self.transform.scales)
+        cell_owners, cell_weights = owners[columns], units[columns] ** 2
+        grams = column_grams(errors, cell_owners, cell_weights, width)
+        for number, ensemble_excess in enumerate(excess):
+            column_excess = np.bincount(cell_owners, ensemble_excess * cell_weights, width)
+            grams[:, number, number] -= _EXCESS_SHARE * np.minimum(column_excess, 0.3 * grams[:, number, number])
 
-def stack_ensembles(
-    ensembles: list[Ensemble],
-    bags: list[Booleans],
-    dense: Floats,
-    transform: Transform,
-    variables: list[Integers],
-    categories: list[Integers],
-) -> Stack:
-    """`bags` says which rows each member saw, and `dense` has the first of those rows.
-
-    In each of a few passes, every row has other variables hidden, and is predicted by the members that never saw it.
-    """
-    bags = [ensemble_bags[: len(dense)] for ensemble_bags in bags]
-    is_comparable = np.all([~ensemble_bags.all(axis=1) for ensemble_bags in bags], axis=0) | (len(dense) < 2)
-    hidden = _HiddenCells.of(dense[is_comparable], transform, variables)
-
-    def validate(number: int) -> Floats:
-        return hidden.validate(ensembles[number], bags[number][is_comparable], transform)
-
-    errors, excess, variances = np.array(threads.each(validate, range(len(ensembles)))).transpose(1, 0, 2)
-
-    width = len(transform.scales)
-    owners, units = owners_and_units(categories, transform.scales)
-    cell_owners = owners[hidden.columns]
-    grams = _error_grams(errors, excess, cell_owners, units[hidden.columns] ** 2, width)
-    counts = np.bincount(cell_owners, minlength=width) / np.maximum(np.bincount(owners, minlength=width), 1)
-    table_gram = grams.sum(axis=0) / max(counts.sum(), 1) + 1e-12 * np.eye(len(errors))
-    weights = shrunk_weights(table_gram, grams, counts, _PRIOR_CELLS)
-
-    sampler = _best_sampler(ensembles, errors, variances)
-    return Stack(ensembles, weights[:, owners], sampler, _gain(ensembles, weights, grams))
-
-
-def _error_grams(errors: Floats, excess: Floats, columns: Integers, cell_weights: Floats, width: int) -> Floats:
-    """For each column, the Gram matrix of the ensembles' errors, less some of their excess variance."""
-    grams = column_grams(errors, columns, cell_weights, width)
-    for number, ensemble_excess in enumerate(excess):
-        column_excess = np.bincount(columns, ensemble_excess * cell_weights, width)
-        grams[:, number, number] -= _EXCESS_SHARE * np.minimum(column_excess, 0.3 * grams[:, number, number])
-    return grams
-
-
-def _best_sampler(ensembles: list[Ensemble], errors: Floats, variances: Floats) -> int:
-    """By the Gaussian likelihood of the errors, with each cell's part capped."""
-    variances = variances + 1e-3
-    losses = np.sum(np.minimum(errors**2 / variances, 50) + np.log(variances), axis=1)
-
-    # Too few components blunt an interaction, so of those that are nearly as likely, the largest draws.
-    nearly_best = np.flatnonzero(losses <= losses.min() + _NEARLY_AS_LIKELY * errors.shape[1])
-    return int(min(nearly_best, key=lambda number: (-ensembles[number].shape.size, losses[number])))
-
-
-def _gain(ensembles: list[Ensemble], weights: Floats, grams: Floats) -> float:
-    is_gaussian = [ensemble.shape.size == 1 for ensemble in ensembles]
-    gaussian_loss = grams.diagonal(axis1=1, axis2=2)[:, is_gaussian].min(axis=1).sum()
-    stacked_loss = np.einsum("ic,cij,jc->", weights, grams, weights)
-    return float(1 - stacked_loss / max(gaussian_loss, 1e-300))
+        counts = np.bincount(cell_owners, minlength=width) / np.maximum(np.bincount(owners, minlength=width), 1)
+        table_gram = grams.sum(axis=0) / max(counts.sum(), 1) + 1e-12 * np.eye(len(errors))
+        weights = shrunk_weights(table_gram, grams, counts)
+        loss = np.einsum("ic,cij,jc->", weights, grams, weights) / max(grams[:, 0, 0].sum(), 1e-300)
+        return weights[:, owners], float(loss)

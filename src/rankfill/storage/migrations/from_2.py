@@ -31,7 +31,15 @@ def from_2(file: Record) -> Record:
         regime=_regime(model),
         dialect=record_of("dialect", **unknown, header_rows=(), missing=(), keep_rows=False, positions=()),
     )
-    return record_of("file", model=Record("model", model.fields | {"schema": schema, "settings": _settings(model)}))
+    added = {"schema": schema, "settings": _settings(model), "scorer": _with_redrawers(model["scorer"])}
+    return record_of("file", model=Record("model", model.fields | added))
+
+
+def _with_redrawers(scorer: Record) -> Record:
+    """One part drew every column."""
+    if scorer.name != "blend":
+        return scorer
+    return Record("blend", scorer.fields | {"redrawers": np.full(scorer["weights"].shape[1], -1)})
 
 
 def _with_keys(node: Any) -> Any:

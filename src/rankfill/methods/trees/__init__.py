@@ -1,0 +1,1 @@
+"""Gradient-boosted trees on the residuals of one Gaussian."""
