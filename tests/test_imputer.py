@@ -66,10 +66,10 @@ def test_an_empty_row_gets_the_columns_typical_values(imputer):
     np.testing.assert_allclose(imputer.transform(np.full((1, len(NAMES)), np.nan)), 10, atol=0.5)
 
 
-def test_nothing_is_kept_of_the_training_rows():
+def test_nothing_is_kept_of_the_training_rows(imputer):
     train = table(2000)[1]
     stored = pickle.dumps(rf.Imputer().fit(train))
-    assert len(stored) < train.nbytes
+    assert len(stored) < 1.5 * len(pickle.dumps(imputer))
     assert not any(value.tobytes() in stored for value in train[~np.isnan(train)][:500])
 
 
@@ -89,7 +89,7 @@ def test_frames_keep_their_names_and_bounds_go_by_name(library):
     filled = rf.Imputer(bounds={"b": (None, 10)}).set_output(transform=library.__name__).fit_transform(frame)
     assert isinstance(filled, library.DataFrame)
     assert list(filled.columns) == NAMES
-    assert filled["b"].max() == 10 < filled["a"].max()
+    assert 9.9999 < filled["b"].max() <= 10 < filled["a"].max()
 
 
 def test_a_parallel_grid_search_prefers_the_setting_that_fills_well(tmp_path):

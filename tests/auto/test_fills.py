@@ -8,7 +8,7 @@ import pytest
 from statsmodels.datasets import fertility
 
 import rankfill as rf
-from benchmarks import robustness, tables
+from benchmarks import cliffs, robustness, tables
 from rankfill.auto import sample
 
 
@@ -52,7 +52,18 @@ def test_eight_proportional_rows():
     filled = rf.complete(
         np.column_stack([first, np.where(first == 14, np.nan, np.nan_to_num(25 * first, nan=50))])
     ).filled()
-    assert (filled[1, 0], filled[6, 1]) == pytest.approx((2, 350), rel=0.25)
+    assert (filled[1, 0], filled[6, 1]) == pytest.approx((2, 350), rel=0.03)
+
+
+def test_an_exact_line_through_seven_rows():
+    given = np.array([[first, 40 - 2 * first] for first in range(1, 8)], float)
+    given[4, 1] = np.nan
+    assert rf.complete(given).filled()[4, 1] == pytest.approx(30, abs=0.1)
+
+
+def test_one_zero_is_no_cliff():
+    without, with_one = cliffs.by_zero()
+    assert with_one < 1.1 * without
 
 
 def test_copies_of_rows_are_no_further_evidence():

@@ -76,7 +76,7 @@ def test_plots_show_the_fit(fit, frame):
     assert heights == pytest.approx(np.linalg.svdvals(rows @ columns.T)[: len(heights)] / np.sqrt(59 * 12), rel=1e-4)
 
     levels, covered = rf.report.coverage(fit).axes[0].lines[1].get_data()
-    assert covered == pytest.approx(levels, abs=0.08)
+    assert covered == pytest.approx(levels, abs=0.05)
     assert np.array_equal(rf.report.tuning(fit).axes[0].lines[0].get_ydata(), fit.tuning.measures)
 
 

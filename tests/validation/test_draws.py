@@ -28,6 +28,15 @@ def test_a_predictor_that_is_missing_by_the_outcome_keeps_its_coefficient(design
     assert covered
 
 
+def test_pooled_intervals_cover_where_one_fill_does_not():
+    pooled, single = [], []
+    for seed in range(10):
+        fit = rf.complete(inference.study("linear", seed))
+        pooled.append(inference.analysed("linear", fit.sample(5))[1])
+        single.append(inference.analysed("linear", [fit.filled()])[1])
+    assert np.mean(pooled) >= 0.9 > np.mean(single)
+
+
 def test_the_example_runs(capsys):
     main()
     assert "pooled over 20 draws" in capsys.readouterr().out

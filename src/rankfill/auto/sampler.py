@@ -61,7 +61,8 @@ class Judge:
         standard_errors = np.array([np.linalg.norm(np.bincount(joined(self.splits, "rows"), lag)) for lag in lags])
         is_joint = np.array([results[number].variant.is_joint for number in able])
         coverage = np.take_along_axis(supported, by_slot, axis=0).sum(axis=1)
-        ranking = np.lexsort((lags.sum(axis=1) - is_joint * _CLEAR * standard_errors, -coverage))
+        redrawn = [np.sum(choice.redrawers >= 0) for choice in choices]
+        ranking = np.lexsort((redrawn, lags.sum(axis=1) - is_joint * _CLEAR * standard_errors, -coverage))
         return choices[int(ranking[0])]
 
     def _losses(self, result: Validated) -> Floats:

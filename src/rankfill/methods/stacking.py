@@ -13,7 +13,7 @@ _LEAST_GAIN = 1e-3  # a candidate that lowers the squared error by less is not w
 
 def on_simplex(gram: Floats) -> Floats:
     """Minimise wᵀ · gram · w over weights that are not negative and add up to one."""
-    sizes = np.sqrt(np.maximum(np.diag(gram), 1e-24 * np.trace(gram) + 1e-300))
+    sizes = np.sqrt(np.maximum(np.diag(gram), 1e-24 * abs(np.trace(gram)) + 1e-300))
     values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes) + 1e-9 * np.eye(len(gram)))
     root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
 
@@ -86,7 +86,7 @@ def _weights_among(kept: Integers, table_gram: Floats, grams: Floats, counts: Fl
     for column in np.flatnonzero(counts):
         gram = grams[column][among]
         # The prior cells have the table's pattern of errors, at this column's size.
-        column_loss = table_weights @ gram @ table_weights
+        column_loss = max(table_weights @ gram @ table_weights, 0)
         gram = gram + _PRIOR_CELLS * table_gram[among] * column_loss / (counts[column] * table_loss)
         column_weights = on_simplex(gram)
         weights[kept, column] = column_weights

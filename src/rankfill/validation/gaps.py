@@ -18,7 +18,7 @@ from rankfill.engine.layout import empties_are_thin
 _MOST_HELD = 40_000
 
 _CHOICES = 8  # of a recipient for each donor
-_REUSE_COST = 0.7  # for each time that a unit has been a recipient, beside 1 for each gap that its donor has not
+_REUSE_COST = 0.7  # for each time that a unit has lost those cells, beside 1 for each gap that its donor has not
 _KEPT_SHARE = 0.8  # a recipient keeps this share of as many cells as its donor has
 _MOST_COLUMN_LOSS = 1 / 3  # no column loses more than this share
 _THIN_COLUMN = 100  # cells
@@ -46,8 +46,8 @@ class LookAlikes:
         if skipped is not None:
             self.gaps[skipped.rows, owners[skipped.columns]] = False
 
-        # How often each unit has been a recipient. The key is the number of units, which tells the sides apart.
-        self.times_used: dict[int, Integers] = {}
+        # How often each unit has lost each cell. The key is the number of units, which tells the sides apart.
+        self.times_lost: dict[int, Integers] = {}
 
     def draw(self, share: float, random: np.random.Generator, exchangeable: bool) -> tuple[Booleans, Booleans]:
         """For each observed cell: whether it is held out, and whether as a look-alike.
@@ -143,14 +143,16 @@ class LookAlikes:
         most_donors = 1 + _MOST_HELD // gap_counts[gap_counts > 0].mean()
         donor_count = int(min(np.ceil(share * len(occupied)), most_donors))
         donors = random.choice(np.flatnonzero(gap_counts), donor_count)
+        # Of two donors that want one recipient, the barer gets it, and so can have any kind of unit.
+        donors = donors[np.argsort(-gap_counts[donors], kind="stable")]
 
-        times_used = self.times_used.setdefault(len(seen), np.zeros(len(seen), int))
-        matches = _match_recipients(seen, gaps, donors, occupied, times_used, random)
+        times_lost = self.times_lost.setdefault(len(seen), np.zeros(seen.shape, np.int8))
+        matches = _match_recipients(seen, gaps, donors, occupied, times_lost, random)
         recipients, first_matches = np.unique(matches, return_index=True)
-        times_used[recipients] += 1
 
         lost = _lost_cells(seen, gaps, donors[first_matches], recipients, random)
         hidden[recipients] = _sparing_columns(lost, seen.sum(axis=0), random)
+        times_lost += hidden
         return hidden
 
 
@@ -159,10 +161,10 @@ def _match_recipients(
     gaps: Booleans,
     donors: Integers,
     occupied: Integers,
-    times_used: Integers,
+    times_lost: Integers,
     random: np.random.Generator,
 ) -> Integers:
-    """For each donor, the best of a few `occupied` units: that with the fewest other gaps, and used least often."""
+    """For each donor, the best of a few `occupied` units: that with the fewest other gaps, and the freshest cells."""
     choices = random.choice(occupied, (_CHOICES, len(donors)))
     cell_counts = seen.sum(axis=1)
     if empties_are_thin(cell_counts):  # an empty unit is then like those with a single cell
@@ -170,8 +172,11 @@ def _match_recipients(
         choices[:, is_empty] = random.choice(np.flatnonzero(cell_counts == 1), np.sum(is_empty))
 
     other_gaps = np.array([np.sum(gaps[units] & ~gaps[donors], axis=1) for units in choices])
-    has_cells_to_lose = np.array([np.any(seen[units] & gaps[donors], axis=1) for units in choices])
-    costs = np.where(has_cells_to_lose, other_gaps + _REUSE_COST * times_used[choices], np.inf)
+    # A unit with no cell to lose costs infinitely much.
+    reuses = [
+        np.where(seen[units] & gaps[donors], times_lost[units], np.float32("inf")).min(axis=1) for units in choices
+    ]
+    costs = other_gaps + _REUSE_COST * np.array(reuses)
     return np.asarray(choices[costs.argmin(axis=0), np.arange(len(donors))])
 
 

@@ -47,19 +47,20 @@ class ValidationSplit:
     positions: tuple[Integers, Integers]
 
     @classmethod
-    def of(cls, problem: Problem, held: Booleans, alike: Booleans, exchangeable: bool = True) -> Self:
+    def of(
+        cls, problem: Problem, held: Booleans, scored: Booleans, alike: Booleans, is_one_variable: bool = True
+    ) -> Self:
         data = problem.data
         layout = problem.layout
         training = problem.without(held)
         if _is_scattered(problem):
             training = training.with_mechanism()
-        elif exchangeable:
-            # Among columns in one unit, the mask tells of a row's level. Borrowed gaps do not, so it keeps its own.
+        elif is_one_variable:
+            # Where all columns measure one thing, the mask tells of a row's level, and borrowed gaps do not.
             training = replace(training, mechanism=problem.mechanism)
         else:
             training = _disguised(training, np.unique(data.rows[alike]))
 
-        scored = held & data.exact()
         rows = data.rows[scored]
         columns = data.columns[scored]
         slots = layout.rows.slots[rows], layout.columns.slots[columns]
@@ -148,7 +149,8 @@ def _scattered_splits(problem: Problem, random: np.random.Generator) -> list[Val
     if problem.layout.data is None:
         return [ValidationSplit.among_shards(problem, fold) for fold in folds]
     masks = (marking(count, fold) for fold in folds)
-    return [ValidationSplit.of(problem, held, held) for held in masks if np.any(held & problem.data.exact())]
+    is_exact = problem.data.exact()
+    return [ValidationSplit.of(problem, held, held & is_exact, held) for held in masks if np.any(held & is_exact)]
 
 
 def _look_alike_splits(
@@ -157,6 +159,9 @@ def _look_alike_splits(
     data = problem.data
     look_alikes = look_alikes_of(problem, transform)
     exchangeable = not transform.differ_in_unit
+    is_one_variable = exchangeable and problem.encoding.is_identity and problem.layout.skipped is None
+    # Copies of a row are hidden with it, and are no further evidence.
+    is_scored = data.exact() & ((look_alikes.originals[data.rows] == data.rows) | (problem.order is not None))
     splits = []
     cell_count = 0
     row_count = 0  # or columns, where those are more
@@ -167,9 +172,9 @@ def _look_alike_splits(
             break
 
         held, alike = look_alikes.draw(_BORROWING_SHARE, random, exchangeable)
-        if np.any(held & data.exact()) and not held.all():
-            splits.append(ValidationSplit.of(problem, held, alike, exchangeable))
-            counted = held & (data.columns < problem.encoding.width)
+        if np.any(held & is_scored) and not held.all():
+            splits.append(ValidationSplit.of(problem, held, held & is_scored, alike, is_one_variable))
+            counted = held & is_scored & (data.columns < problem.encoding.width)
             cell_count += int(counted.sum())
             row_count += max(len(np.unique(side[counted])) for side in (data.rows, data.columns))
     return splits

@@ -37,6 +37,14 @@ class Evidence(NamedTuple):
     groups: Integers
 
 
+class _Effects(NamedTuple):
+    """For each grouping, a table and the share of the variance that it leaves; and the rows' means, out of sample."""
+
+    tables: tuple[Floats, ...]
+    shares_left: Floats
+    means: Floats
+
+
 def _shrunken_means(residuals: Floats, levels: Integers, level_count: int) -> tuple[Floats, Floats]:
     """Each level's random effect, then a zero for gaps; and for each row, its level's effect learned without it."""
     known = levels >= 0
@@ -56,15 +64,23 @@ def _shrunken_means(residuals: Floats, levels: Integers, level_count: int) -> tu
     return sums / (counts + prior_rows), left_out * known[:, None]
 
 
-def _fit_effects(evidence: Evidence, targets: Floats, level_counts: list[int]) -> tuple[tuple[Floats, ...], Floats]:
-    """A table for each grouping, and the rows' means with the effects that they had no part in."""
+def _fit_effects(evidence: Evidence, targets: Floats, level_counts: list[int]) -> _Effects:
     means = evidence.means
-    effects = []
+    tables = []
+    shares_left = []
     for levels, level_count in zip(evidence.groups.T, level_counts, strict=True):
-        table, left_out = _shrunken_means(targets - means, levels, level_count)
-        effects.append(table.astype(np.float32))
+        residuals = targets - means
+        table, left_out = _shrunken_means(residuals, levels, level_count)
+        before, after = (np.sum(errors[levels >= 0] ** 2) + 1e-12 for errors in (residuals, residuals - left_out))
+        tables.append(table.astype(np.float32))
+        shares_left.append(after / before)
         means = means + left_out
-    return tuple(effects), means
+    return _Effects(tuple(tables), np.array(shares_left), means)
+
+
+def _deviations(evidence: Evidence, shares_left: Floats) -> Floats:
+    """The Gaussian's, less what the effects of each row's known levels explain."""
+    return np.asarray(evidence.deviations * np.sqrt(np.prod(np.where(evidence.groups >= 0, shares_left, 1), axis=1)))
 
 
 def _with_effects(evidence: Evidence, effects: tuple[Floats, ...]) -> Floats:
@@ -87,10 +103,11 @@ def _bagged(
 
 @dataclass(frozen=True, eq=False)
 class NumberModel:
-    """`residuals` (bands, slices) has out-of-sample errors over the Gaussian's deviation, in bands cut at `edges`."""
+    """`residuals` (bands, slices) has out-of-sample errors over their deviations, in bands cut at `edges`."""
 
     slot: int
     effects: tuple[Floats, ...]
+    shares_left: Floats
     forest: Forest
     edges: Floats
     residuals: Floats
@@ -106,15 +123,15 @@ class NumberModel:
         random: np.random.Generator,
     ) -> Self:
         targets = scores[:, None]
-        effects, offsets = _fit_effects(evidence, targets, level_counts)
+        effects, shares_left, offsets = _fit_effects(evidence, targets, level_counts)
         forest, held, predictions = _bagged(evidence.features, targets, offsets, members, random)
 
         order = np.argsort(predictions[:, 0], kind="stable")
-        errors = ((scores[held] - predictions[:, 0]) / evidence.deviations[held])[order]
+        errors = ((scores[held] - predictions[:, 0]) / _deviations(evidence, shares_left)[held])[order]
         band_count = int(np.clip(len(held) // _BAND_ROWS, 1, _MOST_BANDS))
         edges = np.quantile(predictions, np.arange(1, band_count) / band_count)
         residuals = np.array([_slice_means(band) for band in np.array_split(errors, band_count)])
-        return cls(slot, effects, forest, edges, residuals)
+        return cls(slot, effects, shares_left, forest, edges, residuals)
 
     @property
     def slots(self) -> Integers:
@@ -127,16 +144,17 @@ class NumberModel:
 
     def moments(self, evidence: Evidence) -> tuple[Floats, Floats]:
         means, bands = self._means(evidence)
-        return means, np.mean(self.residuals**2, axis=1)[bands] * evidence.deviations**2
+        return means, np.mean(self.residuals**2, axis=1)[bands] * _deviations(evidence, self.shares_left) ** 2
 
     def draw(self, evidence: Evidence, random: np.random.Generator) -> Floats:
         means, bands = self._means(evidence)
         centred = self.residuals - self.residuals.mean(axis=1, keepdims=True)
         slices = random.integers(centred.shape[1], size=len(means))
-        return np.asarray(means + evidence.deviations * centred[bands, slices])
+        return np.asarray(means + _deviations(evidence, self.shares_left) * centred[bands, slices])
 
     def verify(self, width: int, feature_count: int) -> None:
         require(0 <= self.slot < width and self.edges.ndim == 1)
+        require(self.shares_left.shape == (len(self.effects),) and np.all(self.shares_left > 0))
         require(self.residuals.shape == (len(self.edges) + 1, _SLICES))
         require(all(len(table) and table.shape[1:] == (1,) for table in self.effects))
         self.forest.verify(feature_count, 1)
@@ -169,7 +187,7 @@ class CategoryModel:
         self, evidence: Evidence, observed: Integers, level_counts: list[int], members: int, random: np.random.Generator
     ) -> Self:
         targets = (observed[:, None] == self.levels).astype(np.float32)
-        effects, means = _fit_effects(evidence, targets, level_counts)
+        effects, _, means = _fit_effects(evidence, targets, level_counts)
         # An indicator is a noisy target, so a category has more members than a number.
         forest, _, _ = _bagged(evidence.features, targets, self._offsets(means), min(2 * members, _FOLDS), random)
         return replace(self, effects=effects, forest=forest)
