@@ -14,7 +14,7 @@ from rankfill.engine.checkpoint import Checkpoint
 from rankfill.engine.layout import empties_are_thin
 from rankfill.methods.base import Problem
 from rankfill.methods.scorer import Scorer
-from rankfill.methods.stacking import owners_and_units, stacking_weights
+from rankfill.methods.stacking import equal_weights, owners_and_units, stacking_weights
 from rankfill.transforms.transform import Transform
 from rankfill.validation.holdout import HeldOut, ValidationSplit, joined
 
@@ -40,7 +40,8 @@ def stack(
         [np.logical_or(*_empty(split.problem, sides, split.rows, split.columns)) for split in splits]
     )
     counted = ~in_empty | in_empty.all()
-    weights = _weights(problem, errors[:, counted], columns[counted], cell_weights[counted], owners)
+    suited = np.array([result.variant.suits_categories for result in results])
+    weights = _weights(problem, suited, errors[:, counted], columns[counted], cell_weights[counted], owners)
 
     # A column that only some variants can fill goes to the best of those.
     supported = np.array([_supported(problem, result.scorers[-1]) for result in results])
@@ -77,14 +78,19 @@ def stack(
     return ensemble, HeldOut.of(problem, transform, splits, combined(forecasts[kept], by_cell[kept]))
 
 
-def _weights(problem: Problem, errors: Floats, columns: Integers, cell_weights: Floats, owners: Integers) -> Floats:
-    """Categories favour other variants than numbers do, so the columns of each sort are shrunk towards their own."""
+def _weights(
+    problem: Problem, suited: Booleans, errors: Floats, columns: Integers, cell_weights: Floats, owners: Integers
+) -> Floats:
+    """Numbers and categories favour different variants, so each sort is weighted by itself."""
     is_nominal = np.isin(np.arange(len(owners)), np.concatenate([[], *problem.nominal_slots]))
     by_sort = []
     for cells in (is_nominal[columns], ~is_nominal[columns]):
         cells = cells if errors[:, cells].any() else np.ones(len(columns), bool)
         by_sort.append(stacking_weights(errors[:, cells], columns[cells], cell_weights[cells], owners))
-    return np.where(is_nominal, *by_sort)
+    for_categories, for_numbers = by_sort
+    # An indicator's errors are so noisy that equal weights beat learned ones.
+    for_categories = equal_weights(suited, for_categories, errors, columns, cell_weights, owners)
+    return np.where(is_nominal, for_categories, for_numbers)
 
 
 def _specialist(problem: Problem, results: list[Validated]) -> tuple[int | None, list[bool]]:

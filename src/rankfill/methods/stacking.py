@@ -3,10 +3,11 @@
 import numpy as np
 import scipy
 
-from rankfill.common.arrays import Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
 
 _PRIOR_CELLS = 200  # that the whole table's errors count for, in each column
 _FAR_BEHIND = 1.5  # times the best candidate's squared error. A weight on such a one mostly fits noise
+_CLEARLY_BEHIND = 3.0  # standard errors
 _LEAST_WEIGHT = 0.02
 _LEAST_GAIN = 1e-3  # a candidate that lowers the squared error by less is not worth its refit
 
@@ -49,6 +50,19 @@ def stacking_weights(errors: Floats, columns: Integers, weights: Floats, owners:
     slots_per_owner = np.maximum(np.bincount(owners, minlength=width), 1)
     counts = np.bincount(cell_owners, cell_weights, width) / slots_per_owner
     return shrunk_weights(table_gram, grams, counts)[:, owners]
+
+
+def equal_weights(
+    among: Booleans, learned: Floats, errors: Floats, columns: Integers, weights: Floats, owners: Integers
+) -> Floats:
+    """On the candidates `among` that are not clearly behind the `learned` weights. Where all are, those stand."""
+    lags = weights * (errors**2 - np.sum(learned[:, columns] * errors, axis=0) ** 2)
+    totals, squares = (
+        np.array([np.bincount(owners[columns], each, len(owners))[owners] for each in terms])
+        for terms in (lags, lags**2)
+    )
+    is_close = among[:, None] & (totals <= _CLEARLY_BEHIND * np.sqrt(squares))
+    return np.where(is_close.any(axis=0), is_close / np.maximum(is_close.sum(axis=0), 1), learned)
 
 
 def shrunk_weights(table_gram: Floats, grams: Floats, counts: Floats) -> Floats:

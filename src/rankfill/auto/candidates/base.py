@@ -39,6 +39,8 @@ class Variant:
     """An earlier variant, whose fit on the same cells saves this one work."""
     refines: str | None = None
     """An earlier variant that this one differs little from. It is not tried if that one is clearly beaten."""
+    suits_categories: bool = False
+    """Whether it is among the best at a category, as a rule."""
     is_joint: bool = False
     """Whether it models whole rows with their interactions, so that its draws are preferred."""
     knows_empty_rows: bool = False
@@ -96,4 +98,5 @@ def on_power_scale(variant: Variant, context: Context, refines: bool = False) ->
     if context.power_transform is None:
         return []
     method = PowerTransformed(variant.method, context.power_transform)
-    return [Variant(f"{variant.name}, Box-Cox", method, refines=variant.name if refines else None)]
+    name, refined = f"{variant.name}, Box-Cox", variant.name if refines else None
+    return [Variant(name, method, refines=refined, suits_categories=variant.suits_categories)]

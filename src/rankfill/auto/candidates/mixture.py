@@ -18,6 +18,7 @@ class MixtureCandidate(Candidate):
             Variant(
                 "mixture",
                 method.for_validation() if has_time_model(context.problem) else method,
+                suits_categories=True,
                 is_joint=True,
             )
         ]

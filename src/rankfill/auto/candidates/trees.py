@@ -14,5 +14,5 @@ class TreesCandidate(Candidate):
         return super().supports(problem) and (is_plain_table or bool(problem.transform.unread))
 
     def variants(self, context: Context) -> list[Variant]:
-        trees = Variant("trees", Trees())
+        trees = Variant("trees", Trees(), suits_categories=True)
         return [trees, *on_power_scale(trees, context, refines=True)]
