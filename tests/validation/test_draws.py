@@ -37,6 +37,16 @@ def test_pooled_intervals_cover_where_one_fill_does_not():
     assert np.mean(pooled) >= 0.9 > np.mean(single)
 
 
+def test_draws_average_to_the_truth_where_the_gaps_follow_a_covariate():
+    random = np.random.default_rng(0)
+    age = random.uniform(18, 80, 2500)
+    pressure = 100 + age / 2 + age / 6 * random.normal(size=2500)
+    hidden = random.random(2500) < 1 / (1 + np.exp((55 - age) / 7))
+    given = np.column_stack([np.where(random.random(2500) < 0.02, np.nan, age), np.where(hidden, np.nan, pressure)])
+    drawn = np.array(rf.complete(given).sample(6))[:, hidden, 1]
+    assert drawn.mean() == pytest.approx(pressure[hidden].mean(), abs=1.5)
+
+
 def test_the_example_runs(capsys):
     main()
     assert "pooled over 20 draws" in capsys.readouterr().out

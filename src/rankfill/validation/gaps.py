@@ -26,7 +26,6 @@ _THIN_COLUMN = 100  # cells
 _SERIES_SHARE = 0.05  # of a series' cells, to hold out where its gaps are few
 _MOST_COPIES = 50  # of a run of gaps
 
-_FEWEST_ALIKE = 10  # with fewer look-alikes, scattered cells take their place
 _CELLS_A_COLUMN = 150  # scattered cells make a column's look-alikes up to this many
 _MOST_SCATTERED_SHARE = 0.08
 
@@ -75,7 +74,7 @@ class LookAlikes:
         counts = seen.sum(axis=0)
         alike_counts = alike.sum(axis=0)
         probabilities: Floats = np.zeros(width)
-        if alike_counts.sum() < _FEWEST_ALIKE:
+        if not alike.any():
             probabilities += min(share / 2, _MOST_HELD / counts.sum())
         elif not exchangeable:
             shortfalls = np.minimum(_CELLS_A_COLUMN, counts * share / 2) - alike_counts
@@ -141,7 +140,7 @@ class LookAlikes:
             return hidden
 
         most_donors = 1 + _MOST_HELD // gap_counts[gap_counts > 0].mean()
-        donor_count = int(min(np.ceil(share * len(occupied)), most_donors))
+        donor_count = int(np.clip(share * len(occupied), 1, most_donors))
         donors = random.choice(np.flatnonzero(gap_counts), donor_count)
         # Of two donors that want one recipient, the barer gets it, and so can have any kind of unit.
         donors = donors[np.argsort(-gap_counts[donors], kind="stable")]

@@ -14,8 +14,6 @@ from rankfill.methods.mixture.em import Coded, lanes_of
 from rankfill.methods.mixture.ensemble import Ensemble
 
 _BLOCK_ROWS = 8_192
-_JITTER = 1e-9  # in a column's standard deviations
-_ENOUGH_FOR_QUANTILES = 1_000  # observed values, to know a column's distribution by. Fewer count in proportion
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,33 +157,3 @@ def completed(ensemble: Ensemble, dense: Floats, member: int, random: np.random.
     for block in tables.slices(len(incomplete), 1 << 30, _BLOCK_ROWS):
         drawn[incomplete[block, None], ensemble.slots] = draw(ensemble, dense[incomplete[block]], member, random)
     return np.where(np.isnan(dense), drawn, dense)
-
-
-def match_quantiles(
-    draws: Floats, slots: Integers, ensemble: Ensemble, sample: Floats, member: int, random: np.random.Generator
-) -> None:
-    """Give these columns of `draws` the spikes, edges and tails of the real values, in place.
-
-    Observed cells of the `sample` are drawn too, half at a time. The map from their quantiles to the real ones is the
-    correction. It is learned anew for each draw, so that its own error counts as uncertainty.
-    """
-    first_half = random.random((len(sample), len(slots))) < 0.5
-    redrawn = np.empty(first_half.shape)
-    for hidden in (first_half, ~first_half):
-        masked = sample.copy()
-        masked[:, slots] = np.where(hidden, np.nan, masked[:, slots])
-        redrawn[hidden] = completed(ensemble, masked, member, random)[:, slots][hidden]
-
-    for slot, redrawn_column in zip(slots, redrawn.T, strict=True):
-        seen = ~np.isnan(sample[:, slot])
-        real_quantiles = np.sort(sample[seen, slot])
-
-        # A jitter spreads tied draws over all the quantiles that they share.
-        jitter = _JITTER * real_quantiles.std()
-        drawn_quantiles = np.sort(random.normal(redrawn_column[seen], jitter))
-        jittered = random.normal(draws[:, slot], jitter)
-
-        # Past either end of the map, a draw keeps its distance from that end.
-        clipped = np.clip(jittered, drawn_quantiles[0], drawn_quantiles[-1])
-        corrections = np.interp(jittered, drawn_quantiles, real_quantiles) - clipped
-        draws[:, slot] = jittered + corrections * min(seen.sum() / _ENOUGH_FOR_QUANTILES, 1)

@@ -11,9 +11,11 @@ from rankfill.common.settings import require
 from rankfill.engine import threads
 from rankfill.engine.cells import Cells, as_dense
 from rankfill.engine.layout import Layout
+from rankfill.methods.gaussian import fit_gaussian
 from rankfill.methods.mixture import drawing
 from rankfill.methods.mixture.em import fit_batch
 from rankfill.methods.mixture.ensemble import Ensemble
+from rankfill.methods.mixture.quantiles import quantile_maps
 from rankfill.methods.tabulated import TabulatedScorer, bootstrap_sample, row_blocks
 from rankfill.transforms.transform import Transform
 
@@ -61,7 +63,10 @@ def _bootstrapped(ensemble: Ensemble, sample: Floats, random: np.random.Generato
     """With one new batch of members, each fitted under random weights on the rows: the Bayesian bootstrap."""
     rows = ensemble.coded(sample)
     bags = random.standard_exponential((len(rows), ensemble.shape.members))
-    drawn = ensemble.coded(drawing.completed(ensemble, sample, int(random.integers(ensemble.members)), random))
+    # A start from earlier draws would drift, wherever the data leave a parameter free.
+    scores = rows.values.astype(np.float64)
+    gaussian = fit_gaussian(scores, bags[:, 0])
+    drawn = replace(rows, values=gaussian.draw(scores, random).astype(np.float32))
     order = rows.by_pattern
     batch = fit_batch(rows.take(order), drawn.take(order), bags, ensemble.shape, _TOLERANCE, random)
     return ensemble.with_batches([batch])
@@ -96,23 +101,19 @@ class MixtureScorer(TabulatedScorer):
         """Each draw has a member of its own: one from the Bayesian bootstrap or, for folded rows, a fitted one."""
         dense = as_dense(cells)
         observed = dense[rows]
-        numbers = self._incomplete_numbers(dense)
+        sample = bootstrap_sample(dense, random)
+        maps = quantile_maps(self.sampler, sample, self._incomplete_numbers(observed), random)
 
         sampler = self.sampler
         for number in range(count):
-            member = number % sampler.shape.members
-            if self.folded or member == 0:
-                sample = bootstrap_sample(dense, random)
-            if self.folded:
-                member = int(random.integers(sampler.members))
-            elif member == 0:
-                sampler = _bootstrapped(sampler, sample, random)
+            member = int(random.integers(sampler.members)) if self.folded else number % sampler.shape.members
+            if member == 0 and not self.folded:
+                sampler = _bootstrapped(self.sampler, sample, random)
 
             imputed = drawing.completed(sampler, observed, member, random)
-            sampled = numbers[~np.isnan(sample[:, numbers]).all(axis=0)]
-            if len(sampled):
-                drawing.match_quantiles(imputed, sampled, sampler, sample, member, random)
-                imputed = np.where(np.isnan(observed), imputed, observed)
+            for slot, quantile_map in maps.items():
+                gaps = np.isnan(observed[:, slot])
+                imputed[gaps, slot] = quantile_map.apply(imputed[gaps, slot], random)
 
             # A slot that no mixture knows is standard normal in scores.
             values = self.transform.unclipped(random.standard_normal((len(rows), self.table.shape[2])), slice(None))
