@@ -106,7 +106,7 @@ def test_a_blank_row_and_an_unknown_one_get_the_population():
 
 
 def test_the_check_tells_the_error_to_expect_and_owns_up_to_noise():
-    whole, given = low_rank(200, 8)
+    whole, given = low_rank(500, 8)
     fit = rf.complete(given)
     assert np.sqrt((fit.check["error"] ** 2).mean()) == pytest.approx(error(fit.filled(), whole, given), rel=0.25)
     assert "Nothing beats the column mean" in repr(rf.complete(low_rank(200, 6, rank=0)[1]))

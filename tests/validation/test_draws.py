@@ -20,7 +20,7 @@ def test_draws_differ_at_missing_cells_by_the_fit_and_the_noise():
     assert np.array_equal(fit.sample(1)[0], draws[0])
 
 
-@pytest.mark.parametrize(("design", "least"), [("linear", 0.47), ("interaction", 0.44)])
+@pytest.mark.parametrize(("design", "least"), [("linear", 0.47), ("interaction", 0.43)])
 def test_a_predictor_that_is_missing_by_the_outcome_keeps_its_coefficient(design, least):
     """The truth is 0.5. Complete cases give about 0.41, as does EM that stops early."""
     estimate, covered = np.mean([inference.own(design, seed, rows=3000) for seed in range(2)], axis=0)

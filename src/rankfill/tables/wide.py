@@ -7,6 +7,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from rankfill import limits
 from rankfill.common.arrays import Floats, Integers
 from rankfill.data.censored import Censored
 from rankfill.data.dialect import Dialect
@@ -106,6 +107,8 @@ def _plan(source: Table, declared: Declared) -> _Plan:
     free = [place for place in sorted(parts.kinds) if not parts.holds_values(place)]
     relations = _relations(source, names, free, parts)
     order, roles = order_in_columns(source, declared, free)
+    if order is not None and order.groups is not None:
+        _carry_many_levels([place for place in free if place not in roles], inference, parts)
     roles |= {place: "carried" for place, kind in parts.kinds.items() if kind == CARRY and place not in roles}
     if label is not None and label not in roles and not parts.holds_values(label):
         parts.keys.add(label)
@@ -116,6 +119,13 @@ def _plan(source: Table, declared: Declared) -> _Plan:
     marks, added = wide_marks(source, names, to_fill)
     roles |= dict.fromkeys(added, "carried")
     return _Plan(names, codes, gaps, inference, parts, label, order, roles, relations, marks)
+
+
+def _carry_many_levels(places: list[int], inference: Inference, parts: Parts) -> None:
+    """Only the trees could fill such a category. They know nothing of a panel's units, which often settle it."""
+    for place in places:
+        if parts.kinds[place] == "category" and inference.answers(place).drop_nulls().n_unique() > limits.LEVELS:
+            parts.carry(place, f"it has more than {limits.LEVELS} levels, in a panel")
 
 
 def _fitted_values(source: Table, plan: _Plan, declared: Declared) -> tuple[list[int], Values]:

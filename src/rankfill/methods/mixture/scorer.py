@@ -69,6 +69,11 @@ def _bootstrapped(ensemble: Ensemble, sample: Floats, random: np.random.Generato
     drawn = replace(rows, values=gaussian.draw(scores, random).astype(np.float32))
     order = rows.by_pattern
     batch = fit_batch(rows.take(order), drawn.take(order), bags, ensemble.shape, _TOLERANCE, random)
+
+    # A weighted fit takes up two degrees of freedom for each predictor, which would leave the draws too narrow.
+    width = len(ensemble.numbers)
+    precisions = batch[:, 1 + width : 1 + width + width * (width + 1) // 2]
+    precisions /= 1 + 2 * (width - 1) * ensemble.shape.size / len(rows)
     return ensemble.with_batches([batch])
 
 
