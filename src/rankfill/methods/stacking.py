@@ -6,7 +6,7 @@ import scipy
 from rankfill.common.arrays import Booleans, Floats, Integers
 
 _PRIOR_CELLS = 200  # that the whole table's errors count for, in each column
-_FAR_BEHIND = 1.5  # times the best candidate's squared error. A weight on such a one mostly fits noise
+_FAR_BEHIND = 3.0  # times the best candidate's squared error. A weight on such a one mostly fits noise
 _CLEARLY_BEHIND = 3.0  # standard errors
 _LEAST_WEIGHT = 0.02
 _LEAST_GAIN = 1e-3  # a candidate that lowers the squared error by less is not worth its refit
