@@ -83,13 +83,16 @@ def _weights(
 ) -> Floats:
     """Numbers and categories favour different variants, so each sort is weighted by itself."""
     is_nominal = np.isin(np.arange(len(owners)), np.concatenate([[], *problem.nominal_slots]))
-    by_sort = []
-    for cells in (is_nominal[columns], ~is_nominal[columns]):
+
+    def learned_from(cells: Booleans) -> Floats:
         cells = cells if errors[:, cells].any() else np.ones(len(columns), bool)
-        by_sort.append(stacking_weights(errors[:, cells], columns[cells], cell_weights[cells], owners))
-    for_categories, for_numbers = by_sort
+        return stacking_weights(errors[:, cells], columns[cells], cell_weights[cells], owners)
+
+    for_numbers = learned_from(~is_nominal[columns])
+    if not is_nominal.any():
+        return for_numbers
     # An indicator's errors are so noisy that equal weights beat learned ones.
-    for_categories = equal_weights(suited, for_categories, errors, columns, cell_weights, owners)
+    for_categories = equal_weights(suited, learned_from(is_nominal[columns]), errors, columns, cell_weights, owners)
     return np.where(is_nominal, for_categories, for_numbers)
 
 
