@@ -1,6 +1,6 @@
 """Multiple imputation and Rubin's rules, on regressions whose coefficient of interest is 0.5.
 
-    python -m benchmarks.inference [--repeats 200] [--rows 400] [--alone] [MECHANISM ...]
+    python -m benchmarks.inference [--repeats 200] [--rows 400] [--alone] [MECHANISM ...] [--designs NAME ...]
 
 The predictor x is missing about four times in ten: at random (MCAR), by the outcome (MAR), or by its own value. The
 peers are the complete cases, R's mice with predictive mean matching, and the single fill of R's missForest.
@@ -24,6 +24,7 @@ DESIGNS = {
     "linear": ("y ~ x + z", "x"),
     "interaction": ("y ~ x * z", "x:z"),
     "square": ("y ~ x + I(x**2) + z", "I(x ** 2)"),
+    "schools": ("y ~ x + z + C(school)", "x"),
 }
 MECHANISMS = ["MCAR", "MAR", "self-masking"]
 
@@ -31,12 +32,14 @@ MECHANISMS = ["MCAR", "MAR", "self-masking"]
 def study(design, seed, rows=400, mechanism="MAR"):
     random = np.random.default_rng(seed)
     z, noise, own = random.normal(size=(3, rows))
-    random.normal(size=rows)  # kept for a design with groups, so that all designs share their other numbers
+    schools = np.arange(rows) // 10
+    intakes = random.normal(size=rows)[schools]
     x = 0.5 * z + 0.866 * own
-    terms = {"linear": x, "interaction": x + x * z, "square": x**2}[design]
+    terms = {"linear": x, "interaction": x + x * z, "square": x**2, "schools": x + intakes / TRUTH}[design]
     y = TRUTH * terms + 0.5 * z + noise
     cause = {"MCAR": np.zeros(rows), "MAR": (y - y.mean()) / y.std(), "self-masking": x}[mechanism]
-    return pd.DataFrame({"y": y, "x": np.where(random.random(rows) < expit(1.5 * cause - 0.6), np.nan, x), "z": z})
+    table = pd.DataFrame({"y": y, "x": np.where(random.random(rows) < expit(1.5 * cause - 0.6), np.nan, x), "z": z})
+    return table.assign(school=[f"s{school}" for school in schools]) if design == "schools" else table
 
 
 def analysed(design, tables):
@@ -60,12 +63,13 @@ def main():
     parser.add_argument("--repeats", type=int, default=200)
     parser.add_argument("--rows", type=int, default=400)
     parser.add_argument("--alone", action="store_true", help="leave R out")
+    parser.add_argument("--designs", nargs="+", default=list(DESIGNS))
     parser.add_argument("mechanisms", nargs="*", default=MECHANISMS)
     options = parser.parse_args()
     seeds = range(options.repeats)
 
     for mechanism in options.mechanisms:
-        for design in DESIGNS:
+        for design in options.designs:
             given = [study(design, seed, options.rows, mechanism) for seed in seeds]
             imputed = {"complete cases": [[table.dropna()] for table in given]}
             if not options.alone:

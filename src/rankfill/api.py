@@ -14,7 +14,7 @@ from rankfill.engine.checkpoint import usable_path
 from rankfill.errors import InputError
 from rankfill.io.source import mode_of
 from rankfill.methods.base import Method
-from rankfill.model.fitting import fit
+from rankfill.model.arranging import fit
 from rankfill.model.model import AlignedData
 from rankfill.model.posing import skipping, suited
 from rankfill.model.settings import Options
@@ -34,6 +34,7 @@ def complete(
     missing: Any = None,
     order: Any = None,
     group: Any = None,
+    frequency: str | None = None,
     row_features: Any = None,
     column_features: Any = None,
     bounds: Any = None,
@@ -52,8 +53,8 @@ def complete(
     Parameters
     ----------
     data
-        Observations, an array with NaN, a masked array, a SciPy sparse matrix, or a wide pandas or polars frame. With
-        `client`, a Parquet folder or a Dask frame with a record for each cell.
+        Observations, an array with NaN, a masked array, a SciPy sparse matrix, or a pandas or polars frame or Series.
+        With `client`, a Parquet folder or a Dask frame with a record for each cell.
     method
         "auto", "bayes", "ipw", "soft-impute", "max-norm", "weighted-trace" or "spectral"; or settings, such as
         `rankfill.Bayes(below_limit=True)`.
@@ -71,7 +72,10 @@ def complete(
     order
         "rows", "columns", a column of times, or False for no order. By default it is inferred from labels and dates.
     group
-        The column of units, or a list of such columns, where each row is one unit at one time.
+        The column or index level that names each row's unit, a list of several, or False for none. A unit is a
+        country in a panel, a pupil's school, or a visit's patient. By default it is inferred from ids that repeat.
+    frequency
+        The spacing of the times, such as "15min", "h", "D", "B" or "MS". Rows are added for the absent times.
     row_features, column_features
         Frames of side information, matched by label.
     bounds
@@ -110,7 +114,7 @@ def complete(
         checkpoint=None if checkpoint is None else usable_path(checkpoint, data if is_path else None),
     )
     declared = {"schema": schema, "kinds": kinds, "fill": fill, "only": only, "missing": missing}
-    declared |= {"order": order, "group": group}
+    declared |= {"order": order, "group": group, "frequency": frequency}
     if client is not None:
         given = [name for name, setting in declared.items() if setting is not None and setting is not False]
         if given:

@@ -20,7 +20,6 @@ from rankfill.validation.holdout import restated
 
 _TIE_BREAK = 1e-9  # of the part past a bound, so that `top` can rank the cells clipped to it
 _LEAST_SHARE = 1e-6  # of the variances, for a candidate that has them and no weight
-_NEGLIGIBLE = 1e-7  # a factor this much weaker than the first
 
 
 def combined(forecasts: Floats, weights: Floats) -> Floats:
@@ -90,6 +89,9 @@ class StackedEnsemble(Scorer):
         )
         return replace(self, parts=parts, specialist=None)
 
+    def forgetting_rows(self) -> Self:
+        return replace(self, parts=tuple(part.forgetting_rows() for part in self.parts))
+
     def continues(self, columns: Integers) -> Booleans:
         by_part = np.array([part.continues(columns) for part in self.parts])
         return np.asarray(np.sum(by_part * self.weights[:, columns], axis=0) > 0.99)
@@ -135,18 +137,7 @@ class StackedEnsemble(Scorer):
     @cached_property
     def _factors(self) -> tuple[Floats, Floats, Floats, Floats]:
         grid = self.scores(np.arange(len(self.bare_rows))[:, None], np.arange(self.weights.shape[1]))
-        column_offsets = grid.mean(axis=0)
-        grid = grid - column_offsets
-        row_offsets = grid.mean(axis=1)
-        grid -= row_offsets[:, None]
-
-        height, width = grid.shape
-        if width > height:
-            left, right, singular_values = tables.balance(np.eye(height), grid.T)
-        else:
-            left, right, singular_values = tables.balance(grid, np.eye(width))
-        kept = singular_values > _NEGLIGIBLE * max(singular_values.max(initial=0), 1)
-        return left[:, kept], right[:, kept], row_offsets, column_offsets
+        return tables.factors_of(grid)
 
     def factors(self) -> tuple[Floats, Floats, Floats, Floats]:
         """Of the combined scores themselves, by their singular values."""

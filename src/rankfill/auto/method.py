@@ -80,7 +80,7 @@ class Auto(ValidatingMethod):
         ensemble, held = stack(problem, transform, splits, results)
         if problem.layout is not whole.layout:
             features = np.vstack([whole.covariates[0].known, whole.covariates[0].extra])
-            ensemble = ensemble.fold(whole.layout, features, 0)
+            ensemble = ensemble.forgetting_rows().fold(whole.layout, features, 0)
         ensemble.stop.warn("A candidate", "It was weighted as it stands: see `fit.check`.")
         if whole.reference is not None:
             tilt = tilt_for(ensemble, whole.reference)

@@ -12,6 +12,7 @@ from rankfill.methods.base import Problem
 
 _FEWEST_ROWS = 15_000
 _ROWS_A_COLUMN = 200
+_ROWS_A_UNIT = 10
 _CELLS_A_COLUMN = 500  # a rare column brings this many of its own rows
 
 
@@ -34,6 +35,10 @@ def _choose_rows(problem: Problem, size: int) -> Booleans:
     height = layout.shape[0]
     random = np.random.default_rng([problem.seed, size])
     chosen = random.random(height) < size / height
+    units = problem.schema.units
+    if units is not None and units.axis == "rows" and len(units.names) > size / _ROWS_A_UNIT:
+        # Small units come whole, or nothing would show how alike their rows are.
+        chosen = np.where(units.members < 0, chosen, chosen[units.members])
 
     counts = layout.cells.counts[1][layout.columns.slots]
     is_rare = (counts > 0) & (counts * size < _CELLS_A_COLUMN * height)
@@ -49,17 +54,19 @@ def _on_rows(problem: Problem, chosen: Booleans) -> Problem:
     new_rows = np.cumsum(chosen) - 1
     labels = Labels.range(int(chosen.sum()))
 
+    schema = replace(problem.schema, units=problem.schema.units and problem.schema.units.take(chosen))
+
     def renumbered(matrix: Matrix) -> Matrix:
         kept = matrix.select(chosen[matrix.rows])
         cells = Matrix.from_cells(new_rows[kept.rows], kept.columns, kept.values, labels, kept.column_labels)
         censored = kept.censored
         if censored is not None:  # their estimates must not be held out as if they were values
             censored = censored.moved(np.where(chosen, new_rows, -1)[censored.rows], censored.columns)
-        return replace(cells, schema=kept.schema, censored=censored)
+        return replace(cells, schema=schema, censored=censored)
 
     data = renumbered(problem.data)
     skipped = layout.skipped and renumbered(layout.skipped)
-    occupied = np.zeros(len(labels), bool)
+    occupied = np.full(len(labels), schema.units is not None)
     occupied[data.rows] = True
     if skipped:
         occupied[skipped.rows] = True
@@ -69,4 +76,4 @@ def _on_rows(problem: Problem, chosen: Booleans) -> Problem:
     known = np.zeros((len(rows.copies), row_covariates.known.shape[1]))
     known[rows.slots] = row_covariates.known[layout.rows.slots[chosen]]
     sample = problem.on_layout(lay_out_on(rows, layout.columns, data, skipped))
-    return replace(sample, covariates=(replace(row_covariates, known=known), column_covariates))
+    return replace(sample, schema=schema, covariates=(replace(row_covariates, known=known), column_covariates))

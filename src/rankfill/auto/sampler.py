@@ -52,7 +52,8 @@ class Judge:
         losses = np.zeros((len(results), len(joined(self.splits, "rows"))))
         losses[able] = [self._losses(results[number]) for number in able]
         others = [number for number in able if isinstance(results[number].scorers[-1], Redrawing)]
-        choices = [Samplers(number, self._redrawers(number, others, losses, supported)) for number in able]
+        clustered = np.array([result.scorers[-1].clusters(np.arange(len(self.owners))) for result in results])
+        choices = [Samplers(number, self._redrawers(number, others, losses, supported, clustered)) for number in able]
 
         by_slot = np.array([np.where(choice.redrawers < 0, *choice) for choice in choices])
         cell_losses = np.take_along_axis(losses, by_slot[:, joined(self.splits, "columns")], axis=0)
@@ -76,14 +77,22 @@ class Judge:
             joined(self.splits, "weights") * self.units[columns] * crps(errors, forecasts[1:].sum(axis=0))
         )
 
-    def _redrawers(self, first: int, others: list[int], losses: Floats, supported: Booleans) -> Integers:
-        """For each slot, the best of the `others` if it is clearly ahead of the `first`, or alone can fill it."""
+    def _redrawers(
+        self, first: int, others: list[int], losses: Floats, supported: Booleans, clustered: Booleans
+    ) -> Integers:
+        """For each slot, the best of the `others` if it is clearly ahead of the `first`, or alone can fill it.
+
+        Scores of single cells do not see that a unit's rows are alike. So a variant that has a slot `clustered` need
+        only be not clearly behind there.
+        """
         width = len(self.owners)
         if not others:
             return np.full(width, -1)
         variables = self.owners[joined(self.splits, "columns")]
         gains = np.array([np.bincount(variables, losses[first] - losses[other], width) for other in others])
         squares = np.array([np.bincount(variables, (losses[first] - losses[other]) ** 2, width) for other in others])
-        is_better = (gains > _CLEAR * np.sqrt(squares)) | (supported[others] & ~supported[first])
+        margins = _CLEAR * np.sqrt(squares)
+        gains += 2 * margins * (clustered[others].astype(int) - clustered[first])
+        is_better = (gains > margins) | (supported[others] & ~supported[first])
         best = np.argmax(np.where(is_better, gains, -np.inf), axis=0)
         return np.where(is_better.any(axis=0), np.take(others, best), -1)[self.owners]

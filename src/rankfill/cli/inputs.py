@@ -21,6 +21,7 @@ from rankfill.io import reading as files
 from rankfill.io.destination import require_destination
 from rankfill.io.header import SAMPLE_ROWS
 from rankfill.io.source import mode_of
+from rankfill.tables.frequency import ABSENT
 from rankfill.tables.observations import Observations
 
 
@@ -156,6 +157,9 @@ def lack_of_gaps(data: Observations, reading: Reading) -> str | None:
         return (
             f"The only gaps are in columns that are not filled: {'; '.join(left[:3])}. To fill one, give it a --kind."
         )
+    absent = [note for note in data.notes if ABSENT in note]
+    if absent:
+        return f"No cell is empty. {absent[0]}"
     codes = f", and none holds {' or '.join(reading.missing)}" if reading.missing else ""
     return (
         f"No cell is missing{codes}. "

@@ -90,7 +90,10 @@ class Reading:
         None
     )
     group: Annotated[
-        list[str] | None, _reading("A column of units, where each row is one unit at one time. Repeatable.", "NAME")
+        list[str] | None, _reading("A column that names each row's unit, such as a country. Repeatable.", "NAME")
+    ] = None
+    frequency: Annotated[
+        str | None, _reading("Add rows for the absent times, at this spacing: 15min, h, D, B, W, MS, QS or YS.", "STEP")
     ] = None
 
 

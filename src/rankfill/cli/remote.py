@@ -32,6 +32,7 @@ def refuse(reading: Reading, **options: Any) -> None:
         kind=reading.kind,
         order=reading.order,
         group=reading.group,
+        frequency=reading.frequency,
         **options,
     )
 

@@ -71,6 +71,9 @@ def _ends(model: Model, rows: Integers, columns: Integers, level: float | None) 
 def draws(model: Model, aligned: AlignedData, count: int, seed: int) -> Iterator[Floats]:
     """Whole tables of values that their variables can hold."""
     scorer, encoding = model.scorer, model.encoding
+    if model.tidy is not None:
+        yield from _rearranged_draws(model, aligned, count, seed)
+        return
     if not isinstance(scorer, Drawing):
         if model.clicks:
             raise InputError("Clicks have no values to draw. Use `recommend` or `propensity` for what rows choose.")
@@ -85,7 +88,18 @@ def draws(model: Model, aligned: AlignedData, count: int, seed: int) -> Iterator
         if model.censored_cells is not None:
             found, cells = model.censored_cells.find(rows[:, None], columns[: len(aligned.columns)])
             values[found] = model.censored_cells.quantiles(cells, random.uniform(1e-12, 1, len(cells)))
+        for constants in model.constants:
+            values = constants.in_draw(values, aligned.columns)
         yield aligned.emptied(model.blanked(values, aligned.columns))
+
+
+def _rearranged_draws(model: Model, aligned: AlignedData, count: int, seed: int) -> Iterator[Floats]:
+    assert model.tidy is not None
+    positions = np.arange(aligned.data.shape[0])
+    rows, columns = model.slots(positions[:, None], aligned.columns)
+    cells = model.tidy.coordinates.inward(rows, columns)
+    for values in draws(model.tidy.inner, aligned.in_tidy_form(model, positions), count, seed):
+        yield aligned.emptied(model.tidy.bounded(values[cells], columns))
 
 
 def _decoded(model: Model, numbers: Floats, columns: Integers, random: np.random.Generator) -> Floats:

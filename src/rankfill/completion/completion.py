@@ -114,11 +114,15 @@ class Completion:
         return transform.detection.probabilities(*slots, transform.scores(np.asarray(values, float), slots[1]))[()]
 
     def predict(self, rows: Any, columns: Any) -> Array:
-        """The model's values, at observed cells too; for a category or an ordinal, the most probable level."""
-        shape, *cells = matching.locate(self._model, rows, columns)
+        """The model's values, at observed cells too; for a category or an ordinal, the most probable level.
+
+        Where the rows or the columns are labelled by times, it answers at absent and later times too.
+        """
+        model = self._state.reaching(rows, columns)
+        shape, *cells = matching.locate(model, rows, columns)
         with self._state.working():
-            values = self._model.predict(*cells)
-        return answers.with_levels(self._model, values, cells[1]).reshape(shape)[()]
+            values = model.predict(*cells)
+        return answers.with_levels(model, values, cells[1]).reshape(shape)[()]
 
     def probabilities(self, column: Any, rows: Any = None) -> Any:
         """A frame with the probability of each level of a category or an ordinal, for every row or for some."""
@@ -137,6 +141,9 @@ class Completion:
             )
         with self._state.working():
             probabilities = kind.probabilities(model.forecast(positions, place))
+        for constants in model.constants:
+            settled, _, is_exact = constants.at(positions, np.full(len(positions), place))
+            probabilities[is_exact] = settled[is_exact, None] == np.arange(len(kind.levels))
         by_level = dict(zip(map(identity, kind.levels), probabilities.T, strict=True))
         id_name = unused_name(labels.name or "row", by_level)
         return self._state.frame(pl.DataFrame({id_name: label_series(ids), **by_level}))
@@ -151,7 +158,8 @@ class Completion:
 
         It is NaN for levels and angles.
         """
-        model, scorer = self._model, self._model.scorer
+        model = self._state.reaching(rows, columns)
+        scorer = model.scorer
         shape, *cells = matching.locate(model, rows, columns)
         if not isinstance(scorer, Posterior):
             raise InputError("Only the default method and 'bayes' have a posterior. `interval` works for every method.")
@@ -165,10 +173,11 @@ class Completion:
 
         An ordinal's ends are levels, and a category's are NaN. An angle's arc runs clockwise from `low` to `high`.
         """
-        shape, *cells = matching.locate(self._model, rows, columns)
+        model = self._state.reaching(rows, columns, level)
+        shape, *cells = matching.locate(model, rows, columns)
         with self._state.working():
-            ends = self._state.ready_for(level).interval(cells[0], cells[1], level)
-        low, high = (answers.with_levels(self._model, end, cells[1]).reshape(shape)[()] for end in ends)
+            ends = model.interval(cells[0], cells[1], level)
+        low, high = (answers.with_levels(model, end, cells[1]).reshape(shape)[()] for end in ends)
         return low, high
 
     def calibrate(self) -> "Completion":
@@ -261,8 +270,9 @@ class Completion:
     def prediction_batches(self, rows: Any, columns: Any, level: float | None = None) -> Iterator[pl.DataFrame]:
         """A record for each pair of ids, in order, as polars frames of bounded size: value, any interval, supported."""
         ids = [each if isinstance(each, pl.Series) else label_series(as_ids(each)) for each in (rows, columns)]
-        cells = matching.locate(self._model, rows, columns)[1:]
-        return self._state.worked(answers.predictions(self._state.ready_for(level), (ids[0], ids[1]), *cells, level))
+        model = self._state.reaching(rows, columns, level)
+        cells = matching.locate(model, rows, columns)[1:]
+        return self._state.worked(answers.predictions(model, (ids[0], ids[1]), *cells, level))
 
     def write(self, path: Source, *, level: float | None = None, mark: bool = False, draws: int | None = None) -> None:
         """Write the completed table, a block at a time, in the format that its name says.

@@ -11,11 +11,11 @@ import polars as pl
 
 from rankfill.common.files import no_wider_than
 from rankfill.common.settings import require_level
-from rankfill.completion import placing
+from rankfill.completion import absent, placing
 from rankfill.data.schema import listed
 from rankfill.engine import threads
 from rankfill.errors import InputError
-from rankfill.model import fitting, folding, privacy
+from rankfill.model import arranging, fitting, folding, privacy
 from rankfill.model.model import AlignedData, Model
 from rankfill.model.settings import Options
 from rankfill.propensity.base import FactoredPropensity
@@ -81,7 +81,7 @@ class FitState:
             yield batch
 
     def calibrated(self) -> Model:
-        if self.model.calibration is None and not self.model.censored:
+        if self.model.validated.calibration is None and not self.model.censored:
             self.held_out()
         return self.model
 
@@ -92,9 +92,14 @@ class FitState:
         require_level(level)
         return self.calibrated()
 
+    def reaching(self, rows: Any, columns: Any, level: float | None = None) -> Model:
+        """The model, able to answer at any absent times among these ids."""
+        with self.working():
+            return absent.reaching(self.ready_for(level), self.aligned, rows, columns)
+
     def held_out(self) -> HeldOut | None:
         """The validation cells. None where there are too few to hold any out."""
-        if self.held is not None:
+        if self.held is not None or self.model.tidy is not None:
             return self.held
         if self.options is None:
             raise InputError(
@@ -168,7 +173,7 @@ class FitState:
         features = privacy.anonymised_features(self.options.row_features, data.row_labels)
         options = replace(self.options, row_features=features, checkpoint=None)
         with self.working():
-            model, held = fitting.fit(options, data, skipped)
+            model, held = arranging.fit(options, data, skipped)
         aligned = AlignedData(data, skipped, np.arange(data.shape[1]))
         state = FitState(model, aligned, options, held, self.threads, self.mode)
         if self.model.calibration is not None:

@@ -1,7 +1,7 @@
 """What was read, what was chosen, whether it converged and what validation found, for people and for programs."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,28 @@ _FEWEST_JUDGED = 10
 _NO_GAIN = 0.98
 _EMPTY = "it has no value, and the other columns do not tell what it would hold"
 _DRAWS = "test each of 20 draws (`sample`, --draws) and take the median p. Fills lack noise, and overstate"
+
+
+class _Rivals(NamedTuple):
+    """What the summary calls the simple fill."""
+
+    of_numbers: str
+    of_levels: str
+    of_columns: str
+    of_table: str
+    in_table: str
+
+
+_BY_MEANS = _Rivals(
+    "its mean",
+    "its commonest level",
+    "the column mean, or commonest level,",
+    "column means",
+    "Nothing beats the column means: the fills say no more than they do.",
+)
+_BY_INTERPOLATION = _Rivals(
+    "interpolation", "its nearest level in time", "interpolation", "interpolation", "Nothing beats interpolation."
+)
 
 
 def summarise(model: Model, aligned: AlignedData | None = None) -> dict[str, Any]:
@@ -45,7 +67,7 @@ def summarise(model: Model, aligned: AlignedData | None = None) -> dict[str, Any
         "converged": scorer.stop.converged,
         "stop": str(scorer.stop),
         "certificate": certificate and asdict(certificate) | {"converged": certificate.converged},
-        "calibrated": model.calibration is not None,
+        "calibrated": model.validated.calibration is not None,
         "check": expected_errors(model),
         "notes": list(model.notes),
     }
@@ -83,6 +105,10 @@ def switched_off(model: Model) -> list[Any]:
 
 def validation_frame(model: Model) -> pl.DataFrame:
     """`fit.check`, for a calibrated model. A column with no held-out cell has no errors."""
+    if model.tidy is not None:
+        frame = validation_frame(model.tidy.inner)
+        is_one_column = not model.tidy.has_variables and model.shape[1] == 1
+        return _pooled(frame, model) if is_one_column else frame
     assert model.calibration is not None
     scorer, width = model.scorer, model.shape[1]
     slots = model.columns.at(np.arange(width))
@@ -102,40 +128,56 @@ def validation_frame(model: Model) -> pl.DataFrame:
     return pl.DataFrame(columns | {f"weight: {name}": each for name, each in weights.items()}).fill_nan(None)
 
 
+def _pooled(periods: pl.DataFrame, model: Model) -> pl.DataFrame:
+    """One row for a variable, from one for each of its periods."""
+    cells = pl.col("held_out")
+    return periods.select(
+        pl.lit(label_series(model.columns.labels.head(1), "column")),
+        pl.first("kind"),
+        pl.lit(1 - model.column_counts[0] / model.shape[0]).alias("missing"),
+        cells.sum(),
+        ((pl.col("error", "simple_error") ** 2 * cells).sum() / cells.sum()).sqrt(),
+        pl.col("^weight: .*$").mean(),
+    ).fill_nan(None)
+
+
 def expected_errors(model: Model) -> list[str]:
-    """Sentences on the errors to expect in the columns with most gaps, beside the column mean's."""
-    if model.calibration is None or not model.calibration.errors.any():
+    """Sentences on the errors to expect in the columns with most gaps, beside a simple fill's."""
+    calibration, transform = model.validated.calibration, model.validated.scorer.transform
+    if calibration is None or not calibration.errors.any():
         return []
-    is_filled = ~np.isin(np.arange(model.shape[1]), model.schema.predictors)
-    frame = validation_frame(model).filter(pl.col("held_out") > 0, pl.Series(is_filled))
+    frame = validation_frame(model)
+    left = label_series(model.columns.labels.take(model.schema.predictors)).cast(pl.String)
+    frame = frame.filter(pl.col("held_out") > 0, ~pl.col("column").cast(pl.String).is_in(left.implode()))
     if frame["missing"].sum():
         frame = frame.filter(pl.col("missing") > 0).sort("missing", descending=True, maintain_order=True)
-    unit = " in the logarithm" if model.scorer.transform.log else ""
-    in_one_unit = not model.scorer.transform.differ_in_unit and model.encoding.is_identity
-    if in_one_unit and len(frame) > _MOST_COLUMNS_SINGLY:
+    unit = " in the logarithm" if transform.log else ""
+    rivals = _BY_INTERPOLATION if calibration.interpolates else _BY_MEANS
+    order = model.validated.schema.order
+    are_periods = order is not None and order.axis == "columns" and len(frame) > 1
+    in_one_unit = not transform.differ_in_unit and model.encoding.is_identity
+    if in_one_unit and (are_periods or len(frame) > _MOST_COLUMNS_SINGLY):
         ours, simple = (
             np.sqrt(np.average(frame[name] ** 2, weights=frame["held_out"])) for name in ("error", "simple_error")
         )
-        sentences = [f"expect errors of {ours:.3g}{unit} at the gaps; column means would err by {simple:.3g}"]
+        sentences = [f"expect errors of {ours:.3g}{unit} at the gaps; {rivals.of_table} would err by {simple:.3g}"]
         if ours > _NO_GAIN * simple:
-            sentences.append("Nothing beats the column means: the fills say no more than they do.")
+            sentences.append(rivals.in_table)
         return sentences
 
     sentences = []
     for name, kind, ours, simple in frame.select("column", "kind", "error", "simple_error").head(_SHOWN_COLUMNS).rows():
         if KINDS[kind].has_levels:
-            sentences.append(f"{identity(name)[:40]}: expect {ours:.0%} wrong; its commonest level, {simple:.0%}")
+            sentences.append(f"{identity(name)[:40]}: expect {ours:.0%} wrong; {rivals.of_levels}, {simple:.0%}")
         else:
-            sentences.append(
-                f"{identity(name)[:40]}: expect errors of {ours:.3g}{unit}; its mean would err by {simple:.3g}"
-            )
+            expected = f"{identity(name)[:40]}: expect errors of {ours:.3g}{unit}"
+            sentences.append(f"{expected}; {rivals.of_numbers} would err by {simple:.3g}")
     if len(frame) > _SHOWN_COLUMNS:
         sentences.append(f"and {len(frame) - _SHOWN_COLUMNS:,} more columns, in `fit.check`")
-    no_gain = frame.filter(pl.col("error") > _NO_GAIN * pl.col("simple_error"), pl.col("held_out") >= _FEWEST_JUDGED)
+    is_judged = (pl.col("held_out") >= _FEWEST_JUDGED) & (pl.col("error") > 0)
+    no_gain = frame.filter(pl.col("error") > _NO_GAIN * pl.col("simple_error"), is_judged)
     if len(no_gain):
-        sentences.append(
-            f"Nothing beats the column mean, or commonest level, in {listed(no_gain['column'].to_list())}."
-        )
+        sentences.append(f"Nothing beats {rivals.of_columns} in {listed(no_gain['column'].to_list())}.")
     return sentences
 
 
@@ -146,7 +188,7 @@ def findings(model: Model, facts: dict[str, Any]) -> list[tuple[str, str]]:
         found.append(("bounds", facts["bounds"]))
     counts = {"row": facts["empty_rows"], "column": facts["empty_columns"] - len(model.blank)}
     empty = [plural(count, side) for side, count in counts.items() if count > 0]
-    if empty:
+    if empty and model.schema.order is None:  # in time, an empty row or column is an ordinary gap
         found.append(("empty", f"{' and '.join(empty)}, filled from the others and marked as unsupported"))
     names_by_reason: dict[str, list[str]] = {}
     for name, reason in facts["unfilled"].items():

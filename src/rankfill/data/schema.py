@@ -15,6 +15,7 @@ from rankfill.data.dialect import Dialect
 from rankfill.data.labels import identity
 from rankfill.data.regime import Regime
 from rankfill.data.schema_text import text_of
+from rankfill.data.units import Units
 from rankfill.data.variables import Variables
 from rankfill.errors import InputError
 from rankfill.kinds.key import Key
@@ -23,7 +24,7 @@ from rankfill.kinds.kind import Kind
 CARRY = "carry"  # declared in place of a kind, for a column that is passed through as it is
 
 _MOST_NAMED = 6
-_MOST_ABSENT = 10  # periods of a unit, for each that it has
+MOST_ABSENT = 10  # periods of a unit, for each that it has
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class Column:
     """A column of the table as it was given.
 
     `role` is "value" for one that is filled, and "predictor" for one that only informs the others. The rest are
-    "label", "time", "group" and "carried", and a long table's "row" and "column". A label of numbers may be a predictor
-    too, and then it `informs`.
+    "label", "time", "group", "variable" and "carried", and a long table's "row" and "column". A label of numbers may be
+    a predictor too, and then it `informs`.
 
     `affixes` stand before and after each number, as a per cent sign does. `missing` has the column's own codes for a
     gap. If it has gaps that are left, `reason` says why.
@@ -74,10 +75,17 @@ class Order:
         return None if not self.keys else self.keys[0] if len(self.keys) == 1 else list(self.keys)
 
     @cached_property
+    def has_own_times(self) -> bool:
+        """Whether the units share too few of their times to lie on one grid of periods."""
+        if self.groups is None or self.axis == "columns":
+            return False
+        return bool(len(np.unique(self.times)) * (self.groups.max(initial=0) + 1) > MOST_ABSENT * len(self.times))
+
+    @cached_property
     def periods(self) -> Integers:
-        """Each time's place among the distinct times or, where the units share too few of them, among its unit's."""
-        distinct, periods = np.unique(self.times, return_inverse=True)
-        if self.groups is None or len(distinct) * (self.groups.max() + 1) <= _MOST_ABSENT * len(periods):
+        """Each time's place among the distinct times or, where the units have their own, among its unit's."""
+        periods = np.unique(self.times, return_inverse=True)[1]
+        if self.groups is None or not self.has_own_times:
             return periods
         order = np.lexsort((self.times, self.groups))
         periods[order] = np.arange(len(order)) - np.searchsorted(self.groups[order], self.groups[order])
@@ -123,6 +131,8 @@ class Schema:
         The range outside which a value is an outlier, if there is any such value.
     dialect
         How its file was written: the header, the decimal mark, the marks of a gap and so on.
+    units
+        The unit that each row belongs to, where rows share units, and its variable, where variables are stacked.
     """
 
     layout: str
@@ -133,6 +143,7 @@ class Schema:
     regime: Regime = Regime.TABLE
     fences: Fences | None = field(default=None, compare=False)
     dialect: Dialect = field(default_factory=Dialect, compare=False)
+    units: Units | None = field(default=None, compare=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the schema as TOML, to read, to edit, and to give to `schema=` or `--schema`.
@@ -185,7 +196,7 @@ class Schema:
         sentences = [f"{taken_for}: {listed(names)}" for taken_for, names in groups.items()]
         for name in groups.get("ordinal", [])[:_MOST_NAMED]:
             sentences.append(f"the levels of {listed([name])} rise as {listed(self.value_kinds[name].levels)}")
-        return sentences if self.order is None else [*sentences, str(self.order)]
+        return [*sentences, *(str(part) for part in (self.order, self.units) if part is not None)]
 
     def __repr__(self) -> str:
         variables = {None: "one variable", "columns": "a variable in each column", "rows": "a variable in each row"}

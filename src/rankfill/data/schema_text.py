@@ -16,6 +16,7 @@ _PREAMBLE = """\
 """
 _ON_COLUMNS = """
 # role:    value (filled), predictor (used, not filled), carried (neither), label, time or group;
+#          variable, for the key of stacked variables;
 #          in a long table, row, column and value
 # kind:    number, positive, count, rating, angle, key, category, or ordinal with levels = [lowest, ..., highest]
 # missing: the column's own codes for a gap, such as [0, "refused"]
@@ -38,6 +39,8 @@ def document_of(schema: "Schema") -> dict[str, Any]:
     elif order.by not in schema.named("time"):
         is_own_column = order.by in schema.columns and not schema.columns[order.by].is_fitted
         document["order"] = order.by if is_own_column else order.axis
+    if order is None:
+        document["group"] = list(schema.units.keys) if schema.units else []
     return document | {"columns": {identity(name): _entry(schema, name) for name in schema.columns}}
 
 

@@ -14,10 +14,6 @@ _PATTERNS = {
     "low-rank": "Which cells a row has follows a pattern beyond its count. The default method uses that pattern.",
 }
 
-ORDERED = (
-    'Each row is much like the one before. If they are in the order of time, say so: --order rows, or order="rows".'
-)
-
 
 def advise(
     diagnosis: "Diagnosis",

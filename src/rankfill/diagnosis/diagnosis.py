@@ -12,11 +12,12 @@ from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require_choice, require_count
 from rankfill.data.labels import Labels
 from rankfill.diagnosis import patterns, selection
-from rankfill.diagnosis.advice import ORDERED, advise
+from rankfill.diagnosis.advice import advise
 from rankfill.engine import threads
 from rankfill.engine.layout import lay_out
 from rankfill.errors import InputError
 from rankfill.model.posing import require_above_zero, skipping
+from rankfill.model.remarks import ORDERED, looks_ordered
 from rankfill.tables.observations import Observations
 from rankfill.transforms.encoding import Encoding
 from rankfill.transforms.scaling import standard_units
@@ -182,7 +183,7 @@ def diagnose(data: Any, *, skip: Any = None, log: bool = False, seed: int = 0) -
         suggest_log = not log and selection.wants_logarithms(value_sample[value_sample > pile[0]])
     order = observed.schema.order
     advice = advise(diagnosis, evidence.values_follow_propensity, suggest_log, pile, order.axis if order else None)
-    if patterns.looks_ordered(observed):
+    if looks_ordered(observed):
         advice += (ORDERED,)
     return replace(diagnosis, advice=advice)
 

@@ -11,7 +11,6 @@ from rankfill.validation.sampling import Unobserved, fit_mechanism, marking
 _MOST_TRAINED = 2_000_000
 _MOST_HELD = 200_000
 _HELD_SHARE = 0.25
-_FEWEST_ORDERED = 30
 
 
 def thin(data: Observations, random: np.random.Generator) -> tuple[Observations, Integers]:
@@ -107,25 +106,3 @@ def _sign_test(differences: Floats, tilts: Floats) -> float:
     if standard_deviation > 1e-6:
         return float(ndtr(differences @ (tilts - 1) / standard_deviation))
     return 1.0
-
-
-def looks_ordered(data: Observations) -> bool:
-    """Whether values are like those in the row before, in most columns. One sorted column is not enough."""
-    if data.schema.order is not None or data.is_long or data.shape[0] < _FEWEST_ORDERED:
-        return False
-
-    sample = slice(_MOST_HELD)
-    cells_above = data.find(data.rows[sample] - 1, data.columns[sample])
-    paired = cells_above >= 0
-    columns = data.columns[sample][paired]
-    values = data.values[sample][paired]
-    previous_values = data.values[cells_above[paired]]
-
-    counts = np.bincount(columns)
-    means = np.bincount(columns, values) / np.maximum(counts, 1)
-    steps = np.bincount(columns, (values - previous_values) ** 2)
-    spreads = np.bincount(columns, (values - means[columns]) ** 2)
-
-    # Independent rows would give steps of twice the spread.
-    judged = (counts >= _FEWEST_ORDERED / 2) & (spreads > 0)
-    return bool(judged.any() and np.mean(steps[judged] < 0.5 * spreads[judged]) > 0.5)

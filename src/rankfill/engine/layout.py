@@ -125,10 +125,11 @@ def locate_pairs(row_labels: Labels, column_labels: Labels, rows: Any, columns: 
 def lay_out(data: Matrix, skipped: Matrix | None = None, apart: Any = ()) -> Layout:
     """`skipped` has the data's labels and none of its cells. The columns at `apart` keep slots of their own.
 
-    So does every row and column of an ordered table, where an empty one still has its neighbours.
+    So does every row and column of an ordered table, where an empty one still has its neighbours, and every row that
+    has a unit.
     """
     is_ordered = data.schema.order is not None
-    row_has_slot = np.full(data.shape[0], is_ordered)
+    row_has_slot = np.full(data.shape[0], is_ordered or data.schema.units is not None)
     column_has_slot = np.full(data.shape[1], is_ordered)
     column_has_slot[np.array(apart, int)] = True
     for part in (data, skipped):

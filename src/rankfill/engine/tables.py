@@ -9,6 +9,7 @@ from rankfill.engine.kernels.products import pair_dots
 from rankfill.engine.kernels.vectors import LANES
 
 _ALIGNMENT_BYTES = 64
+_NEGLIGIBLE = 1e-7  # a factor this much weaker than the first
 _SLICE_NUMBERS = 1 << 16
 _COMPILED_PAIRS = 4096
 
@@ -133,3 +134,16 @@ def pair_products(left: Floats, right: Floats, rows: Integers, columns: Integers
 
     threads.each(part, slices(len(rows), 1))
     return out
+
+
+def factors_of(grid: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """left, right, row offsets and column offsets that add up to the grid, by its singular values."""
+    column_offsets = grid.mean(axis=0)
+    grid = grid - column_offsets
+    row_offsets = grid.mean(axis=1)
+    grid -= row_offsets[:, None]
+
+    height, width = grid.shape
+    left, right, singular_values = balance(np.eye(height), grid.T) if width > height else balance(grid, np.eye(width))
+    kept = singular_values > _NEGLIGIBLE * max(singular_values.max(initial=0), 1)
+    return left[:, kept], right[:, kept], row_offsets, column_offsets

@@ -21,7 +21,7 @@ from rankfill.evaluation.scores import Sampling, Score, plain_mean, score_of
 from rankfill.kinds.kind import Forecast
 from rankfill.methods.base import Method
 from rankfill.methods.simple import Additive
-from rankfill.model.fitting import fit
+from rankfill.model.arranging import fit
 from rankfill.model.model import Model
 from rankfill.model.posing import pose, require_above_zero, skipping
 from rankfill.model.settings import Options

@@ -75,7 +75,7 @@ def by_time(data: Observations, share: float) -> Split:
     parsed = times_of(stamps.times, "timestamp")
     if parsed is None:
         raise InputError("Every record needs a timestamp, as a date or a number. Correct those that have none.")
-    record_times, _ = parsed
+    record_times = parsed.values
 
     # A cell with several records counts from the earliest.
     cells = data.find(stamps.rows, stamps.columns)

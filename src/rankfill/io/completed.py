@@ -89,7 +89,7 @@ def _index(data: Observations) -> dict[str, tuple[pl.Series, str | None]]:
     labels, table, names = data.row_labels, data.table, output_names(data)
     if table is None:
         levels = [] if labels.positional else [label_series(labels, labels.name or "")]
-    elif is_pandas(table.native) and not data.schema.named("label"):
+    elif is_pandas(table.native) and not (data.schema.named("label") or table.index):
         index = index_of(table)
         levels = [] if index is not None and index.indexed else index_columns(table.native)
     else:

@@ -24,6 +24,7 @@ from rankfill.io.text import read_text, to_utf8
 from rankfill.io.workbook import read_workbook
 from rankfill.tables.arrangement import assign_roles
 from rankfill.tables.declared import Declared
+from rankfill.tables.frequency import with_absent_rows
 from rankfill.tables.ids import factorize
 from rankfill.tables.observations import Observations
 from rankfill.tables.roles import names_all
@@ -52,6 +53,7 @@ def read(
     kinds: Mapping[Any, str | Sequence[Any]] | None = None,
     order: Any = None,
     group: Any = None,
+    frequency: str | None = None,
     like: Schema | None = None,
 ) -> Observations:
     """Read delimited text, Parquet, xlsx, SPSS, Stata, SAS, Matrix Market, npy or npz.
@@ -80,7 +82,7 @@ def read(
         The decimal mark, "." or ",".
     encoding
         The text's encoding, such as "cp1251".
-    fill, only, kinds, order, group
+    fill, only, kinds, order, group, frequency
         As in `rankfill.complete`.
     like
         A fit's schema, to read the file as that fit's table was, with the same levels and codes.
@@ -120,9 +122,10 @@ def read(
         if isinstance(table, Table):
             if table.heading or not table.typed:
                 dialect = replace(dialect, header=bool(table.header))
+            table = table if frequency is None else with_absent_rows(table, declared, frequency)
             data = Observations.from_table(table, declared, layout, (row, column, value), dialect.duplicates)
         else:
-            data = _from_matrix(table, dialect.duplicates, stated)
+            data = _from_matrix(table, dialect.duplicates, stated | {"frequency": frequency})
 
         found = data.schema.dialect
         decimal = "," if COMMAS in data.notes else dialect.decimal

@@ -130,7 +130,7 @@ def fit_gaussian(scores: Floats, weights: Floats | None = None, start: Gaussian 
         means = row_weights @ conditional.completed / height
         residuals = (conditional.completed - means) * np.sqrt(row_weights)[:, None]
         scatter = residuals.T @ residuals + conditional.total_covariance
-        return np.vstack([means, _shrunk(scatter, height, gaussian.precision)])
+        return np.vstack([means, shrunk_covariance(scatter, height, gaussian.precision)])
 
     start = start or Gaussian(np.zeros(width), np.eye(width))
     parameters = step(np.vstack([start.means, start.covariance]))
@@ -155,7 +155,9 @@ def fit_gaussian(scores: Floats, weights: Floats | None = None, start: Gaussian 
     return Gaussian(parameters[0], parameters[1:])
 
 
-def _shrunk(scatter: Floats, height: int, precision: Floats) -> Floats:
+def shrunk_covariance(
+    scatter: Floats, height: int, precision: Floats, least_variance: float = _LEAST_VARIANCE
+) -> Floats:
     """The covariance under a prior of inverse Wishart (K, p + 1), which is uniform on each correlation.
 
     The diagonal K takes one step from the present `precision` towards the most evidence (Huang and Wand 2013). It
@@ -164,5 +166,5 @@ def _shrunk(scatter: Floats, height: int, precision: Floats) -> Floats:
     degrees_of_freedom = len(scatter) + 1
     shares = np.maximum(degrees_of_freedom / (degrees_of_freedom + height - 1) / np.diag(precision), _LEAST_RIDGE)
     covariance = scatter / height + np.diag(shares)
-    scales = np.sqrt(np.maximum(np.diag(scatter) / height, _LEAST_VARIANCE) / np.diag(covariance))
+    scales = np.sqrt(np.maximum(np.diag(scatter) / height, least_variance) / np.diag(covariance))
     return np.asarray(covariance * np.outer(scales, scales))

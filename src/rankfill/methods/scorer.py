@@ -79,6 +79,10 @@ class Scorer(ABC):
         """With the means and variances of its own draws, for the cells that it was fitted to."""
         return self
 
+    def forgetting_rows(self) -> Self:
+        """Without what it knows of its rows' units, which would otherwise inform the rows that are folded in."""
+        return self
+
     @property
     def rank(self) -> int:
         return 0
@@ -87,6 +91,10 @@ class Scorer(ABC):
     def couples_rows(self) -> bool:
         """Whether a row's scores rest on other rows' cells, as in a series, so that rows fold in only together."""
         return False
+
+    def clusters(self, columns: Integers) -> Booleans:
+        """Whether, in each column, the rows of one unit share an effect that its draws keep."""
+        return np.zeros(len(columns), bool)
 
     def continues(self, columns: Integers) -> Booleans:
         """Whether each column is predicted from its neighbours in time, and so needs no value of its own."""

@@ -20,6 +20,7 @@ from rankfill.model import remarks
 from rankfill.model.model import Model
 from rankfill.model.posing import laid_out, pose, posed
 from rankfill.model.settings import Options
+from rankfill.model.settling import with_constants
 from rankfill.validation.holdout import HeldOut, ValidatingMethod, hold_out
 from rankfill.validation.intervals import calibrate
 
@@ -28,18 +29,25 @@ Warm = Callable[[Problem], Problem] | None
 
 def fit(options: Options, data: Matrix, skipped: Matrix | None, warm: Warm = None) -> tuple[Model, HeldOut | None]:
     """The model, and the cells that its method held out, if it did. `warm` gives the problem a start."""
+    with threads.using(options.threads):
+        model, held = _fit_cells(options, data, skipped, warm)
+        if isinstance(options.method, ValidatingMethod):
+            model = with_constants(model, data)
+    return replace(model, notes=(*model.notes, *remarks.on_order(model, data))), held
+
+
+def _fit_cells(options: Options, data: Matrix, skipped: Matrix | None, warm: Warm) -> tuple[Model, HeldOut | None]:
     schema, width = data.schema, data.shape[1]
     notes = data.notes + remarks.on_encoded(data)
-    with threads.using(options.threads):
-        layout = laid_out(options, data.estimated(), skipped)
-        if data.censored is None:
-            return fit_layout(options, layout, schema, width, notes, warm)
-        # Censored cells are estimated first, by a model that knows them as such. Any method can then use the estimates.
-        at_limits = posed(replace(options, reference=None), layout, schema, width).problem
-        censored = tobit.expected(at_limits, data.censored)
-        estimated = laid_out(options, data.estimated(censored.fills), skipped)
-        model, held = fit_layout(options, estimated, schema, width, notes, warm)
-        return replace(model, censored_cells=censored, digests=_digests(layout, len(model.row_counts))), held
+    layout = laid_out(options, data.estimated(), skipped)
+    if data.censored is None:
+        return fit_layout(options, layout, schema, width, notes, warm)
+    # Censored cells are estimated first, by a model that knows them as such. Any method can then use the estimates.
+    at_limits = posed(replace(options, reference=None), layout, schema, width).problem
+    censored = tobit.expected(at_limits, data.censored)
+    estimated = laid_out(options, data.estimated(censored.fills), skipped)
+    model, held = fit_layout(options, estimated, schema, width, notes, warm)
+    return replace(model, censored_cells=censored, digests=_digests(layout, len(model.row_counts))), held
 
 
 def _digests(layout: Layout, height: int) -> Integers:

@@ -22,6 +22,7 @@ from rankfill.features.kernel import KernelCoding
 from rankfill.methods.scorer import Folding, Posterior, Scorer
 from rankfill.model.model import Model
 from rankfill.model.posing import encoded, require_above_zero
+from rankfill.model.settling import with_constants
 
 
 def lay_out_rows(model: Model, data: Matrix, skipped: Matrix | None, columns: Integers, apart: bool) -> Layout:
@@ -31,7 +32,7 @@ def lay_out_rows(model: Model, data: Matrix, skipped: Matrix | None, columns: In
     """
     own_columns = model.columns.labels.head(model.shape[1])
     informative = model.column_counts[model.columns.at(columns)] > 0
-    schema = replace(model.schema, order=data.schema.order)
+    schema = replace(model.schema, order=data.schema.order, units=data.schema.units)
 
     def onto_model(part: Matrix) -> Matrix:
         if not informative.all():
@@ -166,17 +167,17 @@ def fold_columns(model: Model, data: Matrix, skipped: Matrix | None, rows: Integ
 def _fold_rows(model: Model, data: Matrix, skipped: Matrix | None, columns: Integers, features: Any) -> Model:
     if model.scorer.transform.log:
         require_above_zero(data, model.encoding.among(model.encoding.is_encoded, columns))
-    layout = lay_out_rows(model, data, skipped, columns, features is not None or model.scorer.couples_rows)
+    layout = lay_out_rows(model, data, skipped, columns, features is not None or model.couples_rows)
     marks, counts = digests(layout.cells).astype(np.uint32), layout.cells.counts[0]
     if model.scorer.transform.bounds.fenced:
         layout = replace(layout, cells=model.scorer.transform.bounds.without_outliers(layout.cells))
     known = np.full(data.shape[0], -1)
     if model.schema.variables.axis == "rows" and not data.row_labels.positional:
         known = model.rows.labels.search(data.row_labels.values)
-    schema = schema_for_rows(model, known)
+    schema = replace(schema_for_rows(model, known), units=data.schema.units)
     if schema.order is not None and schema.order.axis == "rows":
         schema = replace(schema, order=data.schema.order)
-    return replace(
+    folded = replace(
         model,
         rows=layout.rows,
         shape=(data.shape[0], model.shape[1]),
@@ -187,6 +188,14 @@ def _fold_rows(model: Model, data: Matrix, skipped: Matrix | None, columns: Inte
         notes=(*data.notes, "These rows were folded into a model fitted on others."),
         censored_cells=None,
     )
+    if not model.constants:
+        return folded
+    known = columns[data.columns] >= 0
+    labels = data.row_labels, model.columns.labels.head(model.shape[1])
+    cells = Matrix.from_cells(data.rows[known], columns[data.columns[known]], data.values[known], *labels)
+    # A level that the model has never seen cannot be a fill.
+    cells = cells.select(~np.isin(np.arange(len(cells)), model.encoding.unusable(cells.columns, cells.values)))
+    return with_constants(folded, replace(cells, schema=schema), model.constants)
 
 
 def _fold_columns(model: Model, data: Matrix, skipped: Matrix | None, rows: Integers, features: Any) -> Model:
@@ -223,6 +232,7 @@ def _fold_columns(model: Model, data: Matrix, skipped: Matrix | None, rows: Inte
         notes=(*data.notes, "These columns were folded into a model fitted on others."),
         calibration=model.calibration and model.calibration.for_columns(len(counts)),
         ease=None,
+        constants=(),
         censored_cells=None,
     )
 
@@ -231,16 +241,21 @@ def without_rows(model: Model) -> Model:
     """What the model learned of the columns. One empty row stands where its own were, and no note is kept."""
     if model.row_coding and any(isinstance(part, KernelCoding) for part in model.row_coding.parts):
         raise InputError("Wide row features are kept as the rows' own, so this model cannot be saved without its rows.")
-    order, none = model.schema.order, np.zeros(0, int)
+    order, constants, none = model.schema.order, model.constants, np.zeros(0, int)
     if order is not None and order.axis == "rows":
         order = replace(order, times=np.zeros(1), groups=None if order.groups is None else np.zeros(1, int))
     labels = replace(Labels.range(1), name=model.rows.labels.name)
     empty = Matrix.from_cells(none, none, none, labels, model.columns.labels.head(model.shape[1]))
     # A categorical type lists its levels.
     columns = {name: replace(column, dtype="") for name, column in model.schema.columns.items()}
-    model = replace(model, schema=replace(model.schema, columns=columns))
-    empty = replace(empty, schema=replace(model.schema, order=order))
-    bare = fold_rows(model, empty, None, np.arange(model.shape[1]), None)
+    units = model.schema.units and model.schema.units.nameless()
+    schema = replace(model.schema, columns=columns, units=units)
+    scorer = model.scorer.forgetting_rows()
+    if model.tidy is not None:
+        scorer = replace(model.tidy, inner=without_rows(model.tidy.inner))
+    model = replace(model, schema=schema, scorer=scorer, constants=())
+    bare = fold_rows(model, replace(empty, schema=replace(schema, order=order)), None, np.arange(model.shape[1]), None)
+    bare = replace(bare, constants=tuple(each.nameless() for each in constants if not each.season))
     shared = model.ease and model.ease.without_rare(model.column_counts)
     return replace(bare, ease=shared, notes=("This model holds nothing about any one row. Fold rows into it.",))
 

@@ -1,6 +1,6 @@
 """A fitted model, addressed by position. It holds none of the user's cells, and is what a model file stores."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,8 @@ from rankfill.engine.layout import Axis
 from rankfill.features.coding import FeatureCoding
 from rankfill.kinds.kind import Forecast
 from rankfill.methods.scorer import Posterior, Scorer
+from rankfill.model.constants import Constants
+from rankfill.model.rearranged import Rearranged
 from rankfill.model.settings import Settings
 from rankfill.tables.observations import Observations
 from rankfill.transforms.encoding import Encoding
@@ -54,6 +56,23 @@ class Model:
     """What rows choose, which is learned when a list is first asked for."""
     stale_cells: int = 0
     """How many have changed since the mechanism was fitted."""
+    constants: tuple[Constants, ...] = ()
+    """They outrank the scorer, in the cells that they settle."""
+
+    @property
+    def tidy(self) -> Rearranged | None:
+        """The scorer, if the table was fitted in another form than its own."""
+        return self.scorer if isinstance(self.scorer, Rearranged) else None
+
+    @property
+    def validated(self) -> "Model":
+        """The model that has the calibration, if there is one."""
+        return self if self.tidy is None else self.tidy.inner
+
+    @property
+    def couples_rows(self) -> bool:
+        """Whether a row's fills rest on other rows' cells, so that rows fold in only together."""
+        return self.scorer.couples_rows or self.schema.units is not None or bool(self.constants)
 
     @cached_property
     def encoding(self) -> Encoding:
@@ -84,6 +103,9 @@ class Model:
                 values[asked] = kind.mean(self.forecast(rows[asked], column))
             else:
                 values[:, asked] = kind.mean(self.forecast(rows[:, 0], column))[:, None]
+        for constants in self.constants:
+            settled, has_value, _ = constants.at(rows, columns)
+            values = np.where(has_value, settled, values)
         return self.blanked(values, columns)
 
     def forecast(self, rows: Integers, column: int) -> Forecast:
@@ -123,11 +145,16 @@ class Model:
             low[found], high[found] = self.censored_cells.quantiles(cells, np.array([[1 - level], [1 + level]]) / 2)
         for column, asked in self.encoding.cells_by_column(columns):
             low[asked], high[asked] = self.encoding.kind(column).quantiles(self.forecast(rows[asked], column), level)
+        for constants in self.constants:
+            settled, _, is_exact = constants.at(rows, columns)
+            low, high = (np.where(is_exact & ~np.isnan(end), settled, end) for end in (low, high))
         return self.blanked(low, columns), self.blanked(high, columns)
 
     def _ends(self, rows: Integers, columns: Integers, level: float) -> tuple[Floats, Floats]:
         """For the numbers that were fitted: conformal or, for undetected cells, from the posterior."""
         scorer, slots = self.scorer, self.slots(rows, columns)
+        if self.tidy is not None:
+            return self.tidy.ends(*slots, level)
         if self.calibration is not None:
             return self.calibration.ends(scorer, *slots, self.counts(rows, columns), level)
         detection = scorer.transform.detection
@@ -167,8 +194,12 @@ class Model:
             self.censored_cells.verify()
         if self.ease is not None:
             self.ease.verify(width)
+        if self.schema.units is not None:
+            self.schema.units.verify()
+        for constants in self.constants:
+            constants.verify(self.shape)
         corner = np.array([0, -1])
-        require(np.isfinite(self.scorer.predict(corner, corner)).all())
+        require(self.tidy is not None or np.isfinite(self.scorer.predict(corner, corner)).all())
         if self.calibration is not None:
             self.calibration.verify(width)
             ends = self.calibration.ends(self.scorer, corner, corner, (corner + 1, corner + 1), 0.9)
@@ -182,6 +213,16 @@ class AlignedData:
     data: Observations
     skipped: Observations | None
     columns: Integers
+
+    def in_tidy_form(self, model: Model, rows: Integers) -> "AlignedData":
+        """For the inner model of one that is rearranged. `rows` gives that one's position for each of the data's."""
+        assert model.tidy is not None
+        inner = model.tidy.inner
+        labels = inner.rows.labels.head(inner.shape[0]), inner.columns.labels.head(inner.shape[1])
+        coordinates, slots = model.tidy.coordinates, model.slots(rows, self.columns)
+        data = coordinates.moved(self.data, *slots, labels)
+        skipped = self.skipped and coordinates.moved(self.skipped, *slots, labels)
+        return AlignedData(replace(data, schema=inner.schema), skipped, np.arange(inner.shape[1]))
 
     def emptied(self, dense: Floats) -> Floats:
         """With NaN wherever a gap is left."""

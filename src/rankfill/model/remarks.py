@@ -6,13 +6,21 @@ import polars as pl
 from rankfill.common.arrays import Booleans, Integers
 from rankfill.data.labels import label_series
 from rankfill.data.matrix import Matrix
+from rankfill.data.regime import Regime
 from rankfill.data.schema import listed
 from rankfill.engine.layout import Layout
 from rankfill.kinds.angle import Angle
 from rankfill.model.model import Model
 from rankfill.transforms.bounds import Bounds
 from rankfill.transforms.encoding import Encoding
+from rankfill.validation.holdout import ValidatingMethod
 
+ORDERED = (
+    'Each row is much like the one before. If they are in the order of time, say so: --order rows, or order="rows".'
+)
+
+_FEWEST_ORDERED = 30  # rows, to tell
+_MOST_COMPARED = 200_000  # cells
 _MOST_NAMED = 3
 _WELL_FILLED = 4  # where the usual row has this many cells, a row with one is remarkable
 
@@ -57,6 +65,49 @@ def on_cells(model: Model, layout: Layout) -> list[str]:
         if len(thin) and np.median(counts) >= _WELL_FILLED:
             notes.append(f"Rows with a single value, whose fills rest on little: {listed(thin.tolist())}.")
     return notes
+
+
+def on_order(model: Model, data: Matrix) -> list[str]:
+    """Where the table has an order that the fit did not use, or looks as if it had one; and on any constants."""
+    notes = []
+    if data.schema.order is None:
+        notes += [ORDERED] if data.schema.units is None and looks_ordered(data) else []
+    elif not isinstance(model.settings.method, ValidatingMethod):
+        notes.append("The order in time is not used, since only the default method has a model of time.")
+    elif data.schema.regime is Regime.SPARSE:
+        notes.append(
+            "The order in time is not used, since under a twentieth of all units by all times have a value. To use it, "
+            "round the times to a coarser step, or give a table with a row for each record: --layout wide."
+        )
+    for constants in model.constants:
+        if constants.season:
+            notes.append("Some series never change at one time of the day, week or year, and keep that value there.")
+        else:
+            names = data.column_labels.take(np.flatnonzero(constants.column_classes >= 0)).tolist()
+            notes.append(f"These never change within a unit, so each unit keeps its own value: {listed(names)}.")
+    return notes
+
+
+def looks_ordered(data: Matrix) -> bool:
+    """Whether values are like those in the row before, in most columns. One sorted column is not enough."""
+    if data.schema.order is not None or data.is_long or data.shape[0] < _FEWEST_ORDERED:
+        return False
+
+    sample = slice(_MOST_COMPARED)
+    cells_above = data.find(data.rows[sample] - 1, data.columns[sample])
+    paired = cells_above >= 0
+    columns = data.columns[sample][paired]
+    values = data.values[sample][paired]
+    previous_values = data.values[cells_above[paired]]
+
+    counts = np.bincount(columns)
+    means = np.bincount(columns, values) / np.maximum(counts, 1)
+    steps = np.bincount(columns, (values - previous_values) ** 2)
+    spreads = np.bincount(columns, (values - means[columns]) ** 2)
+
+    # Independent rows would give steps of twice the spread.
+    judged = (counts >= _FEWEST_ORDERED / 2) & (spreads > 0)
+    return bool(judged.any() and np.mean(steps[judged] < 0.5 * spreads[judged]) > 0.5)
 
 
 def _on_outliers(bounds: Bounds, layout: Layout) -> str:

@@ -13,7 +13,7 @@ from rankfill.engine.layout import Axis, Layout
 from rankfill.errors import InputError
 from rankfill.methods.base import Problem
 from rankfill.methods.scorer import LowRankScorer
-from rankfill.model import fitting
+from rankfill.model import arranging
 from rankfill.model.model import Model
 from rankfill.model.settings import Options
 from rankfill.propensity import FactoredPropensity
@@ -144,5 +144,5 @@ def updated(model: Model, options: Options, data: Matrix, skipped: Matrix | None
         problem, stale = _warmed(model, problem)
         return problem
 
-    fitted, held = fitting.fit(options, data, skipped, warm)
+    fitted, held = arranging.fit(options, data, skipped, warm)
     return replace(fitted, stale_cells=stale), held

@@ -12,11 +12,10 @@ from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.completion import answers
 from rankfill.completion.state import FitState
 from rankfill.data.labels import Labels
-from rankfill.data.schema import Order
 from rankfill.effects.effects import Effect
-from rankfill.methods.ordered import grid
 from rankfill.methods.scorer import Drawing
 from rankfill.model.model import AlignedData
+from rankfill.model.tidy import Meaning, meaning_of
 from rankfill.report.style import ACCENT, FAINT, MAIN, WIDE, label_axes, panels, tick_texts
 from rankfill.report.subject import NothingToPlotError, Subject
 
@@ -51,8 +50,10 @@ def _with_most_gaps(gap_counts: Integers, most: int) -> Integers:
 
 
 def draws(subject: Subject) -> Figure:
-    fit, aligned, dense = _on_cells(subject)
-    if not isinstance(fit.model.scorer, Drawing):
+    fit, aligned, dense = _on_cells(
+        subject.tidy if subject.model.tidy and subject.model.tidy.has_variables else subject
+    )
+    if not isinstance(fit.model.validated.scorer, Drawing):
         raise NothingToPlotError("This method has no posterior to draw from.")
     with fit.working():
         drawn = np.where(np.isnan(dense), list(answers.draws(fit.model, aligned, _DRAWS, 0)), np.nan)
@@ -112,40 +113,39 @@ def series(subject: Subject) -> Figure:
 
     numeric = ~fit.model.encoding.has_levels[aligned.columns] & ~np.isin(aligned.columns, fit.model.blank)
     gaps = aligned.emptied(np.where(np.isnan(dense) & numeric, 1.0, 0)) == 1
-    windows = _windows_with_most_gaps(order, gaps)
+    meaning = meaning_of(aligned.data)
+    windows = _windows_with_most_gaps(meaning, gaps)
     if not windows:
         raise NothingToPlotError("No series has both values and gaps.")
 
     figure, all_axes = panels(len(windows), (WIDE[0], 2.6 * math.ceil(len(windows) / 2)), across=2)
-    labels = aligned.data.row_labels, aligned.data.column_labels
-    time_side = int(order.axis == "columns")
     for axes, cells in zip(all_axes, windows, strict=True):
-        periods = cells[time_side]
-        times = order.times[periods]
+        units, periods, variables = (meaning.by_row[cells[0]] + meaning.by_column[cells[1]]).T
+        times = meaning.times[periods]
         _plot_series(axes, fit, cells, times, dense[cells], gaps[cells])
 
         ticks = np.unique(np.array([1, 5, 9]) * len(times) // 10)
-        texts = tick_texts(labels[time_side], periods[ticks])
+        texts = tick_texts(meaning.period_names, periods[ticks])
         if texts:
             axes.set_xticks(times[ticks], texts, fontsize=8, parse_math=False)
-        label_axes(axes, _title(labels[1 - time_side], cells[1 - time_side][0]), "", "")
+        names = zip((meaning.unit_names, meaning.variable_names), (units[0], variables[0]), strict=True)
+        label_axes(axes, ": ".join(_title(labels, place) for labels, place in names if labels is not None), "", "")
 
     all_axes[0].legend(frameon=False, fontsize=8.5)
     return figure
 
 
-def _windows_with_most_gaps(order: Order, gaps: Booleans) -> list[tuple[Integers, Integers]]:
+def _windows_with_most_gaps(meaning: Meaning, gaps: Booleans) -> list[tuple[Integers, Integers]]:
     """For the series with most gaps, the rows and columns of the stretch where those are densest."""
-    # Each series' flat places in the table, by period; NaN where it has no cell.
-    places = grid.stacked(order, np.arange(gaps.size, dtype=float).reshape(gaps.shape))
-    places = places.reshape(-1, places.shape[2])
-    has_cell = ~np.isnan(places)
-    gap_counts = np.sum(gaps.ravel()[np.nan_to_num(places).astype(int)] & has_cell, axis=1)
-    gap_counts[gap_counts == has_cell.sum(axis=1)] = 0  # a series with no value has nothing to show
+    units, periods, variables = (meaning.by_row[:, None, each] + meaning.by_column[:, each] for each in range(3))
+    series = units * (variables.max() + 1) + variables
+    gap_counts = np.bincount(series[gaps], minlength=series.max() + 1)
+    gap_counts[gap_counts == np.bincount(series.ravel())] = 0  # a series with no value has nothing to show
 
-    windows = []
+    windows: list[tuple[Integers, Integers]] = []
     for chosen in _with_most_gaps(gap_counts, _MOST_SERIES):
-        rows, columns = np.divmod(places[chosen][has_cell[chosen]].astype(int), gaps.shape[1])
+        by_time = np.argsort(periods[series == chosen], kind="stable")
+        rows, columns = (side[by_time] for side in np.nonzero(series == chosen))
         densest = np.convolve(gaps[rows, columns], np.ones(_MOST_PERIODS // 4), "same").argmax()
         first = int(np.clip(densest - _MOST_PERIODS // 2, 0, max(len(rows) - _MOST_PERIODS, 0)))
         windows.append((rows[first : first + _MOST_PERIODS], columns[first : first + _MOST_PERIODS]))
@@ -159,9 +159,14 @@ def _plot_series(
     model_columns = fit.cells.columns[columns]
     with fit.working():
         completed = np.where(gaps, fit.model.predict(rows, model_columns), values)
-        if fit.model.calibration is not None:
+        if fit.model.validated.calibration is not None:
             low, high = np.where(gaps, fit.model.interval(rows, model_columns, 0.9), values)
             axes.fill_between(times, low, high, color=ACCENT, alpha=0.2, linewidth=0, label="90% interval")
+    seen = ~np.isnan(values)
+    straight = (
+        np.where(np.isnan(completed), np.nan, np.interp(times, times[seen], values[seen])) if seen.any() else values
+    )
+    axes.plot(times, straight, color=FAINT, linewidth=0.8, linestyle="--", label="interpolated")
     axes.plot(times, completed, color=ACCENT, linewidth=1, label="filled")
     axes.plot(times, values, color=MAIN, linewidth=1.3, marker=".", markersize=2.5, label="observed")
 

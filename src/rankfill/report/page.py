@@ -61,7 +61,7 @@ _PLOTS = (
         "Series",
         filling.series,
         "The series with most gaps, around their longest. A fill should continue its series, in a band that widens "
-        "into the gap.",
+        "into the gap. The dashed line is what linear interpolation would give.",
     ),
     _Plot(
         _FIT,
@@ -151,7 +151,7 @@ def render(subject: Subject, title: str | None) -> str:
     return template.render(
         title=str(title or "Completion report"),
         summary=summary,
-        headline=_headline(model),
+        headline=_headline(model.validated),
         findings=findings(subject.state.model, summary),
         certificate=model.scorer.certificate,
         diagnosis=diagnosis,

@@ -20,7 +20,7 @@ _LEVELS = np.array([0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
 
 
 def spectrum(subject: Subject) -> Figure:
-    model = subject.model
+    model = subject.tidy.model
     if not isinstance(model.scorer, Factored):
         raise NothingToPlotError("The fit has no factors.")
     left, right, *_ = model.scorer.factors()
@@ -94,6 +94,7 @@ def _in_sample(subject: Subject) -> tuple[Floats, Floats, Integers]:
 
 
 def residuals(subject: Subject) -> Figure:
+    subject = subject.tidy
     values, predictions, unit = _values_and_predictions(subject)
     errors = values - predictions
     if not np.ptp(errors) > 1e-9 * np.abs(values).max():
@@ -129,6 +130,7 @@ def _plot_against_predictions(axes: Any, predictions: Floats, errors: Floats, li
 
 
 def coverage(subject: Subject) -> Figure:
+    subject = subject.tidy
     if subject.model.censored:
         raise NothingToPlotError(
             "Intervals for undetected cells come from the model: observed cells cannot validate them."

@@ -1,6 +1,6 @@
 """What the plots know of a fit: its model, its cells if they are at hand, and cells held out from a refit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -53,6 +53,16 @@ class Subject:
         if np.any(rows < 0):
             raise InputError("The model has never seen some of these rows. Report on `fit.fold_in(data)`.")
         return cls(state, state.model, aligned, rows)
+
+    @cached_property
+    def tidy(self) -> "Subject":
+        """The same fit in the form in which it was made and validated."""
+        if self.model.tidy is None:
+            return self
+        inner = self.model.tidy.inner
+        aligned = self.aligned and self.aligned.in_tidy_form(self.model, self.rows)
+        state = replace(self.state, model=inner, aligned=aligned if self.state.aligned else None)
+        return Subject(state, inner, aligned, np.arange(inner.shape[0]))
 
     @property
     def cells(self) -> AlignedData:

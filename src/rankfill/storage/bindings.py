@@ -18,6 +18,7 @@ from rankfill.data.dialect import Dialect
 from rankfill.data.labels import Labels, identity
 from rankfill.data.regime import Regime
 from rankfill.data.schema import Column, Order, Schema
+from rankfill.data.units import Units
 from rankfill.data.variables import Variables
 from rankfill.engine.layout import Axis
 from rankfill.errors import InputError
@@ -40,13 +41,19 @@ from rankfill.methods.ordered.autoregression import Autoregression
 from rankfill.methods.ordered.panel import PanelScorer
 from rankfill.methods.ordered.process import Process
 from rankfill.methods.ordered.series import Block, SeriesScorer
+from rankfill.methods.ordered.structural import Standards, StructuralScorer
 from rankfill.methods.scorer import Tuning
 from rankfill.methods.training import Nominal
 from rankfill.methods.trees.boosting import Forest
 from rankfill.methods.trees.scorer import Base, TreesScorer
 from rankfill.methods.trees.variable import CategoryModel, NumberModel
+from rankfill.methods.units.method import UnitEffectsScorer
+from rankfill.methods.units.multilevel import Multilevel
+from rankfill.model.constants import Constants
 from rankfill.model.model import Model
+from rankfill.model.rearranged import Rearranged
 from rankfill.model.settings import Settings
+from rankfill.model.tidy import Coordinates
 from rankfill.propensity import FactoredPropensity, Propensity
 from rankfill.recommend.ease import EASE
 from rankfill.storage.methods import method_record, plain_label, read_method, read_parameter
@@ -110,6 +117,7 @@ def _write_schema(schema: Schema) -> dict[str, Any]:
         "variables": schema.variables,
         "regime": str(schema.regime),
         "dialect": schema.dialect,
+        "units": schema.units,
     }
 
 
@@ -123,10 +131,11 @@ def _read_schema(
     variables: Variables,
     regime: str,
     dialect: Dialect,
+    units: Units | None,
 ) -> Schema:
     require(order is None or order.axis in ("rows", "columns"))
     by_name = {name: columns[place] for name, place in zip(names, places.tolist(), strict=True)}
-    return Schema(layout, by_name, order, keys, variables, Regime(regime), dialect=dialect)
+    return Schema(layout, by_name, order, keys, variables, Regime(regime), dialect=dialect, units=units)
 
 
 def _write_kind(kind: Kind) -> dict[str, Any]:
@@ -229,6 +238,14 @@ BINDINGS = {
     "series": Binding(SeriesScorer),
     "series-block": Binding(Block, {"lines": "series"}),
     "autoregression": Binding(Autoregression),
+    "structural": Binding(StructuralScorer),
+    "standards": Binding(Standards),
+    "unit-effects": Binding(UnitEffectsScorer),
+    "multilevel": Binding(Multilevel),
+    "units": Binding(Units),
+    "constants": Binding(Constants),
+    "rearranged": Binding(Rearranged),
+    "coordinates": Binding(Coordinates),
     "bayes": Binding(BayesScorer),
     "bayes-lines": Binding(SidePosterior),
     "bayes-prior": Binding(SidePrior, {"freedom": "degrees_of_freedom"}),

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from rankfill.data.schema import MOST_ABSENT
 from rankfill.errors import InputError
 from rankfill.tables.columns import Inference
 from rankfill.tables.declared import Declared
 from rankfill.tables.gaps import Codes, find_gaps
+from rankfill.tables.keys import panel_keys
 from rankfill.tables.marks import SUPPORTED, long_marks
-from rankfill.tables.ordering import panel_keys
 from rankfill.tables.relations import relation_columns
 from rankfill.tables.roles import DATE_NAME, INDEX_NAME, ROLES, names_all, names_rows, names_stamps, names_time, plays
 from rankfill.tables.spelling import classify
@@ -81,7 +82,7 @@ def choose_layout(
         return None
 
     # Only a wide table has columns to choose among, categories, or a column of units beside its values.
-    if declared.only or declared.fill or declared.group is not None or declared.names_levels:
+    if declared.only or declared.fill or declared.group or declared.names_levels:
         return None
     if like is not None and like.layout == "wide" and set(like.named("value")) <= set(header):
         return None
@@ -153,7 +154,8 @@ def arrangement_of(table: Table, keys: Keys, declared: Declared, is_long: bool) 
 
     blank = _blank_columns(candidate, sample, codes)
     if blank:
-        return replace(candidate.found, keep_rows=True) if _loses_nothing(candidate, blank) else None
+        is_matrix = _loses_nothing(candidate, blank) and not _has_own_times(candidate)
+        return replace(candidate.found, keep_rows=True) if is_matrix else None
     is_matrix = _are_clicks(candidate) if candidate.found.value is None else _is_grid(candidate)
     return candidate.found if is_matrix else None
 
@@ -261,9 +263,8 @@ def _usable(table: Table, given: list[int | None]) -> list[int]:
 def _key_places(table: Table, given: list[int | None], usable: list[int]) -> tuple[int, int, int | None]:
     """The row and the column; and the value, if it is given or named as one."""
     header = table.header
-    has_times = header and any(names_time(header[at]) or looks_like_dates(table.columns[at]) for at in usable)
-    if has_times and given[1] is None and not names_all(header, "column"):
-        unit, time = panel_keys(table, usable) or (None, None)
+    if header and given[1] is None and not names_all(header, "column"):
+        unit, time = _unit_and_time(table, usable) or (None, None)
         if time is not None and time != given[0]:
             given = [unit if given[0] is None else given[0], time, given[2]]
 
@@ -272,6 +273,25 @@ def _key_places(table: Table, given: list[int | None], usable: list[int]) -> tup
     among_usable = tuple(None if place is None else usable.index(place) + 1 for place in given[: 2 + has_value])
     places = [usable[at] for at in assign_roles(names, len(usable), among_usable)]
     return places[0], places[1], places[2] if has_value else None
+
+
+def _unit_and_time(table: Table, usable: list[int]) -> tuple[int, int] | None:
+    """The places of a panel's one key and of its time."""
+    for time in usable:
+        cells = table.columns[time]
+        if table.header and (names_time(table.header[time]) or looks_like_dates(cells)) and not cells.has_nulls():
+            keys = panel_keys(table, usable, cells.rank("dense").to_numpy())
+            if keys and len(keys) == 1:
+                return keys[0], time
+    return None
+
+
+def _has_own_times(candidate: _Candidate) -> bool:
+    """Whether its units share so few of their times that a matrix of units by times would be nearly empty."""
+    found, (rows, columns) = candidate.found, candidate.ids
+    is_timed = any(names_time(candidate.name(place)) for place in (found.row, found.column))
+    is_timed = is_timed or looks_like_dates(rows) or looks_like_dates(columns)
+    return is_timed and rows.n_unique() * columns.n_unique() > MOST_ABSENT * len(rows)
 
 
 def _has_fractions(cells: pl.Series) -> bool:

@@ -53,7 +53,8 @@ def _regime(schema: Schema, source: CellSource, pooled: Summary) -> Regime:
     trajectories = None
     if order is not None and order.groups is None:
         trajectories = source.shape[1] if order.axis == "rows" else source.shape[0]
-    return regime_of(pooled.size, source.shape, source.occupied_area, periods, trajectories)
+    is_held = periods > 0 and schema.layout in ("wide", "array")
+    return regime_of(pooled.size, source.shape, source.occupied_area, periods, trajectories, is_held)
 
 
 def _fences(schema: Schema, source: CellSource, variables: Variables, observed: int) -> Fences | None:
@@ -72,6 +73,8 @@ def _fences(schema: Schema, source: CellSource, variables: Variables, observed: 
         )
         if schema.order is not None and schema.order.groups is not None:
             groupings.append(schema.order.groups)
+        elif schema.units is not None and schema.units.axis == "rows":
+            groupings.append(schema.units.members)
         dense[:, encoded] = np.nan
         fences = outliers.column_fences(dense, groupings, schema.order)
     return fences if np.isfinite(fences.high).any() else None
@@ -80,6 +83,8 @@ def _fences(schema: Schema, source: CellSource, variables: Variables, observed: 
 def _keys(schema: Schema, source: CellSource, variables: Variables) -> tuple[str, ...]:
     """An axis that holds neither the time nor the variables holds units. So do any groups of timed rows."""
     order = schema.order
+    if schema.units is not None and order is not None:
+        return tuple(schema.units.unit_keys)
     keys = list(order.keys) if order is not None else []
     for axis, labels in zip(("rows", "columns"), source.labels, strict=True):
         if axis != variables.axis and (order is None or axis != order.axis):

@@ -75,11 +75,13 @@ class Declared:
     def _following(self, schema: SchemaFile) -> Self:
         """With the keys that a schema file names."""
         order = next(iter(schema.named("time")), schema.order)
+        keys = [name for name, entry in schema.columns.items() if entry.role in ("group", "variable")]
+        group = keys if keys and self.order is not False else None if schema.group is None else list(schema.group)
         return replace(
             self,
             schema=schema,
             order=order if self.order is None else self.order,
-            group=(schema.named("group") or None) if self.group is None and self.order is not False else self.group,
+            group=group if self.group is None else self.group,
         )
 
     @property
@@ -137,6 +139,8 @@ class Declared:
 
     def value_kind(self, name: Any) -> Kind:
         """For a table with a single column of values, which has this name."""
+        if self.group:
+            raise InputError(f"{option('group')} goes with a wide table. In a long one, the rows' ids are the units.")
         if self.only or self.fill or self.names_levels or set(self.kinds) - {name, "*"}:
             choices = ", ".join(kind for kind in KINDS if holds_numbers(kind) and kind != Key.name)
             raise InputError(

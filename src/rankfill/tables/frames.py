@@ -11,6 +11,7 @@ import polars as pl
 
 from rankfill.data.labels import Labels, identity, is_missing
 from rankfill.errors import InputError
+from rankfill.tables.roles import unused_name
 from rankfill.tables.table import Stack, Table
 
 _WEEKDAYS = ("MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
@@ -63,14 +64,25 @@ def index_columns(native: Any) -> list[pl.Series]:
 
 def column_labels_of(table: Table, names: list[str], places: list[int]) -> Labels:
     if is_pandas(table.native):
-        return index_labels(table.native.columns[places])
+        labels = table.native.columns[np.array(places, int) - table.index]
+        # Years beside a column of text are integers again without it.
+        return index_labels(labels.infer_objects() if labels.nlevels == 1 else labels)
     if not table.header:
         return Labels.of(places) if table.native is not None and len(places) < len(names) else Labels.range(len(places))
     return Labels(np.array(names, object)[places])
 
 
-def table_of(native: Any) -> Table:
-    """Of a pandas or polars frame, or of an array of floats."""
+def _has_keys(index: Any) -> bool:
+    """Whether a pandas index says more than which row is which: it has levels, holds durations, or has ids that repeat.
+
+    Bare numbers that repeat are only what joining frames left behind.
+    """
+    repeats_ids = not index.is_unique and (index.name is not None or index.dtype.kind == "M")
+    return bool(index.nlevels > 1 or index.dtype.kind == "m" or repeats_ids)
+
+
+def table_of(native: Any, with_index: bool = False) -> Table:
+    """Of a pandas or polars frame, or of an array of floats. A pandas index that has keys stands first."""
     if isinstance(native, np.ndarray):
         return Table.numbered(_stack(native), None, native=native)
     if not is_pandas(native):
@@ -78,13 +90,17 @@ def table_of(native: Any) -> Table:
 
     header = list(map(identity, native.columns))
     native = native.copy()
-    if all(dtype == np.float64 for dtype in set(native.dtypes)):
+    columns = index_columns(native) if with_index or _has_keys(native.index) else []
+    for number, level in enumerate(columns):
+        name = level.name or ("" if len(columns) == 1 else f"__index_level_{number}__")
+        header.insert(number, unused_name(name, header))
+    index = len(columns)
+    if not index and all(dtype == np.float64 for dtype in set(native.dtypes)):
         return Table.numbered(_stack(native.to_numpy(np.float64)), header, native=native)
 
-    columns = []
     levels = {}
     ordered = set()
-    for place, (_, series) in enumerate(native.items()):
+    for place, (_, series) in enumerate(native.items(), index):
         if is_arrow_dictionary(series.dtype):
             series = series.array.__arrow_array__().to_pandas()
         if series.dtype != "category":
@@ -98,7 +114,7 @@ def table_of(native: Any) -> Table:
         levels[place] = listed.to_list()
         if series.cat.ordered:
             ordered.add(place)
-    return Table.numbered(columns, header, levels=levels, ordered=ordered, native=native)
+    return Table.numbered(columns, header, levels=levels, ordered=ordered, native=native, index=index)
 
 
 def polars_table(frame: pl.DataFrame, **more: Any) -> Table:

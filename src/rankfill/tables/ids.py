@@ -125,7 +125,7 @@ def _text_ranks(texts: pl.Series) -> Array:
     first = None
     with suppress(InputError):
         times = times_of(texts, "text")
-        first = times[0] if times else None
+        first = times.values if times else None
     if first is None and texts.str.replace("[0-9]{1,18}", "#").n_unique() == 1:
         first = texts.str.extract("([0-9]{1,18})").cast(pl.Int64).fill_null(0).to_numpy()
     ranks = texts.rank("dense").to_numpy().astype(np.int64)

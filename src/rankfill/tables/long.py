@@ -17,10 +17,11 @@ from rankfill.data.sorting import arrange
 from rankfill.data.variables import Variables
 from rankfill.tables.arrangement import Arrangement
 from rankfill.tables.declared import Declared
+from rankfill.tables.frequency import note_on_absent
 from rankfill.tables.gaps import as_codes, find_gaps, notes_on_codes
 from rankfill.tables.ids import factorize
 from rankfill.tables.marks import are_ours, long_marks
-from rankfill.tables.ordering import order_in_labels
+from rankfill.tables.ordering import order_in_labels, times_in_labels
 from rankfill.tables.relations import censored_in, relation_columns
 from rankfill.tables.roles import ROLES, names_stamps, unused_name
 from rankfill.tables.sentinels import refuse_codes
@@ -109,10 +110,13 @@ def interpret(
     cells = arrange(rows, columns, values, row_labels, column_labels, duplicates, parallel=True)
     described = {name: Column(role, dtype) for name, role, dtype in zip(names, ROLES, dtypes, strict=True)}
     described[names[2]] = replace(described[names[2]], missing=codes.own.get(place))
+    order = order_in_labels(declared, row_labels, column_labels, table.notes)
+    times = order and times_in_labels(row_labels if order.axis == "rows" else column_labels, "time")
+    table.notes += note_on_absent(times, None) if times else []
     schema = Schema(
         "long",
         described,
-        order_in_labels(declared, row_labels, column_labels, table.notes),
+        order,
         variables=Variables.single(declared.value_kind(names[2])),
         dialect=Dialect(missing=codes.shared),
     )

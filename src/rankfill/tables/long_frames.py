@@ -20,6 +20,8 @@ _NO_KEYS = None, None, None
 def arrangement_of_frame(table: Table, declared: Declared) -> Arrangement | None:
     """None for a wide frame. One that is named as long, and would not keep its rows, is refused."""
     names, like, schema = (table.header or [])[:MOST_LONG_COLUMNS], declared.like, declared.schema
+    if table.index:
+        return None
     if schema is not None:
         return choose_layout(table, declared, None, _NO_KEYS, None) if schema.layout == "long" else None
     if like is not None:

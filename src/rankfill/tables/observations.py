@@ -23,12 +23,15 @@ from rankfill.tables.arrays import as_matrix, require_matrix
 from rankfill.tables.deciding import decide_for
 from rankfill.tables.declared import Declared
 from rankfill.tables.frames import as_frame, table_of
+from rankfill.tables.frequency import with_absent_rows
 from rankfill.tables.gaps import find_gaps
 from rankfill.tables.ordering import order_in_labels
 from rankfill.tables.selection import is_scipy_sparse, locate_cells
 from rankfill.tables.sentinels import refuse_constants
 from rankfill.tables.spelling import COMMAS
 from rankfill.tables.table import Table, column_names
+
+_UNNAMED = "value"  # the column of a Series that has no name
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,19 +80,26 @@ class Observations(Matrix):
     records: Records | None = None
     coded: tuple[Any, ...] = ()
     """The columns that lost cells to a code for a gap, until it is checked that they still vary."""
+    series: Any = None
+    """An empty pandas or polars Series, if one was given in place of a frame."""
     _is_decided: bool = field(default=False, init=False)
     """Whether the schema was decided on these very cells. A copy with other cells starts without the mark."""
 
     @classmethod
-    def of(cls, data: Any, *, duplicates: str | None = None, **declarations: Any) -> Observations:
+    def of(
+        cls, data: Any, *, duplicates: str | None = None, frequency: Any = None, **declarations: Any
+    ) -> Observations:
         """Convert any of the inputs that `rankfill.complete` takes.
 
         Parameters
         ----------
         data
-            An array with NaN, a masked array, a SciPy sparse matrix, a wide pandas or polars frame, or Observations.
+            An array with NaN, a masked array, a SciPy sparse matrix, a pandas or polars frame or Series, or
+            Observations.
         duplicates
             "mean" or "last", for a sparse matrix that stores a cell twice.
+        frequency
+            The spacing of a frame's times, to add rows for the absent ones, as in `rankfill.complete`.
         **declarations
             `kinds`, `fill`, `only`, `missing`, `order`, `group` and `schema`, as in `rankfill.complete`; and `like`, a
             fitted schema to read the data by.
@@ -98,7 +108,13 @@ class Observations(Matrix):
         -------
         Observations
         """
+        series = data.head(0) if nw.dependencies.is_into_series(data) and hasattr(data, "to_frame") else None
+        if series is not None:
+            data = data.to_frame(_UNNAMED if data.name is None else data.name)
+        if frequency is not None:
+            data = _with_absent_rows(data, frequency, declarations)
         read = cls._read(data, duplicates, declarations)
+        read = read if series is None else replace(read, series=series)
         return read.decided() if read is data else read.as_described()
 
     @classmethod
@@ -166,7 +182,9 @@ class Observations(Matrix):
 
         name = column_names(table)[found.value]
         stated = declared.for_values(name)
-        as_wide = Declared({name: "number"}, only=(name,), missing=stated.missing, order=False, like=stated.like)
+        as_wide = Declared(
+            {name: "number"}, only=(name,), missing=stated.missing, order=False, group=False, like=stated.like
+        )
         sheet = cls.from_wide(replace(table, notes=[]), as_wide)
         read = long.interpret_table(table, found, declared, duplicates)
         records = Records(sheet, read.rows, read.columns)
@@ -214,6 +232,7 @@ class Observations(Matrix):
 
     def _interpreted_again(self, table: Table, declared: Declared) -> Observations:
         again = replace(self.from_wide(table, declared), native=self.native, mode=self.mode, path=self.path)
+        again = replace(again, series=self.series)
         dialect = replace(self.schema.dialect, missing=again.schema.dialect.missing)
         again = replace(again, schema=replace(again.schema, dialect=dialect))
         old_columns = self.column_labels.search(again.column_labels.values)[again.columns]
@@ -312,6 +331,15 @@ class Observations(Matrix):
         return rebuilding.rebuild(self, dense)
 
 
+def _with_absent_rows(data: Any, frequency: Any, declarations: dict[str, Any]) -> Any:
+    frame = as_frame(data)
+    if frame is None:
+        raise InputError(
+            "frequency= goes with a frame or a Series that has times. For a file, give it to rankfill.read."
+        )
+    return with_absent_rows(table_of(frame.to_native()), Declared().adding(**declarations), frequency).native
+
+
 def _needs_table(declared: Declared) -> bool:
     """Whether an array's columns are anything but numbers."""
     like = declared.like
@@ -323,4 +351,4 @@ def _needs_table(declared: Declared) -> bool:
             or any(kind.declared for kind in like.variables.kinds)
         )
     stated = declared.kinds or declared.only or declared.fill or declared.missing or declared.schema
-    return bool(stated or declared.group is not None)
+    return bool(stated or declared.group)

@@ -16,7 +16,7 @@ from rankfill.kinds.kind import Kind
 from rankfill.kinds.number import Number
 from rankfill.tables.columns import Inference
 from rankfill.tables.declared import Declared, holds_numbers
-from rankfill.tables.frames import index_of
+from rankfill.tables.frames import index_of, is_pandas
 from rankfill.tables.roles import CODE_NAME, DATE_NAME, ID_NAME, PERIOD_NAME, names_key, names_rows
 from rankfill.tables.table import Table, find_column
 
@@ -67,7 +67,7 @@ def parts_of(inference: Inference, names: list[str], declared: Declared) -> Part
     if declared.like is not None:
         _follow_fitted(parts, names, declared.like, inference)
     for place, entry in declared.entries_at(names).items():
-        if entry.role in ("carried", "time", "group") or (entry.role == "label" and not entry.kind):
+        if entry.role in ("carried", "time", "group", "variable") or (entry.role == "label" and not entry.kind):
             parts.settle(place, CARRY, "the schema carries it")
         elif entry.role or entry.kind:
             # A kind of number is inferred first, so that the schema of a fit repeats that fit exactly.
@@ -95,6 +95,8 @@ def parts_of(inference: Inference, names: list[str], declared: Declared) -> Part
         if filled <= outside:
             raise InputError("--fill names only columns that --only leaves out. Give one of the two.")
         _fill_only(parts, filled, inference.table)
+    for place in range(inference.table.index if is_pandas(inference.table.native) else 0):
+        parts.carry(place, "it is the index")  # a completed frame could not take it in
     for place, kind in parts.kinds.items():
         if kind == Key.name:
             parts.reasons[place] = BY_NAME
@@ -116,7 +118,7 @@ def _inferred(inference: Inference, names: list[str]) -> Parts:
             parts.keys.add(place)
             parts.reasons[place] = BY_NAME
     for place in range(table.index):
-        parts.carry(place, "it is the file's index")
+        parts.carry(place, "it is the index")
         parts.keys.discard(place)
     return parts
 
@@ -176,7 +178,7 @@ def label_place(source: Table, inference: Inference, names: list[str], declared:
         return next(place for place, role in roles.items() if role == "label")
     # An unnamed index of integers beside a column of ids is only what sorting or filtering left behind.
     index = index_of(source)
-    has_own_index = index is not None and (index.name or index.values.dtype == object)
+    has_own_index = index is not None and (index.name or index.values.dtype == object or source.index)
     if isinstance(source.native, np.ndarray) or has_own_index or len(names) == 1:
         return None
 

@@ -38,7 +38,11 @@ def rebuild(data: "Observations", dense: Floats) -> Any:
         if data.table is not None:
             dense = wide_frame(data, dense, gaps, 0).cast(pl.Float64).to_numpy()
         return np.ma.MaskedArray(dense, mask=np.isnan(dense)) if isinstance(native, np.ma.MaskedArray) else dense
-    return _pandas_frame(data, dense, gaps) if is_pandas(native) else wide_frame(data, dense, gaps, 0)
+    if is_pandas(native):
+        frame = _pandas_frame(data, dense, gaps)
+        return frame if data.series is None else frame.iloc[:, 0].rename(data.series.name)
+    frame = wide_frame(data, dense, gaps, 0)
+    return frame if data.series is None else frame.to_series()
 
 
 def in_library_of(data: "Observations | None", frame: pl.DataFrame) -> Any:
@@ -163,7 +167,7 @@ def _pandas_frame(data: "Observations", dense: Floats, gaps: Booleans) -> Any:
 
     native, table = data.native, data.table
     assert table is not None
-    columns = list(data.schema.columns.values())
+    columns = list(data.schema.columns.values())[table.index :]
     places = [place for place, column in enumerate(columns) if column.is_fitted]
     dtypes = native.dtypes.tolist()
     has_gaps = np.count_nonzero(gaps, axis=0) > 0

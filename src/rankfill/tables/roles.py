@@ -14,6 +14,10 @@ CODE_NAME = re.compile(r"(?i:(.*[\W_])?(code|zip|zipcode|postcode|barcode|phone|
 DATE_NAME = re.compile(r"(?i:(.*[\W_])?(date|datetime|timestamp)|date[\W_].*)|.*[a-z]Date")
 # These may also be measurements: a survival time, or the year in which a car was built.
 PERIOD_NAME = re.compile(r"(?i:year|yr|time|time[\W_]?period|period|quarter|month|week|day|wave)")
+# The levels under such a name are measured in units of their own.
+_VARIABLE_NAME = re.compile(
+    r"(?i:(variable|indicator|series|measure(ment)?|metric|parameter|analyte|sensor|channel)s?[\W_]?(id|name|code)?)"
+)
 _PEOPLE = "user|customer|person|respondent|participant|subject|student|patient|employee|client"
 _ITEMS = "item|movie|film|product|song|book|isbn"
 _NAMES = {
@@ -57,6 +61,10 @@ def names_key(name: str, place: int) -> bool:
 def names_unit(name: str) -> bool:
     """Whether the levels under this name are people, or ids of any kind."""
     return bool(ID_NAME.fullmatch(name)) or plays(name, "user")
+
+
+def names_variables(name: str | None) -> bool:
+    return bool(name and _VARIABLE_NAME.fullmatch(name))
 
 
 def unused_name(name: str, taken: Any) -> str:

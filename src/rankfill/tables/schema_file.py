@@ -14,7 +14,7 @@ from rankfill.errors import InputError
 from rankfill.kinds import KINDS
 from rankfill.kinds.ordinal import Ordinal
 
-_WIDE_ROLES = ("value", "predictor", "carried", "label", "time", "group")
+_WIDE_ROLES = ("value", "predictor", "carried", "label", "time", "group", "variable")
 _LONG_ROLES = ("row", "column", "value", "carried")
 _SCALARS = str, int, float
 _PHRASES = {bool: "true or false", str: "text in quotes", int: "a whole number"}
@@ -32,6 +32,7 @@ _SETTINGS: dict[str, Any] = {
     "duplicates": ("mean", "last"),
     "missing": [*_SCALARS],
     "order": {str, bool},
+    "group": [str],
 }
 _FIELDS: dict[str, Any] = {
     "role": tuple(dict.fromkeys(_WIDE_ROLES + _LONG_ROLES)),
@@ -62,6 +63,7 @@ class SchemaFile:
     dialect: Dialect
     order: str | bool | None
     columns: dict[str, Entry]
+    group: tuple[str, ...] | None = None
 
     def named(self, role: str) -> list[str]:
         return [name for name, entry in self.columns.items() if entry.role == role]
@@ -89,11 +91,11 @@ def _checked(title: str, document: dict[str, Any]) -> SchemaFile:
     if not isinstance(columns, dict):
         raise InputError(f"{title} must list the columns under a line [columns].")
     settings = _fields(title, document, _SETTINGS)
-    layout, order = settings.pop("layout", None), settings.pop("order", None)
+    layout, order, group = (settings.pop(name, None) for name in ("layout", "order", "group"))
     entries = {name: _entry(f"{title}, at the column {name!r},", entry) for name, entry in columns.items()}
     if layout is None and any(entry.role in ("row", "column") for entry in entries.values()):
         layout = "long"
-    schema = SchemaFile(title, layout, Dialect(**settings), order, entries)
+    schema = SchemaFile(title, layout, Dialect(**settings), order, entries, group)
 
     roles = _LONG_ROLES if layout == "long" else _WIDE_ROLES
     for name, entry in entries.items():

@@ -56,7 +56,7 @@ class Table:
     typed: bool = False
     """Whether the source has a null of its own, so that none of its text marks a gap."""
     index: int = 0
-    """How many of the first columns the file itself calls its index. They hold no values."""
+    """How many of the first columns the source itself calls its index. They hold no values."""
     levels: dict[int, Sequence[Any]] = field(default_factory=dict)
     """The columns that the source calls categorical, with any levels that it lists."""
     ordered: set[int] = field(default_factory=set)
@@ -119,9 +119,9 @@ class Table:
             return cells
         if self.given is not None:
             return self.given.to_series(place).cast(pl.String)
-        if not hasattr(self.native, "iloc"):
+        if not hasattr(self.native, "iloc") or place < self.index:
             return cells
-        pairs = zip(self.native.iloc[:, place].tolist(), cells.to_list(), strict=True)
+        pairs = zip(self.native.iloc[:, place - self.index].tolist(), cells.to_list(), strict=True)
         return pl.Series([own if text and isinstance(own, str) else text for own, text in pairs], dtype=pl.String)
 
     def has_gaps(self, place: int) -> bool:

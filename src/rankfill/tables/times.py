@@ -1,7 +1,10 @@
-"""Labels as times: dates in their usual spellings, years, quarters and months."""
+"""Labels as times: dates in their usual spellings, durations, years, quarters and months."""
 
 import datetime
 import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -10,21 +13,63 @@ from rankfill.common.arrays import Floats
 from rankfill.errors import InputError
 from rankfill.tables.roles import names_time
 
-Times = tuple[Floats, str]  # and their unit: "second", "month" or "step"
-
 _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
-_EITHER_WAY = (("%d/%m/%Y", "%m/%d/%Y"), ("%d-%m-%Y", "%m-%d-%Y"), ("%d/%m/%y", "%m/%d/%y"))
+_EITHER_WAY = (("%d/%m/%Y", "%m/%d/%Y"), ("%d-%m-%Y", "%m-%d-%Y"))
 _CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %H:%M%#z", " %I:%M %p", " %I:%M:%S %p", " %H.%M.%S")
 _MONTHS = ("%Y-%m", "%Y/%m", "%YM%m", "%b %Y", "%B %Y", "%b-%Y")
 _DATE_LIKE = re.compile(r"\d{1,4}[-/. M]\w{1,9}([-/. ]\d{2,4}([ T].*)?)?|[A-Za-z]{3,9}[ -](\d\d?, )?\d{4}")
 CLOCK = r"^\d\d?[:.]\d\d([:.]\d\d)?( [AP]M)?$"
 _YEAR = r"^(?:[XYxy]|YR|[Yy]ear[ _]?)?(\d{4})(?:\.0| \[YR\d{4}\])?$"
-_QUARTER = r"^(\d{4})[- ]?Q([1-4])$"
+_QUARTER = r"^(\d{4})([- ]?Q)([1-4])$"
+_SPAN = r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$"  # as pandas spells a week
 _FIRST_YEAR, _LAST_YEAR = 1750, 2100
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+_PARTS = {"quarter": "%q", "month": "%-m", "week": "%-V", "day": "%-d", "hour": "%-H", "minute": "%-M", "second": "%-S"}
+# The columns that a date may be split over, from the year down.
+_SPLITS = (("year", "month", "day", "hour", "minute", "second"), ("year", "quarter"), ("year", "week"))
 
 
 class AmbiguousDatesError(InputError):
     """Dates that may have the day or the month first."""
+
+
+@dataclass(frozen=True, eq=False)
+class Times:
+    """`moments` are datetimes, or else bare numbers. `spell` writes others as these were, in as many columns."""
+
+    moments: pl.Series
+    spell: Callable[[pl.Series], list[pl.Series]]
+
+    @cached_property
+    def _days(self) -> pl.Series | None:
+        """Without their zone, if all are midnights: a day is a day, also when the clocks change."""
+        wall = self.moments.dt.replace_time_zone(None)
+        return wall if (wall.dt.time() == datetime.time()).all() else None
+
+    @cached_property
+    def at_month_ends(self) -> bool:
+        return self._days is not None and bool((self._days == self._days.dt.month_end()).all())
+
+    @cached_property
+    def unit(self) -> str:
+        """One of "step", "second" and "month". Months are uneven in seconds, so monthly dates are counted in months."""
+        if self.moments.dtype.is_numeric():
+            return "step"
+        is_monthly = self._days is not None and (self._days.dt.day().n_unique() == 1 or self.at_month_ends)
+        return "month" if is_monthly else "second"
+
+    @cached_property
+    def values(self) -> Floats:
+        return self.counted_in(self.unit)
+
+    def counted_in(self, unit: str) -> Floats:
+        if unit == "step":
+            return self.moments.to_numpy().astype(float)
+        moments = self.moments if self._days is None else self._days
+        if unit == "month":
+            return np.asarray((12 * moments.dt.year() + moments.dt.month()).to_numpy(), float)
+        return np.asarray(moments.dt.epoch("us").to_numpy() / 1e6)
 
 
 def is_year(number: float) -> bool:
@@ -45,84 +90,137 @@ def looks_like_dates(cells: pl.Series) -> bool:
 
 def times_of(labels: pl.Series, name: str | None) -> Times | None:
     """Bare numbers are times under a name that says so, or where they are years under no name at all."""
+    dtype = labels.dtype
     if not len(labels) or labels.has_nulls():
         return None
-    if labels.dtype == pl.Enum:
-        return labels.to_physical().to_numpy().astype(float), "step"
-    if labels.dtype in (pl.Date, pl.Datetime):
-        return _calendar(labels.cast(pl.Datetime("us")) if labels.dtype == pl.Date else labels)
-    if labels.dtype == pl.Time:
-        return labels.to_physical().to_numpy() / 1e9, "second"
-    if labels.dtype == pl.String:
-        if re.match(_YEAR, labels[0]):
-            years = labels.str.extract(_YEAR)
-            if not years.has_nulls():
-                labels = years
-        if labels.head(1).cast(pl.Float64, strict=False).has_nulls():
-            return _parsed(labels)
-        labels = labels.cast(pl.Float64, strict=False)
-    if not labels.dtype.is_numeric():
-        return None
-    return _numbers_as_times(labels.cast(pl.Float64).to_numpy(), name)
+    if isinstance(dtype, pl.Enum):
+        return Times(labels.to_physical(), lambda steps: [dtype.categories.gather(steps.cast(pl.UInt32)).cast(dtype)])
+    if dtype in (pl.Date, pl.Datetime):
+        return Times(labels.cast(pl.Datetime("us")) if dtype == pl.Date else labels, lambda each: [each.cast(dtype)])
+    if dtype == pl.Time:
+        return Times(_since_epoch(labels.cast(pl.Duration("us"))), lambda moments: [moments.dt.time()])
+    if dtype == pl.Duration:
+        return Times(_since_epoch(labels), lambda moments: [(moments - _EPOCH).cast(dtype)])
+    if dtype == pl.String:
+        return _in_text(labels, name)
+    times = _numbers_as_times(labels.cast(pl.Float64), name) if dtype.is_numeric() else None
+    return times and replace(times, spell=lambda moments: [times.spell(moments)[0].cast(dtype)])
 
 
-def _numbers_as_times(numbers: Floats, name: str | None) -> Times | None:
-    if not np.isfinite(numbers).all():
+def _since_epoch(durations: pl.Series) -> pl.Series:
+    return durations.dt.total_microseconds().cast(pl.Datetime("us"))
+
+
+def _in_text(labels: pl.Series, name: str | None) -> Times | None:
+    pattern = "#"
+    if re.match(_YEAR, labels[0]) and not labels.str.extract(_YEAR).has_nulls():
+        pattern = re.sub(r"\d{4}", "#", labels[0])
+        labels = labels.str.extract(_YEAR)
+    if labels.head(1).cast(pl.Float64, strict=False).has_nulls():
+        return _parsed(labels)
+    times = _numbers_as_times(labels.cast(pl.Float64, strict=False), name)
+    if times is None:
         return None
-    whole = bool(np.all(numbers % 1 == 0))
+
+    def spell(moments: pl.Series) -> list[pl.Series]:
+        numbers = times.spell(moments)[0].cast(pl.String).str.strip_suffix(".0")
+        return [pl.Series([pattern.replace("#", number) for number in numbers], dtype=pl.String)]
+
+    return replace(times, spell=spell)
+
+
+def _numbers_as_times(numbers: pl.Series, name: str | None) -> Times | None:
+    values = numbers.to_numpy()
+    if not np.isfinite(values).all():
+        return None
+    steps = Times(numbers, lambda moments: [moments])
+    whole = bool(np.all(values % 1 == 0))
     if not names_time(name):
-        return (numbers, "step") if not name and whole and is_year(numbers.min()) and is_year(numbers.max()) else None
-    for digits, spelled in ((100, "%Y%m"), (10_000, "%Y%m%d")):
-        if whole and is_year(numbers.min() // digits) and is_year(numbers.max() // digits):
-            dates = pl.Series(numbers).cast(pl.Int64).cast(pl.String).str.to_datetime(spelled, strict=False)
+        return steps if not name and whole and is_year(values.min()) and is_year(values.max()) else None
+    for digits, form in ((100, "%Y%m"), (10_000, "%Y%m%d")):
+        if whole and is_year(values.min() // digits) and is_year(values.max() // digits):
+            dates = numbers.cast(pl.Int64).cast(pl.String).str.to_datetime(form, strict=False)
             if not dates.has_nulls():
-                return _calendar(dates)
-    return numbers, "step"
+                return Times(dates, _formatter(form))
+    return steps
 
 
-def _calendar(moments: pl.Series) -> Times:
-    """Months are uneven in seconds, so monthly dates are counted in months."""
-    wall = moments.dt.replace_time_zone(None)
-    if (wall.dt.time() == datetime.time()).all():
-        moments = wall  # a day is a day, also when the clocks change
-        days = wall.dt.day()
-        if days.n_unique() == 1 or (days == wall.dt.month_end().dt.day()).all():
-            return (12 * wall.dt.year() + wall.dt.month()).to_numpy().astype(float), "month"
-    return moments.dt.epoch("us").to_numpy() / 1e6, "second"
+def _formatter(*forms: str) -> Callable[[pl.Series], list[pl.Series]]:
+    return lambda moments: [moments.dt.strftime(form) for form in forms]
 
 
 def _parsed(text: pl.Series) -> Times | None:
-    if re.match(_QUARTER, text[0]):
-        year, quarter = (text.str.extract(_QUARTER, group).cast(pl.Float64) for group in (1, 2))
-        return None if year.has_nulls() else ((12 * year + 3 * quarter).to_numpy(), "month")
+    quarter = re.match(_QUARTER, text[0])
+    if quarter:
+        parts = {"year": text.str.extract(_QUARTER, 1), "quarter": text.str.extract(_QUARTER, 3)}
+        times = times_in_parts(parts)
+        return times and replace(times, spell=_formatter(f"%Y{quarter[2]}%q"))
+    joint = "T" if re.match(r"\d{4}-\d\d-\d\dT", text[0]) else " "
+    text = text.str.replace(_SPAN, "${1}").str.replace(r"^(\d{4}-\d\d-\d\d)T", "${1} ")
     if not _DATE_LIKE.fullmatch(text[0]):
-        return None
-    text = text.str.replace(r"^(\d{4}-\d\d-\d\d)T", "${1} ")
-
-    def spelled(date: str) -> Times | None:
-        """Exports often leave out the clock at midnight, so each label may have its own."""
-        moments = pl.Series([None], dtype=pl.Datetime("us")).new_from_index(0, len(text))
-        for clock in _CLOCKS if date not in _MONTHS else ("",):
-            if not text.filter(moments.is_null()).head(50).str.to_datetime(date + clock, strict=False).count():
-                continue
-            parsed = text.str.to_datetime(date + clock, time_unit="us", strict=False).dt.replace_time_zone(None)
-            moments = moments.fill_null(parsed)
-            if not moments.has_nulls():
-                return _calendar(moments) if moments.dt.year().is_between(1000, 2300).all() else None
         return None
 
     for ways in (*((date,) for date in (*_DATES, *_MONTHS)), *_EITHER_WAY):
-        readings = [times for times in map(spelled, ways) if times]
+        readings = [times for times in (_spelled_as(text, date, joint) for date in ways) if times]
         if not readings:
             continue
-        orderings = {np.argsort(times[0], kind="stable").tobytes() for times in readings}
+        orderings = {np.argsort(times.values, kind="stable").tobytes() for times in readings}
         if len(orderings) > 1:
             raise AmbiguousDatesError(
                 f"Dates such as {text[0]!r} may have the day or the month first. Write them as year-month-day."
             )
-        return min(readings, key=_count_distinct_steps)
+        return min(readings, key=lambda times: len(np.unique(np.diff(np.unique(times.values)))))
     return None
 
 
-def _count_distinct_steps(times: Times) -> int:
-    return len(np.unique(np.diff(np.unique(times[0]))))
+def _spelled_as(text: pl.Series, date: str, joint: str) -> Times | None:
+    """Exports often leave out the clock at midnight, or the century, so each label may have its own form."""
+    dates = [date.replace("%Y", "%y"), date] if date.endswith("%Y") and date not in _MONTHS else [date]
+    moments = pl.Series([None], dtype=pl.Datetime("us")).new_from_index(0, len(text))
+    for form in (each + clock for clock in (_CLOCKS if date not in _MONTHS else ("",)) for each in dates):
+        if not text.filter(moments.is_null()).head(50).str.to_datetime(form, strict=False).count():
+            continue
+        parsed = text.str.to_datetime(form, time_unit="us", strict=False).dt.replace_time_zone(None)
+        moments = moments.fill_null(parsed)
+        if not moments.has_nulls():
+            written = form.replace("%#z", "Z").replace("%Y-%m-%d ", f"%Y-%m-%d{joint}")
+            return Times(moments, _formatter(written)) if moments.dt.year().is_between(1000, 2300).all() else None
+    return None
+
+
+def date_parts(header: list[str], candidates: list[int]) -> dict[str, int]:
+    """The places of the columns that a date is split over, from the year down. A year alone is no split."""
+    places = {header[place].lower(): place for place in reversed(candidates)} if header else {}
+    for split in _SPLITS:
+        count = next((count for count, part in enumerate(split) if part not in places), len(split))
+        if count > 1:
+            return {part: places[part] for part in split[:count]}
+    return {}
+
+
+def times_in_parts(parts: dict[str, pl.Series]) -> Times | None:
+    """From the columns of `date_parts`. A month may be named, and weeks are those of ISO 8601."""
+    numbers = {part: cells.cast(pl.String).cast(pl.Float64, strict=False) for part, cells in parts.items()}
+    forms = _PARTS | {"year": "%G" if "week" in parts else "%Y"}
+    if "quarter" in parts:
+        numbers["month"] = 3 * parts["quarter"].cast(pl.String).str.strip_prefix("Q").cast(pl.Float64, strict=False) - 2
+        forms["quarter"] = "Q%q" if numbers.pop("quarter").has_nulls() else "%q"
+    elif "month" in parts and numbers["month"].has_nulls():
+        names = parts["month"].cast(pl.String)
+        numbers["month"] = (names.str.head(3) + " 2000").str.to_date("%b %Y", strict=False).dt.month()
+        forms["month"] = "%B" if (names.str.len_chars() > 3).any() else "%b"
+
+    # The clock is added as a duration, since some loggers count their hours from 1 to 24.
+    whole = pl.DataFrame(numbers).cast(pl.Int64, strict=False)
+    clock = pl.duration(**{f"{part}s": part for part in ("hour", "minute", "second") if part in parts})  # type: ignore[arg-type]
+    if "week" in parts:
+        days = pl.format("{}-{}-1", "year", "week").str.to_datetime("%G-%V-%u", strict=False)
+    else:
+        day = pl.col("day") if "day" in parts else pl.lit(1)
+        days = pl.format("{}-{}-{}", "year", "month", day).str.to_datetime("%Y-%m-%d", strict=False)
+    moments = whole.select(days + clock).to_series()
+
+    def spell(others: pl.Series) -> list[pl.Series]:
+        return [others.dt.strftime(forms[part]).cast(cells.dtype) for part, cells in parts.items()]
+
+    return None if moments.has_nulls() or not len(moments) else Times(moments, spell)

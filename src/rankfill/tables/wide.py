@@ -7,12 +7,11 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from rankfill import limits
 from rankfill.common.arrays import Floats, Integers
 from rankfill.data.censored import Censored
 from rankfill.data.dialect import Dialect
 from rankfill.data.labels import Labels, identity
-from rankfill.data.schema import CARRY, Column, Order, Schema, listed
+from rankfill.data.schema import CARRY, Column, Schema, listed
 from rankfill.data.variables import Variables
 from rankfill.errors import InputError
 from rankfill.kinds import KINDS
@@ -23,10 +22,12 @@ from rankfill.tables.association import worth_fitting
 from rankfill.tables.columns import Inference
 from rankfill.tables.declared import Declared, holds_numbers
 from rankfill.tables.frames import column_labels_of, index_of
+from rankfill.tables.frequency import note_on_absent
 from rankfill.tables.gaps import Codes, Gaps, find_gaps, has_mark, notes_on_codes
 from rankfill.tables.ids import factorize
+from rankfill.tables.keying import Keying, keying_of, note_on_unused_periods, settled_units
 from rankfill.tables.marks import wide_marks
-from rankfill.tables.ordering import order_in_columns, order_in_labels
+from rankfill.tables.ordering import order_in_labels, times_in_labels
 from rankfill.tables.parts import Parts, label_place, parts_of
 from rankfill.tables.relations import censored_in, qualified, relation_columns
 from rankfill.tables.roles import names_rows
@@ -60,7 +61,7 @@ class _Plan:
     inference: Inference
     parts: Parts
     label: int | None
-    order: Order | None
+    keying: Keying
     roles: dict[int, str]
     relations: dict[int, tuple[int, Integers]]
     marks: dict[int, pl.Series]
@@ -77,14 +78,23 @@ def interpret(source: Table, declared: Declared) -> Interpreted:
     row_labels = _row_labels(source, plan.label)
     column_labels = column_labels_of(source, plan.names, places)
     keys: list[Any] = plan.names if source.header else list(range(len(plan.names)))
+    order = plan.keying.order or order_in_labels(declared, row_labels, column_labels, source.notes)
+    amounts = np.where([kind.is_encoded for kind in values.kinds], np.nan, values.dense)
+    units = settled_units(plan.keying, source, declared, order, column_labels, amounts)
+    if units is not None and units.axis == "rows" and units.variable_key is not None:
+        plan.roles[plan.names.index(units.variable_key) if source.header else int(units.variable_key) - 1] = "variable"
+        places, values, censored = _without_levels(plan, places, values, censored)
+        column_labels = column_labels_of(source, plan.names, places)
     schema = Schema(
         "array" if isinstance(source.native, np.ndarray) else "wide",
         dict(zip(keys, _described(source, plan, places, values), strict=True)),
-        plan.order or order_in_labels(declared, row_labels, column_labels, source.notes),
+        order,
         variables=Variables.along("columns", values.kinds, Number()),
         dialect=Dialect(missing=tuple(dict.fromkeys((*plan.codes.shared, *plan.gaps.words)))),
+        units=units,
     )
     _add_notes(source, plan, schema, declared)
+    source.notes += _notes_on_time(plan, schema, declared, row_labels, column_labels)
 
     # A few new rows may well be constant, and a file knows its own codes.
     coded = tuple(keys[place] for place in plan.gaps.coded if not (declared.like or source.missing.get(place)))
@@ -106,10 +116,8 @@ def _plan(source: Table, declared: Declared) -> _Plan:
     # A column that is known to hold values can play no other part.
     free = [place for place in sorted(parts.kinds) if not parts.holds_values(place)]
     relations = _relations(source, names, free, parts)
-    order, roles = order_in_columns(source, declared, free)
-    if order is not None and order.groups is not None:
-        _carry_many_levels([place for place in free if place not in roles], inference, parts)
-    roles |= {place: "carried" for place, kind in parts.kinds.items() if kind == CARRY and place not in roles}
+    keying = keying_of(source, names, declared, parts)
+    roles = {place: "carried" for place, kind in parts.kinds.items() if kind == CARRY} | keying.roles
     if label is not None and label not in roles and not parts.holds_values(label):
         parts.keys.add(label)
         if inference.words[label] or declared.like is not None:
@@ -118,14 +126,7 @@ def _plan(source: Table, declared: Declared) -> _Plan:
     to_fill = [at for at in range(len(names)) if at not in roles and at not in parts.reasons and at != label]
     marks, added = wide_marks(source, names, to_fill)
     roles |= dict.fromkeys(added, "carried")
-    return _Plan(names, codes, gaps, inference, parts, label, order, roles, relations, marks)
-
-
-def _carry_many_levels(places: list[int], inference: Inference, parts: Parts) -> None:
-    """Only the trees could fill such a category. They know nothing of a panel's units, which often settle it."""
-    for place in places:
-        if parts.kinds[place] == "category" and inference.answers(place).drop_nulls().n_unique() > limits.LEVELS:
-            parts.carry(place, f"it has more than {limits.LEVELS} levels, in a panel")
+    return _Plan(names, codes, gaps, inference, parts, label, keying, roles, relations, marks)
 
 
 def _fitted_values(source: Table, plan: _Plan, declared: Declared) -> tuple[list[int], Values]:
@@ -150,6 +151,30 @@ def _fitted_values(source: Table, plan: _Plan, declared: Declared) -> tuple[list
         if plan.label not in parts.reasons and np.nanmin(values.dense[:, column], initial=np.inf) > 1:
             values.kinds[column] = Number()
     return np.compress(fitted, places).tolist(), values.keeping(fitted)
+
+
+def _without_levels(
+    plan: _Plan, places: list[int], values: Values, censored: Censored | None
+) -> tuple[list[int], Values, Censored | None]:
+    """Where variables are stacked, a category describes a record or a variable, and is no variable itself."""
+    kept = np.array([not (kind.is_encoded or kind.has_levels) for kind in values.kinds])
+    if kept.all() or not kept.any():
+        return places, values, censored
+    for place in np.compress(~kept, places).tolist():
+        plan.parts.carry(place, "it stands beside stacked variables")
+        plan.roles[place] = "carried"
+    censored = censored and censored.moved(censored.rows, np.where(kept, np.cumsum(kept) - 1, -1)[censored.columns])
+    return np.compress(kept, places).tolist(), values.keeping(kept), censored
+
+
+def _notes_on_time(plan: _Plan, schema: Schema, declared: Declared, rows: Labels, columns: Labels) -> list[str]:
+    order, timing = schema.order, plan.keying.timing
+    if order is None:
+        return note_on_unused_periods(list(map(identity, columns.values)), declared)
+    if order.axis == "columns" or order.by is None:
+        return []
+    times = timing.times if timing else times_in_labels(rows, "time")
+    return note_on_absent(times, order.groups) if times else []
 
 
 def _starting_kind(place: int, parts: Parts) -> Kind:

@@ -14,6 +14,7 @@ from rankfill.engine.layout import lay_out_on
 from rankfill.engine.repeats import originals
 from rankfill.engine.shard import Shard, starts_of
 from rankfill.methods.base import Method, Problem
+from rankfill.methods.ordered.interpolation import interpolated
 from rankfill.methods.scorer import Posterior, Scorer
 from rankfill.methods.simple import ColumnMeans
 from rankfill.transforms.transform import Transform
@@ -201,8 +202,9 @@ class HeldOut:
     """Observed cells by slot, as seen by fits that had neither their values nor their places in the mask.
 
     All are scores of one transform. `forecasts` has the predictions, their uncertainty and their noise, and `simple`
-    the column means'. `weights` lean towards the gaps. `mild_weights` do so only as far as a model of the errors can
-    bear. `counts` has the cells that the fits had in each one's row and column, on the whole data's scale.
+    the column means' or, if it `interpolates`, those of straight lines in time. `weights` lean towards the gaps.
+    `mild_weights` do so only as far as a model of the errors can bear. `counts` has the cells that the fits had in each
+    one's row and column, on the whole data's scale.
     """
 
     rows: Integers
@@ -214,12 +216,13 @@ class HeldOut:
     mild_weights: Floats
     propensities: Floats
     counts: tuple[Floats, Floats]
+    interpolates: bool
 
     @classmethod
     def of(cls, problem: Problem, transform: Transform, splits: list[ValidationSplit], forecasts: Floats) -> Self:
         columns = joined(splits, "columns")
         scores = transform.scores(joined(splits, "values"), columns)
-        simple = np.concatenate([split.forecast(ColumnMeans().fit(split.problem), transform)[0] for split in splits])
+        simple = np.concatenate([_simple_fills(split, transform) for split in splits])
         mechanisms = [split.problem.fitted_mechanism() for split in splits]
         propensities = np.concatenate(
             [mechanism.at(*split.positions) for mechanism, split in zip(mechanisms, splits, strict=True)]
@@ -239,7 +242,17 @@ class HeldOut:
         column_counts = np.concatenate([split.problem.layout.cells.counts[1][split.columns] for split in splits])
         counts = row_counts / kept_share, column_counts / kept_share
         rows = joined(splits, "rows")
-        return cls(rows, columns, scores, forecasts, simple, weights, mild_weights, propensities, counts)
+        interpolates = problem.order is not None and not _is_scattered(problem)
+        return cls(rows, columns, scores, forecasts, simple, weights, mild_weights, propensities, counts, interpolates)
+
+
+def _simple_fills(split: ValidationSplit, transform: Transform) -> Floats:
+    problem = split.problem
+    means = split.forecast(ColumnMeans().fit(problem), transform)[0]
+    if problem.order is None or _is_scattered(problem):
+        return np.asarray(means)
+    straight = interpolated(problem.order, problem.layout.dense)[split.rows, split.columns]
+    return np.where(np.isnan(straight), means, transform.scores(straight, split.columns))
 
 
 class ValidatingMethod(Method):

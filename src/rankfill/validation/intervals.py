@@ -71,13 +71,15 @@ class Calibration:
     """`least_unit` stands in where the data shows no spread at all.
 
     `errors` has a row for each column slot: its held-out cells, their root mean squared error on the fitted
-    scale, and that of the column's mean. For a category, the errors are the share of wrong levels.
+    scale, and that of the column's mean or, if it `interpolates`, of straight lines.
+    For a category, the errors are the share of wrong levels.
     """
 
     quantiles: Quantiles
     spread: Spread
     least_unit: float
     errors: Floats
+    interpolates: bool = False
 
     def ends(
         self, scorer: Scorer, rows: Integers, columns: Integers, counts: tuple[Integers, Integers], level: float
@@ -132,7 +134,7 @@ def calibrate(scorer: Scorer, held: HeldOut | None, cells: Cells, encoding: Enco
     errors = _errors_by_slot(scorer.transform, held, held.forecasts[0], variances, encoding, slots)
     nothing_known = np.full(len(held.values), np.inf)
     simple_errors = _errors_by_slot(scorer.transform, held, held.simple, nothing_known, encoding, slots)
-    return Calibration(quantiles, spread, 0.0, np.column_stack([cell_counts, errors, simple_errors]))
+    return Calibration(quantiles, spread, 0.0, np.column_stack([cell_counts, errors, simple_errors]), held.interpolates)
 
 
 def _least_unit(transform: Transform, cell_count: int, value: float) -> float:

@@ -19,6 +19,7 @@ _BY_COUNTS = np.array([1.0, 1, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0])
 _BY_POSTERIOR = np.array([0.0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1])
 _PRIOR_CELLS = 200  # that those count for
 _FEWEST_FOR_POSTERIOR = 100  # one from fewer cells can claim an exact fit, and is then no guide
+_FEWEST_IN_TIME = 20  # there nothing else knows how deep in a gap a cell lies
 _OUTLIER_RATIO = 25  # a squared error counts as no more than this many times its expectation
 
 
@@ -64,6 +65,8 @@ class Spread:
 
         # The share of a row's or column's unknowns that its cells are too few to determine.
         free_in_row, free_in_column = (np.maximum(1 - side_counts / self.unknowns, 0) for side_counts in counts)
+        if scorer.couples_rows:  # the periods around an empty row say much of it
+            free_in_row = np.zeros(len(rows))
         if self.uses_posterior:
             least_variances = variances[0] * np.maximum(self.trust, np.maximum(free_in_row, free_in_column))
         else:
@@ -103,7 +106,8 @@ def fit_spread(scorer: Scorer, held: HeldOut, counted: Array) -> tuple[Spread, F
     """From the `counted` held-out cells: the model, and each of those cells' spread without its own error."""
     forecasts = held.forecasts[:, counted]
     columns = held.columns[counted]
-    has_posterior = len(columns) >= _FEWEST_FOR_POSTERIOR and bool(np.isfinite(forecasts).all())
+    is_guide = len(columns) >= (_FEWEST_IN_TIME if scorer.couples_rows else _FEWEST_FOR_POSTERIOR)
+    has_posterior = is_guide and bool(np.isfinite(forecasts).all())
     prior = prior_spread(scorer, has_posterior)
     if not len(columns):
         return prior, np.zeros(0)

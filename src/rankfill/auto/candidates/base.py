@@ -12,6 +12,8 @@ from rankfill.methods.gaussian import MOST_COLUMNS
 from rankfill.methods.scorer import Scorer
 from rankfill.transforms.transform import Transform
 
+_FEWEST_PERIODS = 3
+
 
 @dataclass(frozen=True, eq=False)
 class Context:
@@ -55,7 +57,13 @@ class Candidate(ABC):
     needs_dense: ClassVar[bool] = True
     """Whether it is worth trying only where the whole table can be held, cell by cell, on one machine."""
 
+    relates_columns: ClassVar[bool] = True
+    """Whether it predicts a cell from the rest of its row, which a lone series does not have."""
+
     def supports(self, problem: Problem) -> bool:
+        is_lone = problem.layout.shape[1] == 1 and not len(problem.covariates[0].groups)
+        if self.relates_columns and is_lone and has_time_model(problem):
+            return False
         # No other method can fill a coded category, and its table was given whole.
         is_worth_holding = can_be_dense(problem.schema, problem.layout) or bool(problem.transform.unread)
         is_dense = problem.layout.data is not None and is_worth_holding
@@ -64,6 +72,14 @@ class Candidate(ABC):
     @abstractmethod
     def variants(self, context: Context) -> list[Variant]:
         """For a problem that it supports."""
+
+
+def has_time_model(problem: Problem) -> bool:
+    """Periods across the columns must all be encoded alike."""
+    order = problem.order
+    if order is None or order.periods.max() + 1 < _FEWEST_PERIODS:
+        return False
+    return order.axis == "rows" or problem.encoding.is_identity or problem.schema.variables.axis is None
 
 
 def can_be_dense(schema: Schema, layout: Layout) -> bool:

@@ -1,7 +1,6 @@
 """Mixtures of Gaussians over the rows, which follow a tall table's curves."""
 
-from rankfill.auto.candidates.base import Candidate, Context, Variant
-from rankfill.auto.candidates.ordered import has_time_model
+from rankfill.auto.candidates.base import Candidate, Context, Variant, has_time_model
 from rankfill.methods.base import Problem
 from rankfill.methods.mixture.method import Mixture
 from rankfill.methods.training import fits_one_gaussian

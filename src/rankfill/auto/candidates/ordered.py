@@ -1,29 +1,27 @@
-"""Models of time: Gaussian processes for a panel, and a vector autoregression for series."""
+"""Models of time: Gaussian processes for a panel, a vector autoregression for series, and a structural model."""
 
-from rankfill.auto.candidates.base import Candidate, Context, Variant, on_power_scale
-from rankfill.data.regime import Regime
+from rankfill.auto.candidates.base import Candidate, Context, Variant, has_time_model, on_power_scale
+from rankfill.data.regime import MOST_PANEL_PERIODS, Regime
 from rankfill.methods.base import Problem
 from rankfill.methods.ordered.panel import Panel
 from rankfill.methods.ordered.series import Series
+from rankfill.methods.ordered.structural import Structural
 
-_FEWEST_PERIODS = 3
 # The units that a panel's stationary kernel counts for, for each period: a few, or so many that it stands alone.
 _WEAK_KERNEL, _STATIONARY = 3.0, 1e6
 
 
-def has_time_model(problem: Problem) -> bool:
-    """Periods across the columns must all be encoded alike."""
-    order = problem.order
-    if order is None or order.periods.max() + 1 < _FEWEST_PERIODS:
-        return False
-    return order.axis == "rows" or problem.encoding.is_identity or problem.schema.variables.axis is None
-
-
-class PanelCandidate(Candidate):
-    regimes = (Regime.PANEL,)
+class _TimeCandidate(Candidate):
+    relates_columns = False
 
     def supports(self, problem: Problem) -> bool:
         return super().supports(problem) and has_time_model(problem)
+
+
+class PanelCandidate(_TimeCandidate):
+    def supports(self, problem: Problem) -> bool:
+        is_short = problem.order is not None and problem.order.periods.max() < MOST_PANEL_PERIODS
+        return super().supports(problem) and is_short
 
     def variants(self, context: Context) -> list[Variant]:
         column_scales = bool(context.column_scales)
@@ -32,12 +30,15 @@ class PanelCandidate(Candidate):
         return [panel, stationary, *on_power_scale(panel, context)]
 
 
-class SeriesCandidate(Candidate):
+class SeriesCandidate(_TimeCandidate):
     regimes = (Regime.SERIES,)
-
-    def supports(self, problem: Problem) -> bool:
-        return super().supports(problem) and has_time_model(problem)
 
     def variants(self, context: Context) -> list[Variant]:
         series = Variant("series", Series(bool(context.column_scales)))
         return [series, *on_power_scale(series, context)]
+
+
+class StructuralCandidate(_TimeCandidate):
+    def variants(self, context: Context) -> list[Variant]:
+        structural = Variant("structural", Structural(bool(context.column_scales)))
+        return [structural, *on_power_scale(structural, context, refines=True)]

@@ -5,5 +5,7 @@ from rankfill.methods.simple import ColumnMeans
 
 
 class SimpleCandidate(Candidate):
+    relates_columns = False
+
     def variants(self, context: Context) -> list[Variant]:
         return [Variant("column mean", ColumnMeans(context.column_scales))]

@@ -112,3 +112,14 @@ def forget_columns(
             variances[row, own] = schur[own, own]
             for gap in range(count):
                 completed[row, gaps[gap]] -= slopes[own, gap] * step
+
+
+@kernel
+def add_by_group(is_gap: Booleans, starts: Integers, covariances: Floats, groups: Integers, totals: Floats) -> None:
+    """Add each row's C to its group's matrix in `totals` (groups, p, p)."""
+    gaps = np.empty(is_gap.shape[1] + 1, np.uint64)
+    for row in range(len(is_gap)):
+        count = _list_gaps(is_gap[row], gaps)
+        for first in range(count):
+            for second in range(count):
+                totals[groups[row], gaps[first], gaps[second]] += covariances[starts[row] + first * count + second]

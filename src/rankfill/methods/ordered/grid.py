@@ -16,9 +16,18 @@ def times_of(order: Order) -> Floats:
     return times if len(times) == period_count else np.arange(period_count) * step_of(times)
 
 
+def own_times(order: Order) -> Floats:
+    """(units, periods) where the units have times of their own, and otherwise one row. A unit's last time runs on."""
+    if not order.has_own_times:
+        return times_of(order)[None]
+    return np.asarray(np.fmax.accumulate(stacked(order, order.times[:, None])[0], axis=1))
+
+
 def step_of(times: Floats) -> float:
-    """The usual spacing."""
-    return float(np.quantile(np.diff(times), 0.5, method="lower")) if len(times) > 1 else 1.0
+    """The usual spacing along the last axis."""
+    spacings = np.diff(times)
+    spacings = spacings[spacings > 0]
+    return float(np.quantile(spacings, 0.5, method="lower")) if len(spacings) else 1.0
 
 
 def _places(order: Order, shape: tuple[int, ...]) -> tuple[Integers, Integers, Integers]:

@@ -8,14 +8,26 @@ from rankfill.common.arrays import Booleans, Floats, Integers
 _CYCLES = {"second": (86_400, 7 * 86_400, 365.25 * 86_400), "month": (12,)}
 _FEWEST_CYCLES = 3
 _LONGEST_SEASON = 2_000  # in periods
+_MOST_PHASES = 96
 _MOST_SERIES = 64  # to pool the autocorrelation over
 _LEAST_RISE = 0.02  # of the autocorrelation, at a season
 _LEAST_SECOND_RISE = 0.01  # and at a multiple of it
 
 
-def calendar_seasons(unit: str, step: float) -> list[int]:
+def calendar_cycles(unit: str, step: float) -> list[float]:
     """Days, weeks and years, in periods."""
-    return [round(cycle / step) for cycle in _CYCLES.get(unit, ()) if 1.9 < cycle / step <= _LONGEST_SEASON]
+    return [cycle / step for cycle in _CYCLES.get(unit, ()) if cycle / step >= 2]
+
+
+def calendar_seasons(unit: str, step: float) -> list[int]:
+    """The same in whole periods, as far as a lag can reach."""
+    return [round(cycle) for cycle in calendar_cycles(unit, step) if cycle <= _LONGEST_SEASON]
+
+
+def phases_of(times: Floats, season: float) -> Integers:
+    """Each time's place in its season: in periods or, where those are many, in even bins."""
+    count = min(round(season), _MOST_PHASES)
+    return np.asarray(np.floor(times * count / season + 0.25).astype(np.int64) % count)
 
 
 def _lagged_products(values: Floats) -> Floats:
@@ -34,8 +46,18 @@ def _autocorrelation(values: Floats) -> Floats:
 
 
 def find_seasons(values: Floats, calendar: list[int]) -> list[int]:
-    """At most two, the second a multiple of the first. `values` (periods, series) are in standard units."""
-    correlations = _autocorrelation(values[:, :: 1 + values.shape[1] // _MOST_SERIES])
+    """At most two, the second a multiple of the first. `values` (periods, series) are in standard units.
+
+    A steep trend hides a season from the values' autocorrelation, and noise hides a long one from their changes'.
+    """
+    values = values[:, :: 1 + values.shape[1] // _MOST_SERIES]
+    changes = np.ma.masked_invalid(np.diff(values, axis=0))
+    changes = (changes - changes.mean(axis=0)) / (changes.std(axis=0) + 1e-9)
+    return _seasons_in(values, calendar) or _seasons_in(changes.filled(np.nan), calendar)
+
+
+def _seasons_in(values: Floats, calendar: list[int]) -> list[int]:
+    correlations = _autocorrelation(values)
     lags = np.arange(2, min(len(values) // _FEWEST_CYCLES, len(correlations) - 2) + 1)
     noise_margin = 4 / np.sqrt(max(np.sum(~np.isnan(values)), 1))  # four standard errors of a correlation
 

@@ -30,8 +30,11 @@ def from_2(file: Record) -> Record:
         variables=variables,
         regime=_regime(model),
         dialect=record_of("dialect", **unknown, header_rows=(), missing=(), keep_rows=False, positions=()),
+        units=None,
     )
-    added = {"schema": schema, "settings": _settings(model), "scorer": _with_redrawers(model["scorer"])}
+    added: dict[str, Any] = {"schema": schema, "settings": _settings(model), "scorer": _with_redrawers(model["scorer"])}
+    calibration = model["calibration"] and Record("calibration", model["calibration"].fields | {"interpolates": False})
+    added |= {"constants": (), "calibration": calibration}
     return record_of("file", model=Record("model", model.fields | added))
 
 
