@@ -57,7 +57,7 @@ def test_effects_are_those_of_dense_algebra():
 
 
 def test_draws_keep_the_intraclass_correlation():
-    whole, given = schools()
+    whole, given = schools(600, 4)
     drawn = np.mean([intraclass_correlation(draw) for draw in rf.complete(given).sample(5)])
     assert drawn == pytest.approx(intraclass_correlation(whole), rel=0.1)
 

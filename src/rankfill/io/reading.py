@@ -24,7 +24,7 @@ from rankfill.io.text import read_text, to_utf8
 from rankfill.io.workbook import read_workbook
 from rankfill.tables.arrangement import assign_roles
 from rankfill.tables.declared import Declared
-from rankfill.tables.frequency import with_absent_rows
+from rankfill.tables.frequency import with_absent_rows, with_every_period
 from rankfill.tables.ids import factorize
 from rankfill.tables.observations import Observations
 from rankfill.tables.roles import names_all
@@ -124,6 +124,8 @@ def read(
                 dialect = replace(dialect, header=bool(table.header))
             table = table if frequency is None else with_absent_rows(table, declared, frequency)
             data = Observations.from_table(table, declared, layout, (row, column, value), dialect.duplicates)
+            if layout is None and schema is None and like is None and _lists_values(data):
+                data = Observations.from_wide(with_every_period(table, declared), declared)
         else:
             data = _from_matrix(table, dialect.duplicates, stated | {"frequency": frequency})
 
@@ -136,6 +138,15 @@ def read(
         return replace(
             data, schema=replace(data.schema, dialect=dialect), mode=mode_of(source), path=path
         ).as_described()
+
+
+def _lists_values(data: Observations) -> bool:
+    """Whether it has a record for each value under several keys, and leaves out the missing ones, as a long file does."""
+    order = data.schema.order
+    if data.is_long or order is None or order.groups is None or len(order.keys) < 2 or order.has_own_times:
+        return False
+    is_ragged = data.shape[0] < (order.periods.max() + 1) * (order.groups.max() + 1)
+    return bool(is_ragged and len(np.unique(data.columns)) == 1 and len(data) == data.shape[0])
 
 
 def _row_numbers(given: int | Iterable[int] | None) -> tuple[int, ...]:

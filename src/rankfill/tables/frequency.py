@@ -65,7 +65,22 @@ def with_absent_rows(table: Table, declared: Declared, frequency: Any) -> Table:
     if timing is None or timing.times is None:
         remedy = f"Name their column with {option('order')}. For periods across, add empty columns yourself."
         raise InputError(f"{option('frequency')} needs times down the rows. {' '.join(notes) or remedy}")
-    sources, moments = _absent(timing, frequency, len(table.columns))
+    return _with_rows(table, keyed, timing, *_absent(timing, frequency, len(table.columns)))
+
+
+def with_every_period(table: Table, declared: Declared) -> Table:
+    """For a file with a record for each value: with an empty one wherever a unit lacks a time that others have."""
+    timing = order_in_columns(replace(table, notes=[]), declared, list(range(len(table.columns))))
+    if timing is None or timing.times is None:
+        return table
+    extended = _with_rows(table, table, timing, *_absent(timing, None, len(table.columns)))
+    added = len(extended) - len(table)
+    note = f"No value is blank, so records are added where a unit lacks a period: {added:,}."
+    return replace(extended, notes=[*table.notes, note]) if added else table
+
+
+def _with_rows(table: Table, keyed: Table, timing: Timing, sources: Integers, moments: pl.Series) -> Table:
+    """`keyed` is the table with any index among its columns. Each new row comes after its row in `sources`."""
     if not len(sources):
         return table
 
@@ -100,13 +115,20 @@ def _names_unit(cells: pl.Series, timing: Timing, place: int) -> bool:
 
 
 def _absent(timing: Timing, frequency: Any, width: int) -> tuple[Integers, pl.Series]:
-    """The absent moments in their order, each with its unit's last row before it."""
+    """The absent moments in their order, each with its unit's last row before it.
+
+    Without a `frequency`, they are those that other units have.
+    """
     times = timing.times
     assert times is not None
     groups = timing.order.groups if timing.order.groups is not None else np.zeros(len(times.values), int)
     present = pl.DataFrame({"unit": groups, "moment": times.moments}).with_row_index("source")
     spans = present.group_by("unit").agg(first=pl.min("moment"), last=pl.max("moment"))
-    even = _even_times(spans, times, frequency, width)
+    if frequency is None:
+        even = spans.join(present.select("moment").unique(), how="cross")
+        even = even.filter(pl.col("moment").is_between("first", "last")).select("unit", "moment")
+    else:
+        even = _even_times(spans, times, frequency, width)
     if 2 * len(present.join(even, ["unit", "moment"], "semi")) < len(present):
         raise InputError(
             f"Most of the table's times do not fall on the spacing {frequency!r}. Give {option('frequency')} a finer "

@@ -18,7 +18,7 @@ from rankfill.tables.ordering import FEWEST_PERIODS, Timing, asked_for, key_plac
 from rankfill.tables.parts import Parts
 from rankfill.tables.roles import names_variables
 from rankfill.tables.table import Table
-from rankfill.tables.times import times_of
+from rankfill.tables.times import date_parts, times_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +40,11 @@ class Keying:
 
 def keying_of(table: Table, names: list[str], declared: Declared, parts: Parts) -> Keying:
     """`table` has nulls at its gaps. A column that is known to hold values can be no time, and no key of a panel."""
-    free = [place for place in sorted(parts.kinds) if not parts.holds_values(place)]
+    named = {*parts.kinds, *date_parts(table.header or [], range(len(names))).values()}
+    free = [place for place in sorted(named) if not parts.holds_values(place)]
     periods = _periods_across(table, names, declared, parts)
     if periods:
-        return _beside_periods(table, declared, parts, [place for place in free if place not in periods])
+        return _beside_periods(table, declared, parts, [place for place in free if place in parts.kinds and place not in periods])
 
     timing = order_in_columns(table, declared, free)
     if timing is None:

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -188,7 +188,7 @@ def _spelled_as(text: pl.Series, date: str, joint: str) -> Times | None:
     return None
 
 
-def date_parts(header: list[str], candidates: list[int]) -> dict[str, int]:
+def date_parts(header: list[str], candidates: Sequence[int]) -> dict[str, int]:
     """The places of the columns that a date is split over, from the year down. A year alone is no split."""
     places = {header[place].lower(): place for place in reversed(candidates)} if header else {}
     for split in _SPLITS:

@@ -156,8 +156,9 @@ def _fitted_values(source: Table, plan: _Plan, declared: Declared) -> tuple[list
 def _without_levels(
     plan: _Plan, places: list[int], values: Values, censored: Censored | None
 ) -> tuple[list[int], Values, Censored | None]:
-    """Where variables are stacked, a category describes a record or a variable, and is no variable itself."""
+    """Where variables are stacked, a category or an empty column describes a record, and is no variable."""
     kept = np.array([not (kind.is_encoded or kind.has_levels) for kind in values.kinds])
+    kept &= ~np.isnan(values.dense).all(axis=0)
     if kept.all() or not kept.any():
         return places, values, censored
     for place in np.compress(~kept, places).tolist():
