@@ -22,6 +22,7 @@ _FOLDS = 5
 _MOST_WITH_INDICATORS = 32  # columns and indicators, for categories to stand within each component's Gaussian
 _SIZES = ((100, 16), (40, 48), (12, 128))  # rows for each component, and the most components
 _ROWS_A_COLUMN = 10  # in each of the sampler's components, at the least
+_MOST_IN_SAMPLER = 8  # components. More blunt a curve under MAR, where they extrapolate from few rows each
 _DEGREES_OF_FREEDOM = 8.0
 _WEAK_RIDGE = 0.1
 _FAINT_RIDGE = 1e-4  # so that an exact relation can win
@@ -119,7 +120,7 @@ def _plan(plain: Training, scaled: Training) -> list[list[Ensemble]]:
 
     affordable = _WORK / row_count / (min(len(all_slots), MOST_COLUMNS) + 4) ** 3
     sizes = [_component_count(min(row_count / rows, most, affordable)) for rows, most in _SIZES]
-    sampler_size = min(sizes[0], _component_count(row_count / max(_ROWS_A_COLUMN * len(all_slots), 1)))
+    sampler_size = min(sizes[0], _MOST_IN_SAMPLER, _component_count(row_count / max(_ROWS_A_COLUMN * len(all_slots), 1)))
     # Student's t predicts better, but its draws are biased under MAR. So the sampler's components are Gaussian.
     sampler = ensemble(Shape(sampler_size, ridge=_WEAK_RIDGE), scaled.transform, MOST_COLUMNS)
     rounds = [[sampler, ensemble(Shape(1, ridge=_FAINT_RIDGE), scaled.transform, MOST_COLUMNS)]]

@@ -19,7 +19,8 @@ from rankfill.methods.mixture.quantiles import quantile_maps
 from rankfill.methods.tabulated import TabulatedScorer, bootstrap_sample, row_blocks
 from rankfill.transforms.transform import Transform
 
-_TOLERANCE = 1e-4  # finer than a fill needs, since a draw passes any bias on to an analysis
+# A draw passes any bias on to an analysis, whose errors fall with the rows. So this is for all of a column's cells.
+_TOLERANCE = 0.04
 
 
 def as_scores(moments: Floats, transform: Transform, slots: Integers) -> Floats:
@@ -68,7 +69,7 @@ def _bootstrapped(ensemble: Ensemble, sample: Floats, random: np.random.Generato
     gaussian = fit_gaussian(scores, bags[:, 0])
     drawn = replace(rows, values=gaussian.draw(scores, random).astype(np.float32))
     order = rows.by_pattern
-    batch = fit_batch(rows.take(order), drawn.take(order), bags, ensemble.shape, _TOLERANCE, random)
+    batch = fit_batch(rows.take(order), drawn.take(order), bags, ensemble.shape, _TOLERANCE / len(rows), random)
 
     # A weighted fit takes up two degrees of freedom for each predictor, which would leave the draws too narrow.
     width = len(ensemble.numbers)
