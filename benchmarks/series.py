@@ -109,9 +109,10 @@ def main():
             shown = ", ".join(f"{method} {error:.4g}" for method, error in errors.items())
             honesty = f"covered {np.mean(multiples <= 1):.0%}, width {1 / np.quantile(multiples, 0.9):.2f}"
             print(f"{name}, {gaps}: {shown}; {honesty}", flush=True)
-            ratios.append(errors["rankfill"] / min([errors[peer] for peer in peers] or [1]))
+            ratios.append(errors["rankfill"] / min(errors[peer] for peer in peers or errors))
             seconds.append(own_seconds)
-    print(f"over the better peer: {np.exp(np.mean(np.log(ratios))):.3f}")
+    if peers:
+        print(f"over the better peer: {np.exp(np.mean(np.log(ratios))):.3f}")
     print("CPU seconds:", pd.DataFrame(seconds).sum().round(1).to_dict())
 
 

@@ -1,5 +1,7 @@
 """The same panel gets the same fills, however its units, times and variables are laid out."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -116,9 +118,9 @@ def test_stacked_variables_have_their_own_errors_intervals_draws_and_file(tmp_pa
     folded = rf.load(tmp_path / "bare").fold_in(others).filled()
     assert (folded["value"] - truth[others.index]).abs().max() < 0.006
     assert rf.complete(records, schema=fit.schema).filled().equals(fit.filled())
-    title = rf.report.lines(fit).axes[0].get_title("left")
-    assert title.split(": ")[0] in table.index.levels[0] and title.split(": ")[1] in table.columns  # noqa: PT018
-    assert rf.report.lines(fit).axes[0].get_xticklabels()[0].get_text() == "2002"
+    axes = rf.report.lines(fit).axes[0]
+    assert re.fullmatch(r"c\d+: (gdp|trade)", axes.get_title("left"))
+    assert axes.get_xticklabels()[0].get_text() == "2002"
 
 
 def hourly(count=200):

@@ -62,7 +62,7 @@ def test_any_number_of_keys_name_a_unit():
     filled = rf.complete(given, order="t", group=["site", "ward"]).filled()
     assert rmse((filled["load"] - frame["load"])[hidden]) < 1.5
     with pytest.raises(rf.InputError, match="more than one row of one unit"):
-        rf.complete(given, order="t", group="ward")
+        rf.complete(given.drop(columns="site"), order="t", group="ward")
 
 
 def test_a_range_is_never_judged_period_by_period():

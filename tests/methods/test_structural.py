@@ -74,6 +74,7 @@ def test_solar_power_is_zero_at_night():
     whole = pd.Series(500 * sun * random.uniform(0.3, 1, 30).repeat(24), times, name="y")
     series = whole.mask(np.arange(len(times)) % 170 > 135)
     fit, by_night = rf.complete(series), series.isna() & (whole == 0)
-    assert not (fit.filled()[by_night].any() or fit.sample(1)[0][by_night].any())
+    assert not fit.filled()[by_night].any()
+    assert not fit.sample(1)[0][by_night].any()
     assert not np.any(fit.interval(times[by_night], "y"))
     assert fit.filled()[series.isna() & (times.hour == 12)].min() > 150

@@ -32,12 +32,12 @@ def test_a_category_that_two_numbers_settle():
     assert np.mean((fit.sample(1)[0]["district"] != districts)[hidden]) < 0.1
 
 
-def test_a_panel_leaves_a_category_of_very_many_levels_unfilled():
+def test_a_panel_gives_a_unit_its_own_level_among_very_many():
     firms = np.repeat(np.arange(110), 4)
     panel = pd.DataFrame({"firm": [f"f{firm}" for firm in firms], "year": np.tile(np.arange(2010, 2014), 110)})
     panel = panel.assign(sector=[f"s{firm % 105}" for firm in firms], sales=np.sin(firms))
     panel.loc[5, ["sector", "sales"]] = np.nan
-    assert "more than 100 levels" in rf.complete(panel, "bayes").summary["unfilled"]["sector"]
+    assert rf.complete(panel).filled()["sector"][5] == "s1"
 
 
 def test_a_category_of_very_many_levels_informs_and_is_filled(tmp_path):

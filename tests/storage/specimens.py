@@ -51,6 +51,7 @@ def shapes():
         "panel, stationary": (9 + effects + walks, {"order": "columns"}),
         "panel, Box-Cox": (9 * np.exp(0.6 * effects + 0.15 * walks), {"order": "columns"}),
         "series, Box-Cox": (9 * np.exp(0.15 * noise.cumsum(axis=0)), {"order": "rows"}),
+        "structural": (9 + np.sin(np.arange(80)[:, None] / 2 + noise[0]) + 0.2 * noise, {"order": "rows"}),
     }
     return {name: (pd.DataFrame(whole, rows, COLUMNS).where(seen), said) for name, (whole, said) in tables.items()}
 
@@ -71,6 +72,19 @@ def with_sites(data):
     """The first column becomes a category of 110 levels, which tells of the second."""
     sites = pd.Series(np.arange(len(data)) % 110, data.index)
     return data.assign(c0=("s" + sites.astype(str)).where(data["c0"].notna()), c1=data["c1"] + sites % 7)
+
+
+def with_units(data):
+    """The first column names units of four rows, and the last is constant within them."""
+    units = pd.Series(np.arange(len(data)) // 4, data.index)
+    effects = 3 * np.sin(units)
+    return data.assign(c0="u" + units.astype(str), c1=data["c1"] + effects, c6=effects.where(data["c6"].notna()))
+
+
+def stacked(data):
+    """Each column becomes an indicator, and the rows three countries' years."""
+    keys = {"country": [f"k{at % 3}" for at in range(len(data))], "year": 2000 + np.arange(len(data)) // 3}
+    return data.assign(**keys).melt(list(keys), var_name="indicator")
 
 
 def clicks(data):
@@ -137,6 +151,8 @@ def fits():
     yield "auto-no-mechanism", rf.complete(data, rf.Auto(mechanism=False))
     yield "auto-kinds", rf.complete(with_kinds(table(rows=series().index)), kinds={"c6": "angle"})
     yield "auto-series-across", rf.complete(series().T.set_axis(ROWS[:7]).clip(8), order="columns")
+    yield "auto-units", rf.complete(with_units(table(rows=series().index)))
+    yield "auto-stacked", rf.complete(stacked(data))
 
 
 def answers(name, fit):
@@ -150,6 +166,11 @@ def answers(name, fit):
     if "coded" in name:
         filled = fit.fold_in(with_sites(new)).filled()
         return _rounded({"folded": filled[COLUMNS[1:]].to_numpy(), "sites": filled["c0"].str[1:].astype(int)})
+    if "units" in name:
+        return _rounded({"folded": fit.fold_in(with_units(new)).filled()[COLUMNS[1:]].to_numpy()})
+    if "stacked" in name:
+        folded = fit.fold_in(stacked(table(3))).filled()["value"]
+        return _rounded({"interval": fit.interval(np.arange(0, 160, 9), "value"), "folded": folded})
     if "across" in name:
         return _rounded({"predict": fit.predict("r1", series().index), "interval": fit.interval("r1", series().index)})
     if "no-rows" in name:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rankfill.data.labels import Labels, as_ids, identity, label_series
 from rankfill.common.arrays import Array, Floats
+from rankfill.data.labels import Labels, as_ids, identity, label_series
 from rankfill.data.schema import Order
 from rankfill.errors import InputError
 from rankfill.model.arranging import on_other_times

@@ -39,7 +39,7 @@ def document_of(schema: "Schema") -> dict[str, Any]:
     elif order.by not in schema.named("time"):
         is_own_column = order.by in schema.columns and not schema.columns[order.by].is_fitted
         document["order"] = order.by if is_own_column else order.axis
-    if order is None:
+    if order is None and schema.layout == "wide":
         document["group"] = list(schema.units.keys) if schema.units else []
     return document | {"columns": {identity(name): _entry(schema, name) for name in schema.columns}}
 

@@ -141,7 +141,7 @@ def read(
 
 
 def _lists_values(data: Observations) -> bool:
-    """Whether it has a record for each value under several keys, and leaves out the missing ones, as a long file does."""
+    """Whether it has a record for each value under several keys, and none for the missing ones."""
     order = data.schema.order
     if data.is_long or order is None or order.groups is None or len(order.keys) < 2 or order.has_own_times:
         return False

@@ -97,8 +97,9 @@ def looks_ordered(data: Matrix) -> bool:
     cells_above = data.find(data.rows[sample] - 1, data.columns[sample])
     paired = cells_above >= 0
     columns = data.columns[sample][paired]
-    values = data.values[sample][paired]
-    previous_values = data.values[cells_above[paired]]
+    size = np.abs(data.values[sample]).max(initial=0) or 1  # so that no square overflows
+    values = data.values[sample][paired] / size
+    previous_values = data.values[cells_above[paired]] / size
 
     counts = np.bincount(columns)
     means = np.bincount(columns, values) / np.maximum(counts, 1)

@@ -44,7 +44,9 @@ def keying_of(table: Table, names: list[str], declared: Declared, parts: Parts) 
     free = [place for place in sorted(named) if not parts.holds_values(place)]
     periods = _periods_across(table, names, declared, parts)
     if periods:
-        return _beside_periods(table, declared, parts, [place for place in free if place in parts.kinds and place not in periods])
+        return _beside_periods(
+            table, declared, parts, [place for place in free if place in parts.kinds and place not in periods]
+        )
 
     timing = order_in_columns(table, declared, free)
     if timing is None:
@@ -89,6 +91,9 @@ def _beside_periods(table: Table, declared: Declared, parts: Parts, others: list
 
 def _without_times(table: Table, declared: Declared, parts: Parts) -> Keying:
     """Such a key stays what it is in the table, and also gives the rows their units."""
+    is_fitted_key = declared.group is None and declared.like is not None
+    if is_fitted_key and not set(asked_for(declared)[1] or ()) <= set(table.header or ()):
+        return Keying()  # new rows need not say which unit they are of
     keys = key_places(table, declared)
     if keys is None:
         guessed = [place for place in parts.kinds if place not in parts.settled or parts.kinds[place] != CARRY]

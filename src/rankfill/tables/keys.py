@@ -11,7 +11,7 @@ from rankfill.common.arrays import Floats, Integers
 from rankfill.data.units import Units, combined_codes
 from rankfill.tables.ids import factorize
 from rankfill.tables.roles import ID_NAME, names_time, names_unit, names_variables, plays
-from rankfill.tables.table import Table, column_names
+from rankfill.tables.table import TEXT_TYPES, Table, column_names
 from rankfill.tables.times import looks_like_dates
 
 _MOST_KEYS = 4
@@ -40,7 +40,7 @@ def units_at(table: Table, places: Sequence[int]) -> Units:
 def _may_be_key(table: Table, place: int) -> bool:
     """Text can be one, and so can whole numbers in an index or under an id's name."""
     cells, name = table.columns[place], table.header[place] if table.header else ""
-    if not table.header or cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary, pl.Boolean):
+    if not table.header or not (cells.dtype.is_numeric() or cells.dtype in TEXT_TYPES):
         return False
     if names_time(name) or looks_like_dates(cells):
         return False

@@ -120,7 +120,9 @@ def _plan(plain: Training, scaled: Training) -> list[list[Ensemble]]:
 
     affordable = _WORK / row_count / (min(len(all_slots), MOST_COLUMNS) + 4) ** 3
     sizes = [_component_count(min(row_count / rows, most, affordable)) for rows, most in _SIZES]
-    sampler_size = min(sizes[0], _MOST_IN_SAMPLER, _component_count(row_count / max(_ROWS_A_COLUMN * len(all_slots), 1)))
+    sampler_size = min(
+        sizes[0], _MOST_IN_SAMPLER, _component_count(row_count / max(_ROWS_A_COLUMN * len(all_slots), 1))
+    )
     # Student's t predicts better, but its draws are biased under MAR. So the sampler's components are Gaussian.
     sampler = ensemble(Shape(sampler_size, ridge=_WEAK_RIDGE), scaled.transform, MOST_COLUMNS)
     rounds = [[sampler, ensemble(Shape(1, ridge=_FAINT_RIDGE), scaled.transform, MOST_COLUMNS)]]

@@ -53,11 +53,12 @@ def find_seasons(values: Floats, calendar: list[int]) -> list[int]:
     values = values[:, :: 1 + values.shape[1] // _MOST_SERIES]
     changes = np.ma.masked_invalid(np.diff(values, axis=0))
     changes = (changes - changes.mean(axis=0)) / (changes.std(axis=0) + 1e-9)
-    return _seasons_in(values, calendar) or _seasons_in(changes.filled(np.nan), calendar)
+    of_changes = _autocorrelation(changes.filled(np.nan))
+    of_changes[1:2] = np.maximum(of_changes[1:2], 0)  # noise alone makes it negative, and the next lag then a peak
+    return _seasons_in(values, _autocorrelation(values), calendar) or _seasons_in(values[1:], of_changes, calendar)
 
 
-def _seasons_in(values: Floats, calendar: list[int]) -> list[int]:
-    correlations = _autocorrelation(values)
+def _seasons_in(values: Floats, correlations: Floats, calendar: list[int]) -> list[int]:
     lags = np.arange(2, min(len(values) // _FEWEST_CYCLES, len(correlations) - 2) + 1)
     noise_margin = 4 / np.sqrt(max(np.sum(~np.isnan(values)), 1))  # four standard errors of a correlation
 
