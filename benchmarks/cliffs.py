@@ -85,6 +85,19 @@ def by_zero():
     return [np.median(np.abs(rf.complete(each).filled() / truth - 1)[hidden]) for each in (given, with_zero)]
 
 
+def by_periods(count, series, frequency, observed=0.85):
+    """Trends with a season of twelve periods. The error is in the data's units."""
+    random, steps = np.random.default_rng(0), np.arange(count + 1)[:, None]
+    slopes = 0.02 * random.normal(size=(count + 1, series)).cumsum(axis=0) + 0.1
+    truth = slopes.cumsum(axis=0) + 3 * np.sin(steps * np.pi / 6 + random.random(series))
+    truth += 0.3 * random.normal(size=truth.shape)
+    hidden = random.random(truth.shape) > observed
+    hidden[count - 1 :] = False  # a further period would help the last gaps
+    table = pd.DataFrame(np.where(hidden, np.nan, truth), pd.date_range("2000", periods=count + 1, freq=frequency))
+    fills = [rf.complete(table[:periods]).filled().to_numpy()[:count] for periods in (count, count + 1)]
+    return [np.sqrt(np.mean((each - truth[:count])[hidden[:count]] ** 2)) for each in fills]
+
+
 PAIRS = {
     "48 columns": lambda: by_columns(48),
     "160 columns": lambda: by_columns(160),
@@ -99,6 +112,9 @@ PAIRS = {
     "a quarter observed": by_share,
     "20,000 sparse cells": lambda: by_cells(20_000, 30),
     "a million sparse cells in all": lambda: across(skewed(5001, 200), (5000, 200), (5001, 200)),
+    "60 months": lambda: by_periods(59, 5, "MS"),
+    "300 periods": lambda: by_periods(300, 200, "D"),
+    "a million sparse hours in all": lambda: by_periods(10_000, 100, "h", observed=0.045),
     "one zero": by_zero,
 }
 

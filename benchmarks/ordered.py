@@ -145,14 +145,25 @@ def peers():
     print(f"100 placebos on {name}: {ours[1]:.2f} s; diff-diff {theirs[1]:.2f} s")
 
 
-def growth(periods="100000", lines="50"):
-    random, shape = np.random.default_rng(0), (int(periods), int(lines))
-    whole = np.sin(np.arange(shape[0])[:, None] * 2 * np.pi / 24 + random.random(shape[1]))
-    whole += 0.02 * random.normal(size=shape).cumsum(axis=0) + 0.1 * random.normal(size=shape)
-    given = np.where(random.random(shape) < 0.2, np.nan, whole)
-    filled, seconds = timed(lambda: rf.complete(given, order="rows").filled())
+def growth(layout="series", units="50", periods="10000"):
+    """One size a process, since its peak memory never falls. The layout is "series", "stacked" or "groups"."""
+    random, shape = np.random.default_rng(0), (int(periods), int(units))
+
+    def waves():
+        whole = np.sin(np.arange(shape[0])[:, None] * 2 * np.pi / 24 + random.random(shape[1]))
+        whole += 0.02 * random.normal(size=shape).cumsum(axis=0) + 0.1 * random.normal(size=shape)
+        return pd.DataFrame(whole, pd.date_range("2020", periods=shape[0], freq="h", name="time"))
+
+    whole = waves()
+    if layout != "series":
+        whole = pd.DataFrame({"a": whole.unstack(), "b": 100 * waves().unstack()}).rename_axis(["id", "time"])
+        whole = whole.droplevel("time") if layout == "groups" else whole.rename_axis(columns="indicator").stack()
+    given = whole.mask(random.random(whole.shape) < 0.2)
+    rf.complete(given[:2000])  # loads the kernels
+    filled, seconds = timed(lambda: rf.complete(given).filled())
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{shape}: {seconds:.1f} s, {peak:.2f} GiB, RMSE {root_mean_square((filled - whole)[np.isnan(given)]):.3f}")
+    error = root_mean_square((filled.to_numpy() - whole.to_numpy())[given.isna().to_numpy()])
+    print(f"{layout}, {units} units by {periods} periods: {seconds:.1f} s, {peak:.2f} GiB, RMSE {error:.3f}")
 
 
 if __name__ == "__main__":

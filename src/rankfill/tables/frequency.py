@@ -83,6 +83,7 @@ def _with_rows(table: Table, keyed: Table, timing: Timing, sources: Integers, mo
     """`keyed` is the table with any index among its columns. Each new row comes after its row in `sources`."""
     if not len(sources):
         return table
+    assert timing.times is not None
 
     # Each new row follows its unit's row before it in time, or precedes it in a table that has the newest first.
     is_rising = np.mean(np.sign(np.diff(timing.order.times))) >= 0

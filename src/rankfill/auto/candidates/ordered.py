@@ -39,6 +39,16 @@ class SeriesCandidate(_TimeCandidate):
 
 
 class StructuralCandidate(_TimeCandidate):
+    def supports(self, problem: Problem) -> bool:
+        """Many units with the same few periods tell a panel model more than each one's own past could."""
+        order = problem.order
+        if order is None or not super().supports(problem):
+            return False
+        height, width = problem.layout.shape
+        units = order.groups.max() + 1 if order.groups is not None else width if order.axis == "rows" else height
+        is_long = problem.schema.regime is Regime.SERIES or order.periods.max() >= 2 * units
+        return bool(is_long or order.has_own_times)
+
     def variants(self, context: Context) -> list[Variant]:
         structural = Variant("structural", Structural(bool(context.column_scales)))
         return [structural, *on_power_scale(structural, context, refines=True)]
