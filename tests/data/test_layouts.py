@@ -197,3 +197,48 @@ def test_an_order_that_is_not_used_is_named():
     assert "--order rows" in str(rf.complete(hourly()[1].to_frame().to_numpy()))
     assert "because of 'area'" in str(rf.complete(table["gdp"].unstack().assign(area=np.arange(8.0))))
     assert "only the default" in str(rf.complete(table["gdp"].unstack(), "bayes"))
+
+
+def test_numbered_units_and_a_repeated_row_keep_the_order():
+    _, table = panel()
+    records = table.reset_index().assign(country=lambda each: each["country"].str[1:].astype(int))
+    records = records.rename(columns={"country": "store"})
+    schema = rf.Observations.of(pd.concat([records, records[:1]], ignore_index=True)).schema
+    assert (schema.order.keys, schema.order.repeats) == (("store",), 1)
+
+
+def test_signed_units_of_very_different_sizes_get_scales_of_their_own(tmp_path):
+    whole, table = (each["gdp"].unstack().mul(100.0 ** np.arange(8), axis=0) for each in panel())
+    fit = rf.complete(table)
+    assert (fit.filled() - whole).div(100.0 ** np.arange(8), axis=0).abs().max(axis=None) < 4
+    fit.save(tmp_path / "bare", rows=False)
+    assert b'"c7"' not in (tmp_path / "bare").read_bytes()
+
+
+def test_a_file_of_values_gains_the_record_that_it_leaves_out(tmp_path):
+    whole, _ = panel()
+    stacked(whole).drop(5).to_csv(tmp_path / "values.csv", index=False)
+    filled = rf.complete(rf.read(tmp_path / "values.csv")).filled()
+    assert filled.row(5) == ("c0", "2005", "gdp", pytest.approx(whole["gdp"]["c0", 2005], abs=2.5))
+
+
+def test_an_index_of_keys_answers_at_an_absent_year():
+    whole, _ = panel()
+    fit = rf.complete(whole.drop([("c1", 2004)]))
+    assert fit.predict([("c1", 2004)], "gdp") == pytest.approx(whole["gdp"]["c1", 2004], abs=2.5)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["Q3 2019", "Q4 2019", "Q1 2020", "Q2 2020"],
+        ["2020-W52", "2020-W53", "2021-W01", "2021-W02"],
+        ["1997-98", "1998-99", "1999-00", "2000-01"],
+        ["FY1997", "FY1998", "FY1999", "FY2000"],
+        [1700000000, 1700003600, 1700007200, 1700010800],
+    ],
+)
+def test_an_added_time_is_spelled_as_the_others(times):
+    frequency = {"Q3": "QS", "20": "W", "17": "h"}.get(str(times[0])[:2], "YS")
+    table = pd.DataFrame({"time": times, "y": [1.5, 2.5, 3.5, 4.5]}).drop(2)
+    assert rf.Observations.of(table, frequency=frequency).native["time"].tolist() == times

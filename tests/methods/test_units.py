@@ -101,3 +101,9 @@ def test_patients_have_times_of_their_own(tmp_path):
     )
     filled = rf.complete(rf.read(tmp_path / "a.csv")).filled()
     assert np.std((filled["value"].to_numpy() - truth)[np.isnan(values)]) < 1.3
+
+
+def test_a_variable_that_is_asked_once_keeps_its_value():
+    whole, _ = visits()
+    given = whole.assign(sex=whole["sex"].where(whole.index % 4 == 0))
+    assert rf.complete(given).filled()["sex"].equals(whole["sex"])

@@ -12,6 +12,8 @@ from rankfill.data.schema import Order
 from rankfill.errors import InputError
 from rankfill.model.arranging import on_other_times
 from rankfill.model.model import AlignedData, Model
+from rankfill.tables.frames import is_pandas
+from rankfill.tables.observations import Observations
 from rankfill.tables.times import times_of
 from rankfill.validation.holdout import ValidatingMethod
 
@@ -20,8 +22,10 @@ def reaching(model: Model, aligned: AlignedData | None, rows: Any, columns: Any)
     """The model or, if some of these ids are times that it lacks, a model of its cells with those times added."""
     order = None if aligned is None else aligned.data.schema.order
     uses_order = isinstance(model.settings.method, ValidatingMethod) and not (model.row_coding or model.column_coding)
-    if aligned is None or order is None or order.groups is not None or order.by is None or not uses_order:
+    if aligned is None or order is None or order.by is None or not uses_order:
         return model
+    if order.groups is not None:
+        return _with_records(model, aligned, rows)
     data, are_rows = aligned.data, order.axis == "rows"
     labels = data.row_labels if are_rows else data.column_labels
     ids, times = _absent_times(labels, order, as_ids(rows if are_rows else columns).ravel())
@@ -35,6 +39,24 @@ def reaching(model: Model, aligned: AlignedData | None, rows: Any, columns: Any)
     skipped = aligned.skipped and replace(aligned.skipped, row_labels=row_labels, column_labels=column_labels)
     positions = np.pad(aligned.columns, (0, data.shape[1] - len(aligned.columns)), constant_values=-1)
     return on_other_times(model, data, skipped, positions)[0]
+
+
+def _with_records(model: Model, aligned: AlignedData, rows: Any) -> Model:
+    """For a pandas frame whose index has the keys and the time, so that an id says which unit and time it is."""
+    data, order = aligned.data, aligned.data.schema.order
+    assert order is not None
+    if not is_pandas(data.native) or not {order.by, *order.keys} <= set(data.native.index.names) or aligned.skipped:
+        return model
+    index, asked = data.native.index, as_ids(rows).ravel()
+    unseen = [each for each in asked[data.row_labels.search(asked) < 0].tolist() if np.shape(each) == (index.nlevels,)]
+    if not unseen or not index.is_unique:
+        return model
+    added = type(index).from_tuples(list(dict.fromkeys(unseen)), names=index.names)
+    with suppress(InputError):  # they are then ids never seen, like any others
+        grown = Observations.of(data.native.reindex(index.append(added)), like=model.schema)
+        grown = grown.select(data.find(grown.rows, grown.columns) >= 0)  # any hidden cells stay hidden
+        return on_other_times(model, grown, None, aligned.columns)[0]
+    return model
 
 
 def _absent_times(labels: Labels, order: Order, asked: Array) -> tuple[Array, Floats]:

@@ -173,7 +173,7 @@ class FitState:
         features = privacy.anonymised_features(self.options.row_features, data.row_labels)
         options = replace(self.options, row_features=features, checkpoint=None)
         with self.working():
-            model, held = arranging.fit(options, data, skipped)
+            model, held = (fitting.fit if privacy.names_units(self.model) else arranging.fit)(options, data, skipped)
         aligned = AlignedData(data, skipped, np.arange(data.shape[1]))
         state = FitState(model, aligned, options, held, self.threads, self.mode)
         if self.model.calibration is not None:

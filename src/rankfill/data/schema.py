@@ -91,6 +91,12 @@ class Order:
         periods[order] = np.arange(len(order)) - np.searchsorted(self.groups[order], self.groups[order])
         return periods
 
+    @cached_property
+    def repeats(self) -> int:
+        """How many rows have the time, and the unit, of another."""
+        units = 0 if self.groups is None else self.groups
+        return len(self.times) - len(np.unique(np.unique(self.times, return_inverse=True)[1] + len(self.times) * units))
+
     def __str__(self) -> str:
         by = f"by {self.by!r}" if self.by else "as they stand" if self.by is None else "by their labels"
         within = f", within each {' and '.join(map(repr, self.keys))}" if self.keys else ""

@@ -81,6 +81,9 @@ def of_column(data: Observations, marks: str, value: Any) -> Treatment:
             f"and that of units with {option('group')}."
         )
 
+    if order.repeats:
+        raise InputError(f"Some rows repeat the unit and the period of another: {order.repeats:,}. Keep one of each.")
+
     marks_place = find_column(marks, table.header, len(table.columns), "treated")
     row_marks = _parse_marks(table, marks_place)
     outcome = _find_outcome(data, table, marks_place, value)

@@ -98,7 +98,8 @@ def _within_units(data: Matrix, earlier: Constants | None) -> Constants | None:
     values, counts, conflicts = _tallies(data, units.members, np.arange(data.shape[1]), len(units.names))
     if earlier is None:
         is_key = np.isin(list(map(identity, data.column_labels.values)), units.keys)
-        is_constant = _agree_beyond_chance(data, np.maximum(counts - 1, 0).sum(axis=0), conflicts.sum(axis=0)) & ~is_key
+        is_constant = _agree_beyond_chance(data, np.maximum(counts - 1, 0).sum(axis=0), conflicts.sum(axis=0))
+        is_constant = (is_constant | _are_recorded_once(counts, units.members)) & ~is_key
     else:
         is_constant = earlier.column_classes >= 0
     if not is_constant.any():
@@ -107,6 +108,13 @@ def _within_units(data: Matrix, earlier: Constants | None) -> Constants | None:
     exact = ((counts > 0) & (conflicts == 0))[:, is_constant]
     found = Constants(units.members, classes, units.names, values[:, is_constant], exact, exact)
     return _with_earlier(found, earlier, counts[:, is_constant] == 0)
+
+
+def _are_recorded_once(counts: Integers, members: Integers) -> Booleans:
+    """By column: whether no unit has two values, as when sex is asked at the first visit, and not by chance."""
+    sizes = np.bincount(members[members >= 0])
+    expected_pairs = np.sum(sizes * (sizes - 1) / 2) * (counts.sum(axis=0) / sizes.sum()) ** 2
+    return np.asarray((counts.max(axis=0) == 1) & (np.exp(-expected_pairs) < _CHANCE))
 
 
 def _agree_beyond_chance(data: Matrix, repeats: Integers, conflicts: Integers) -> Booleans:

@@ -14,6 +14,7 @@ from rankfill.features.coding import CategoryCoding
 from rankfill.features.features import Features
 from rankfill.kinds.category import Category
 from rankfill.model.model import Model
+from rankfill.model.tidy import SCALED_UNIT
 from rankfill.tables.observations import Observations
 from rankfill.tables.roles import names_unit
 
@@ -37,10 +38,16 @@ def thin_columns(model: Model) -> Integers:
     return np.flatnonzero(is_thin & model.scorer.transform.differ_in_unit)
 
 
+def names_units(model: Model) -> bool:
+    """Whether each unit was fitted as a variable, and so is among the columns that a model keeps."""
+    return model.tidy is not None and model.tidy.inner.columns.labels.name == SCALED_UNIT
+
+
 def revealing_columns(model: Model) -> list[Any]:
     """The ids, the thin columns, and the columns and rows' features that have a level which is not public."""
     labels = model.columns.labels
     names = [*model.schema.numeric_keys, *labels.take(thin_columns(model)).tolist()]
+    names += ["the units"] if names_units(model) else []
     for column in model.encoding.places:
         kind = model.encoding.kind(column)
         if isinstance(kind, Category):

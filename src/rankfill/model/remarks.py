@@ -71,7 +71,8 @@ def on_order(model: Model, data: Matrix) -> list[str]:
     """Where the table has an order that the fit did not use, or looks as if it had one; and on any constants."""
     notes = []
     if data.schema.order is None:
-        notes += [ORDERED] if data.schema.units is None and looks_ordered(data) else []
+        is_explained = data.schema.units is not None or any("no order" in note for note in data.notes)
+        notes += [ORDERED] if not is_explained and looks_ordered(data) else []
     elif not isinstance(model.settings.method, ValidatingMethod):
         notes.append("The order in time is not used, since only the default method has a model of time.")
     elif data.schema.regime is Regime.SPARSE:
@@ -84,7 +85,9 @@ def on_order(model: Model, data: Matrix) -> list[str]:
             notes.append("Some series never change at one time of the day, week or year, and keep that value there.")
         else:
             names = data.column_labels.take(np.flatnonzero(constants.column_classes >= 0)).tolist()
-            notes.append(f"These never change within a unit, so each unit keeps its own value: {listed(names)}.")
+            notes.append(
+                f"No unit has two different values of these, so each unit keeps its own value: {listed(names)}."
+            )
     return notes
 
 

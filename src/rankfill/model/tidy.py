@@ -21,6 +21,8 @@ from rankfill.tables.observations import Observations
 from rankfill.tables.roles import names_variables, unused_name
 
 UNIT, PERIOD, VARIABLE = range(3)
+SCALED_UNIT = "unit with a scale of its own"  # the key of units that are fitted as variables
+_SIZE_RATIO = 100  # between the units at the 95th and the 5th percentile of size
 _UNKNOWN = -(2**40)
 
 
@@ -54,7 +56,9 @@ class Coordinates:
         """The cells under the tidy form's labels. `rows` and `columns` give their own sides' places here."""
         places = self.inward(rows[cells.rows], columns[cells.columns])
         known = (places[0] >= 0) & (places[1] >= 0)
-        moved = Observations.from_cells(places[0][known], places[1][known], cells.values[known], *labels)
+        moved = Observations.from_cells(
+            places[0][known], places[1][known], cells.values[known], *labels, duplicates="mean"
+        )
         censored = cells.censored
         return moved.with_censored(
             censored and censored.moved(*self.inward(rows[censored.rows], columns[censored.columns]))
@@ -92,10 +96,24 @@ class Meaning:
 
 def _units_of(data: Matrix, order: Order) -> Units | None:
     """Where the periods lie across and there is no other key, the rows' labels are the one."""
-    if data.schema.units is not None or order.axis == "rows":
-        return data.schema.units
-    labels, key = data.row_labels, data.row_labels.name or "row"
-    return Units((key,), np.arange(len(labels))[:, None], (labels,), key if names_variables(key) else None)
+    units = data.schema.units
+    if units is None and order.axis == "columns":
+        labels, key = data.row_labels, data.row_labels.name or "row"
+        units = Units((key,), np.arange(len(labels))[:, None], (labels,), key if names_variables(key) else None)
+    if units is None or units.axis != "rows" or units.variable_key is not None or order.has_own_times:
+        return units
+    if (order.axis == "columns" or data.shape[1] == 1) and _have_own_scales(data, units.members):
+        return Units((SCALED_UNIT,), units.members[:, None], (replace(units.names, name=SCALED_UNIT),), SCALED_UNIT)
+    return units
+
+
+def _have_own_scales(data: Matrix, members: Integers) -> bool:
+    """Whether the units differ many times in size, and a logarithm cannot even that out, since a value is negative."""
+    if not np.any(data.values < 0):
+        return False
+    counts, sums = np.bincount(members[data.rows]), np.bincount(members[data.rows], np.abs(data.values))
+    sizes = sums[sums > 0] / counts[sums > 0]
+    return bool(np.quantile(sizes, 0.95) > _SIZE_RATIO * np.quantile(sizes, 0.05))
 
 
 def _time_texts(data: Matrix, order: Order, positions: Integers) -> pl.Series:

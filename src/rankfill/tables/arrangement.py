@@ -156,7 +156,9 @@ def arrangement_of(table: Table, keys: Keys, declared: Declared, is_long: bool) 
     if blank:
         is_matrix = _loses_nothing(candidate, blank) and not _has_own_times(candidate)
         return replace(candidate.found, keep_rows=True) if is_matrix else None
-    is_matrix = _are_clicks(candidate) if candidate.found.value is None else _is_grid(candidate)
+    if candidate.found.value is None:
+        return candidate.found if _are_clicks(candidate) else None
+    is_matrix = _is_grid(candidate) and len(_keys_and_time(table, usable)) < 3
     return candidate.found if is_matrix else None
 
 
@@ -264,9 +266,9 @@ def _key_places(table: Table, given: list[int | None], usable: list[int]) -> tup
     """The row and the column; and the value, if it is given or named as one."""
     header = table.header
     if header and given[1] is None and not names_all(header, "column"):
-        unit, time = _unit_and_time(table, usable) or (None, None)
-        if time is not None and time != given[0]:
-            given = [unit if given[0] is None else given[0], time, given[2]]
+        panel = _keys_and_time(table, usable)
+        if len(panel) == 2 and panel[1] != given[0]:
+            given = [panel[0] if given[0] is None else given[0], panel[1], given[2]]
 
     names = header and [header[place] for place in usable]
     has_value = given[2] is not None or (len(usable) > 2 and names_all(names, "value"))
@@ -275,15 +277,15 @@ def _key_places(table: Table, given: list[int | None], usable: list[int]) -> tup
     return places[0], places[1], places[2] if has_value else None
 
 
-def _unit_and_time(table: Table, usable: list[int]) -> tuple[int, int] | None:
-    """The places of a panel's one key and of its time."""
+def _keys_and_time(table: Table, usable: list[int]) -> list[int]:
+    """The places of a panel's keys and then of its time; or none, for any other table."""
     for time in usable:
         cells = table.columns[time]
         if table.header and (names_time(table.header[time]) or looks_like_dates(cells)) and not cells.has_nulls():
             keys = panel_keys(table, usable, cells.rank("dense").to_numpy())
-            if keys and len(keys) == 1:
-                return keys[0], time
-    return None
+            if keys:
+                return [*keys, time]
+    return []
 
 
 def _has_own_times(candidate: _Candidate) -> bool:

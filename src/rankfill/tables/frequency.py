@@ -15,7 +15,7 @@ from rankfill.tables.declared import Declared
 from rankfill.tables.frames import is_pandas, table_of
 from rankfill.tables.ordering import Timing, order_in_columns, shown
 from rankfill.tables.table import Table, option
-from rankfill.tables.times import Times
+from rankfill.tables.times import Times, is_year
 
 ABSENT = "no row for"
 _MOST_NAMED = 3
@@ -63,8 +63,10 @@ def with_absent_rows(table: Table, declared: Declared, frequency: Any) -> Table:
     notes: list[str] = []
     timing = order_in_columns(replace(keyed, notes=notes), declared, list(range(len(keyed.columns))))
     if timing is None or timing.times is None:
-        remedy = f"Name their column with {option('order')}. For periods across, add empty columns yourself."
-        raise InputError(f"{option('frequency')} needs times down the rows. {' '.join(notes) or remedy}")
+        remedy = f"Name their column with {option('order')}, and write dates as year-month-day."
+        raise InputError(
+            f"{option('frequency')} needs times down the rows, and not across. {' '.join(notes) or remedy}"
+        )
     return _with_rows(table, keyed, timing, *_absent(timing, frequency, len(table.columns)))
 
 
@@ -145,7 +147,14 @@ def _even_times(spans: pl.DataFrame, times: Times, frequency: Any, width: int) -
     spelled = re.fullmatch(r"([0-9]*)([a-z]*)(-[a-z]{3})?", str(frequency).lower())
     count, alias = (int(spelled[1] or 1), spelled[2]) if spelled else (0, "")
     is_known = alias in _SPACINGS and str(frequency).lstrip("0123456789") not in ("m", "ms")
-    if not count or not (is_known or (not alias and times.unit == "step")):
+    if times.unit == "step":
+        are_years = _SPACINGS.get(alias) == "y" and is_year(times.values.min()) and is_year(times.values.max())
+        if not count or (alias and not are_years):
+            raise InputError(
+                f"The times are bare numbers, so {option('frequency')} takes their spacing as a whole number, such as "
+                f"1; got {frequency!r}."
+            )
+    elif not (count and is_known):
         raise InputError(
             f"{option('frequency')} takes a spacing such as 15min, h, D, B, W, MS, QS or YS; got {frequency!r}."
         )

@@ -20,6 +20,8 @@ from rankfill.tables.roles import names_variables
 from rankfill.tables.table import Table
 from rankfill.tables.times import date_parts, times_of
 
+_LEADING = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Keying:
@@ -48,7 +50,9 @@ def keying_of(table: Table, names: list[str], declared: Declared, parts: Parts) 
             table, declared, parts, [place for place in free if place in parts.kinds and place not in periods]
         )
 
-    timing = order_in_columns(table, declared, free)
+    # Any of the first columns may number the units.
+    leading = [place for place in range(min(len(names), _LEADING)) if not parts.holds_values(place)]
+    timing = order_in_columns(table, declared, sorted({*free, *leading}))
     if timing is None:
         return _without_times(table, declared, parts)
     roles = dict.fromkeys(timing.time_places, "time") | dict.fromkeys(timing.key_places, "group")
@@ -103,12 +107,15 @@ def _without_times(table: Table, declared: Declared, parts: Parts) -> Keying:
 
 
 def settled_units(
-    keying: Keying, table: Table, declared: Declared, order: Order | None, columns: Labels, dense: Floats
+    keying: Keying, table: Table, declared: Declared, order: Order | None, columns: Labels, dense: Floats | None
 ) -> Units | None:
-    """Once the values are read: with the key that stacks variables, or with the keys in the levels of a header."""
+    """Once the values are read: with the key that stacks variables, or with the keys in the levels of a header.
+
+    `dense` is None where a usual column has levels, which stacked variables would leave out of the fit.
+    """
     units, like = keying.units, None if declared.like is None else declared.like.units
     if units is None and order is not None and order.axis == "rows":
-        units, dense = _in_header(table, columns), dense.T
+        units, dense = _in_header(table, columns), None if dense is None else dense.T
     elif not keying.is_timed:
         return units
     if units is None or order is None:

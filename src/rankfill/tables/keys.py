@@ -16,6 +16,8 @@ from rankfill.tables.times import looks_like_dates
 
 _MOST_KEYS = 4
 _LEAST_FILLED = 0.2  # of a grid of units by periods, or by variables
+_LEAST_FILLED_BY_NUMBERS = 0.8  # for whole numbers under any name to be a key
+MOST_REPEATED = 0.02  # of the rows, which may repeat the time of another, as a copied record or an autumn hour does
 _MOST_PADDING = 10  # the busiest unit's rows, over the mean unit's, where each has times of its own
 _MOST_FIXED_LEVELS = 16  # a category with no more is a variable like any other, unless it is named as an id
 
@@ -65,15 +67,17 @@ def completing_keys(table: Table, candidates: Sequence[int], known: Integers) ->
     def distinct(places: Sequence[int]) -> int:
         return _count(known, *(ranks[place] for place in places))
 
-    keys: list[int] = []
-    while distinct(keys) < len(table):
+    keys = [place for place in ranks if table.header and names_variables(table.header[place])][:1]
+    keys = keys if distinct(keys) > distinct([]) else []
+    named, enough = list(keys), (1 - MOST_REPEATED) * len(table)
+    while distinct(keys) < enough:
         rest = [place for place in ranks if place not in keys]
         if not rest or len(keys) == _MOST_KEYS:
             return None
         keys.append(max(rest, key=lambda place: distinct([*keys, place])))
-    for place in keys[:-1]:
+    for place in keys[len(named) : -1]:
         fewer = [other for other in keys if other != place]
-        keys = fewer if distinct(fewer) == len(table) else keys
+        keys = fewer if distinct(fewer) >= enough else keys
     return sorted(keys)
 
 
@@ -84,23 +88,43 @@ def panel_keys(table: Table, candidates: Sequence[int], times: Floats | Integers
     """
     periods = np.unique(times, return_inverse=True)[1]
     keys = completing_keys(table, candidates, periods)
-    if keys and _is_grid(table, keys, periods):
+    if keys and _is_grid(table, keys, periods, _LEAST_FILLED):
         return keys
+    return _with_own_times(table, candidates, periods) or (
+        _numbered(table, candidates, periods) if keys is None else None
+    )
+
+
+def _with_own_times(table: Table, candidates: Sequence[int], periods: Integers) -> list[int] | None:
+    """A key that is named as an id, and any one more that the rows need."""
     person = repeated_id(table, [place for place in candidates if not table.columns[place].has_nulls()])
     if person is None or not table.header or not names_unit(table.header[person]):
         return None
     units = _ranks(table.columns[person])
     further = completing_keys(table, candidates, combined_codes(np.column_stack([units, periods])))
-    if further is None or len(further) > 1 or (further and not names_variables(table.header[further[0]])):
+    if further is None or len(further) > 1:
         return None
     counts = np.bincount(units)[1:]
     is_even = len(counts) <= len(table) / 2 and counts.max() <= _MOST_PADDING * counts.mean()
-    return sorted([person, *further]) if is_even else None
+    crosses = not further or _is_grid(table, [person], _ranks(table.columns[further[0]]) - 1, _LEAST_FILLED)
+    return sorted([person, *further]) if is_even and crosses else None
 
 
-def _is_grid(table: Table, keys: list[int], periods: Integers) -> bool:
+def _numbered(table: Table, candidates: Sequence[int], periods: Integers) -> list[int] | None:
+    """No measurement would take each of its values once in nearly every period, so a column that does is a key."""
+    for place in candidates:
+        cells = table.columns[place]
+        if cells.has_nulls() or not (cells.dtype.is_numeric() or cells.dtype == pl.String):
+            continue
+        is_grid = periods.max() >= 2 and _is_grid(table, [place], periods, _LEAST_FILLED_BY_NUMBERS)
+        if is_grid and _count(periods, _ranks(cells)) >= (1 - MOST_REPEATED) * len(table):
+            return [place]
+    return None
+
+
+def _is_grid(table: Table, keys: list[int], periods: Integers, least_filled: float) -> bool:
     unit_count = _count(*(_ranks(table.columns[place]) for place in keys))
-    return bool(2 * unit_count <= len(table) >= _LEAST_FILLED * unit_count * (periods.max() + 1))
+    return bool(2 * unit_count <= len(table) >= least_filled * unit_count * (periods.max() + 1))
 
 
 def repeated_id(table: Table, candidates: Sequence[int]) -> int | None:
@@ -129,13 +153,14 @@ def aliases(table: Table, candidates: Sequence[int], units: Units) -> list[int]:
     return found
 
 
-def with_variable_key(units: Units, values: Floats) -> Units:
+def with_variable_key(units: Units, values: Floats | None) -> Units:
     """With the key whose levels are variables, if one is. `values` has a row for each of the units' rows.
 
-    A name may say which. Otherwise, among several keys that cross, it is that whose levels differ most in size.
+    A name may say which. Otherwise, among several keys that cross, it is that whose levels differ most in size. That
+    guess is not made without `values`.
     """
     named = [key for key in units.keys if names_variables(key)]
-    if named or len(units.keys) == 1:
+    if named or len(units.keys) == 1 or values is None:
         return replace(units, variable_key=named[0] if named else None)
 
     trajectories = combined_codes(units.codes)
@@ -147,7 +172,7 @@ def with_variable_key(units: Units, values: Floats) -> Units:
     mean_squares = {}
     for place, key in enumerate(units.keys):
         grid_size = _count(*np.delete(codes, place, axis=1).T) * len(units.levels[place])
-        if len(codes) >= _LEAST_FILLED * grid_size and len(sizes):
+        if len(codes) >= _LEAST_FILLED * grid_size and len(sizes) and not names_unit(key):
             levels = codes[has_size, place]
             totals, level_counts = np.bincount(levels, sizes - sizes.mean()), np.bincount(levels)
             mean_squares[key] = np.sum(totals**2 / np.maximum(level_counts, 1)) / max(len(level_counts) - 1, 1)

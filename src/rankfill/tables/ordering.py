@@ -12,14 +12,13 @@ from rankfill.data.schema import Order
 from rankfill.data.units import combined_codes
 from rankfill.errors import InputError
 from rankfill.tables.declared import Declared
-from rankfill.tables.keys import completing_keys, panel_keys, units_at
+from rankfill.tables.keys import MOST_REPEATED, completing_keys, panel_keys, units_at
 from rankfill.tables.roles import names_time
 from rankfill.tables.table import Table, find_column, option
 from rankfill.tables.times import CLOCK, Times, date_parts, looks_like_dates, times_in_parts, times_of
 
 AXES = ("rows", "columns")
 FEWEST_PERIODS = 3
-_DAY, _HOUR = 86_400, 3_600
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,12 +185,11 @@ def _unit_codes(table: Table, places: list[int]) -> Integers:
 
 
 def _require_distinct(times: Times, groups: Integers | None) -> None:
-    """Refuse a repeated time, but for the small hour that a clock shows twice when daylight saving ends."""
+    """Refuse repeated times, unless they are few."""
     moments: Floats = times.values
     order = np.lexsort((moments, np.zeros(len(moments)) if groups is None else groups))
     again = order[1:][(np.diff(moments[order]) == 0) & (groups is None or np.diff(groups[order]) == 0)]
-    hourly = times.unit == "second" and len(np.unique(moments % _DAY)) > 2
-    if len(again) and not (hourly and np.all(moments[again] % _DAY < 4 * _HOUR) and len(again) < 0.05 * len(moments)):
+    if len(again) > MOST_REPEATED * len(moments):
         repeated = f"The time {shown(times, times.moments[again[:1]])[0]} stands in more than one row"
         if groups is None:
             raise InputError(f"{repeated}. If rows are of several units, use {option('group')}.")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,16 +14,32 @@ from rankfill.common.arrays import Floats
 from rankfill.errors import InputError
 from rankfill.tables.roles import names_time
 
-_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y")
+_DATES: tuple[str, ...] = (
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d.%m.%Y",
+    "%d %b %Y",
+    "%d-%b-%Y",
+    "%b %d, %Y",
+    "%d %B %Y",
+    "%B %d, %Y",
+)
+_DATES += ("%d%b%Y",)
 _EITHER_WAY = (("%d/%m/%Y", "%m/%d/%Y"), ("%d-%m-%Y", "%m-%d-%Y"))
 _CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %H:%M%#z", " %I:%M %p", " %I:%M:%S %p", " %H.%M.%S")
-_MONTHS = ("%Y-%m", "%Y/%m", "%YM%m", "%b %Y", "%B %Y", "%b-%Y")
-_DATE_LIKE = re.compile(r"\d{1,4}[-/. M]\w{1,9}([-/. ]\d{2,4}([ T].*)?)?|[A-Za-z]{3,9}[ -](\d\d?, )?\d{4}")
+_MONTHS = ("%Y-%m", "%Y/%m", "%YM%m", "%b %Y", "%B %Y", "%b-%Y", "%Y %b")
+_DATE_LIKE = re.compile(
+    r"\d\d[A-Za-z]{3}\d{4}|\d{1,4}[-/. M]\w{1,9}([-/. ]\d{2,4}([ T].*)?)?|[A-Za-z]{3,9}[ -](\d\d?, )?\d{4}"
+)
 CLOCK = r"^\d\d?[:.]\d\d([:.]\d\d)?( [AP]M)?$"
-_YEAR = r"^(?:[XYxy]|YR|[Yy]ear[ _]?)?(\d{4})(?:\.0| \[YR\d{4}\])?$"
-_QUARTER = r"^(\d{4})([- ]?Q)([1-4])$"
+_YEAR = r"^(?:[XYxy]|YR|FY ?|[Yy]ear[ _]?)?(\d{4})(?:\.0| \[YR\d{4}\])?$"
+_QUARTERS = r"^(?<year>\d{4})[- ]?Q(?<quarter>[1-4])$", r"^Q(?<quarter>[1-4])[- /](?<year>\d{4})$"
+_WEEK = r"^(?<year>\d{4})-?W(?<week>\d\d)$"
+_SCHOOL_YEAR = r"^(?<year>\d{4})[-/](?:\d\d)?(?<next>\d\d)$"
 _SPAN = r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$"  # as pandas spells a week
 _FIRST_YEAR, _LAST_YEAR = 1750, 2100
+_FIRST_EPOCH, _LAST_EPOCH = 6e8, 4e9  # seconds since 1970, from 1989 on
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 _PARTS = {"quarter": "%q", "month": "%-m", "week": "%-V", "day": "%-d", "hour": "%-H", "minute": "%-M", "second": "%-S"}
@@ -142,7 +159,14 @@ def _numbers_as_times(numbers: pl.Series, name: str | None) -> Times | None:
             dates = numbers.cast(pl.Int64).cast(pl.String).str.to_datetime(form, strict=False)
             if not dates.has_nulls():
                 return Times(dates, _formatter(form))
+    for scale, unit in ((1, "s"), (1000, "ms")):
+        if whole and _FIRST_EPOCH <= values.min() / scale <= values.max() / scale <= _LAST_EPOCH:
+            return _from_epoch(numbers, unit)
     return steps
+
+
+def _from_epoch(numbers: pl.Series, unit: Any) -> Times:
+    return Times(pl.from_epoch(numbers.cast(pl.Int64), unit), lambda moments: [moments.dt.epoch(unit)])
 
 
 def _formatter(*forms: str) -> Callable[[pl.Series], list[pl.Series]]:
@@ -150,11 +174,9 @@ def _formatter(*forms: str) -> Callable[[pl.Series], list[pl.Series]]:
 
 
 def _parsed(text: pl.Series) -> Times | None:
-    quarter = re.match(_QUARTER, text[0])
-    if quarter:
-        parts = {"year": text.str.extract(_QUARTER, 1), "quarter": text.str.extract(_QUARTER, 3)}
-        times = times_in_parts(parts)
-        return times and replace(times, spell=_formatter(f"%Y{quarter[2]}%q"))
+    times = _in_quarters_or_weeks(text) or _in_school_years(text)
+    if times:
+        return times
     joint = "T" if re.match(r"\d{4}-\d\d-\d\dT", text[0]) else " "
     text = text.str.replace(_SPAN, "${1}").str.replace(r"^(\d{4}-\d\d-\d\d)T", "${1} ")
     if not _DATE_LIKE.fullmatch(text[0]):
@@ -171,6 +193,31 @@ def _parsed(text: pl.Series) -> Times | None:
             )
         return min(readings, key=lambda times: len(np.unique(np.diff(np.unique(times.values)))))
     return None
+
+
+def _in_quarters_or_weeks(text: pl.Series) -> Times | None:
+    pattern = next((each for each in (*_QUARTERS, _WEEK) if text.head(1).str.contains(each).all()), None)
+    times = pattern and times_in_parts(text.str.extract_groups(pattern).struct.unnest().to_dict())
+    if not times:
+        return None
+    year, rest = ("%G", "%V") if pattern == _WEEK else ("%Y", "%q")
+    return replace(times, spell=_formatter(re.sub(r"\d\d?", rest, re.sub(r"\d{4}", year, text[0]))))
+
+
+def _in_school_years(text: pl.Series) -> Times | None:
+    """Such as 1970-71. One alone could be a month."""
+    if not text.head(1).str.contains(_SCHOOL_YEAR).all() or text.n_unique() < 2:
+        return None
+    years, following = text.str.extract_groups(_SCHOOL_YEAR).struct.unnest().cast(pl.Int64)
+    if not ((years + 1) % 100 == following).all(ignore_nulls=False):
+        return None
+    joint, digits = text[0][4], len(text[0]) - 5
+
+    def spell(others: pl.Series) -> list[pl.Series]:
+        others = others.cast(pl.Int64)
+        return [others.cast(pl.String) + joint + (others + 1).cast(pl.String).str.tail(digits)]
+
+    return Times(years, spell)
 
 
 def _spelled_as(text: pl.Series, date: str, joint: str) -> Times | None:

@@ -79,7 +79,10 @@ def interpret(source: Table, declared: Declared) -> Interpreted:
     column_labels = column_labels_of(source, plan.names, places)
     keys: list[Any] = plan.names if source.header else list(range(len(plan.names)))
     order = plan.keying.order or order_in_labels(declared, row_labels, column_labels, source.notes)
-    amounts = np.where([kind.is_encoded for kind in values.kinds], np.nan, values.dense)
+    is_level = np.array([kind.is_encoded or kind.has_levels for kind in values.kinds])
+    # A category that is seldom there is only a remark, such as a flag on an estimate.
+    is_usual = 2 * np.sum(~np.isnan(values.dense[:, is_level]), axis=0) > len(values.dense)
+    amounts = None if is_usual.any() else values.dense[:, ~is_level]
     units = settled_units(plan.keying, source, declared, order, column_labels, amounts)
     if units is not None and units.axis == "rows" and units.variable_key is not None:
         plan.roles[plan.names.index(units.variable_key) if source.header else int(units.variable_key) - 1] = "variable"
@@ -175,7 +178,10 @@ def _notes_on_time(plan: _Plan, schema: Schema, declared: Declared, rows: Labels
     if order.axis == "columns" or order.by is None:
         return []
     times = timing.times if timing else times_in_labels(rows, "time")
-    return note_on_absent(times, order.groups) if times else []
+    notes = (
+        [f"Rows that repeat the time of another, and so share its fills: {order.repeats:,}."] if order.repeats else []
+    )
+    return notes + (note_on_absent(times, order.groups) if times else [])
 
 
 def _starting_kind(place: int, parts: Parts) -> Kind:

@@ -54,6 +54,9 @@ def stacked(order: Order, dense: Floats) -> Floats:
     places = _places(order, dense.shape)
     stack = np.full([int(indices.max(initial=0)) + 1 for indices in places], np.nan)
     stack[places] = dense
+    if order.repeats:  # a gap must not hide the value of another row at its time
+        seen = ~np.isnan(dense)
+        stack[tuple(np.broadcast_to(indices, dense.shape)[seen] for indices in places)] = dense[seen]
     return stack
 
 
