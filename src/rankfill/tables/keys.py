@@ -51,11 +51,13 @@ def _may_be_key(table: Table, place: int) -> bool:
 
 
 def _ranks(cells: pl.Series) -> Integers:
+    """From 1, with equal cells sharing one."""
+    cells = cells.hash() if cells.dtype == pl.String else cells  # only their equality matters, and hashes sort faster
     return np.asarray(cells.rank("dense").to_numpy(), np.int64)
 
 
 def _count(*codes: Integers) -> int:
-    return int(combined_codes(np.column_stack(codes)).max(initial=-1)) + 1
+    return pl.DataFrame({str(number): each for number, each in enumerate(codes)}).n_unique()
 
 
 def completing_keys(table: Table, candidates: Sequence[int], known: Integers) -> list[int] | None:
@@ -86,7 +88,9 @@ def panel_keys(table: Table, candidates: Sequence[int], times: Floats | Integers
 
     The units share their times, unless they are named as people or ids are.
     """
-    periods = np.unique(times, return_inverse=True)[1]
+    periods = _ranks(pl.Series(times)) - 1
+    if 2 * periods.max(initial=0) > len(periods):  # few times are shared
+        return _with_own_times(table, candidates, periods)
     keys = completing_keys(table, candidates, periods)
     if keys and _is_grid(table, keys, periods, _LEAST_FILLED):
         return keys
