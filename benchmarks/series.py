@@ -20,7 +20,7 @@ from statsmodels.tsa.statespace.structural import UnobservedComponents
 import rankfill as rf
 from benchmarks.tasks import DATA
 
-SEEDS = 3
+SEEDS = 8
 FILES = {"carsales": ("MS", 12), "champagne": ("MS", 12), "mintemp": ("D", 365), "seaice": ("D", 365)}
 LONGEST = 4000  # periods
 

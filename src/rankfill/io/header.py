@@ -203,10 +203,11 @@ def _are_numbered_names(
     names = [cell for cell in grid[0, 1:] if cell]
     if not corner:
         names = [grid[0, 0], *names]
-    if not all(map(str.isdecimal, names)):
+    steps = [float(name) for name in names if name.isdecimal()]
+    # Only years may have the names of keys after them.
+    if len(steps) < len(names) and not (len(steps) > 2 and all(map(is_year, steps))):
         return False
 
-    steps = list(map(float, names))
     rising = all(a < b for a, b in pairwise(steps))
     falling = all(a > b for a, b in pairwise(steps))
     if all(map(is_year, steps)) and (rising or falling):

@@ -14,7 +14,7 @@ from rankfill.common.settings import require
 from rankfill.data.labels import Labels, identity
 from rankfill.data.matrix import Matrix
 from rankfill.methods.ordered import grid
-from rankfill.methods.ordered.seasons import calendar_cycles, phases_of
+from rankfill.methods.ordered.seasons import calendar_cycles, phase_count, phases_of
 
 _CHANCE = 1e-3  # at most, that the values would agree as they do if they were independent
 _MOST_CONFLICTS = 0.02  # as a share of those that independent values would have: a few slips of the pen
@@ -25,7 +25,7 @@ class Constants:
     """A cell's entry in `values` is that of its row's class and its column's class. Class −1 has none.
 
     `names` are those of the row classes. An entry that is not `exact` is the one fill of a unit that has no value.
-    `season` is 0 where the classes are units.
+    `step` is the spacing of the times where the classes are phases, and 0 where they are units.
     """
 
     row_classes: Integers
@@ -34,7 +34,7 @@ class Constants:
     values: Floats
     has_value: Booleans
     exact: Booleans
-    season: float = 0.0
+    step: float = 0.0
 
     def at(self, rows: Integers, columns: Integers) -> tuple[Floats, Booleans, Booleans]:
         """For cells by position: the entries, which cells have one, and which of those are exact."""
@@ -59,7 +59,7 @@ class Constants:
 
     def verify(self, shape: tuple[int, int]) -> None:
         require(self.values.shape == self.has_value.shape == self.exact.shape and self.values.size)
-        require(len(self.values) == len(self.names) and self.season >= 0)
+        require(len(self.values) == len(self.names) and self.step >= 0)
         for classes, length, count in zip(
             (self.row_classes, self.column_classes), shape, self.values.shape, strict=True
         ):
@@ -68,7 +68,7 @@ class Constants:
 
 def find_constants(data: Matrix, earlier: tuple[Constants, ...] | None = None) -> tuple[Constants, ...]:
     """In the observed cells. For rows that are folded in, the `earlier` ones add what the fit found."""
-    known = {bool(each.season): each for each in earlier or ()}
+    known = {bool(each.step): each for each in earlier or ()}
     found = [
         _within_units(data, known.get(False)) if earlier is None or False in known else None,
         _at_phases(data, known.get(True)),
@@ -130,22 +130,22 @@ def _agree_beyond_chance(data: Matrix, repeats: Integers, conflicts: Integers) -
 
 def _at_phases(data: Matrix, earlier: Constants | None) -> Constants | None:
     """Of the calendar's shortest cycle."""
-    order, units = data.schema.order, data.schema.units
+    order = data.schema.order
     if order is None or order.unit == "step" or order.has_own_times or not len(data):
         return None
-    step = grid.step_of(grid.times_of(order))
-    seasons = [earlier.season] if earlier else calendar_cycles(order.unit, step)
-    if not seasons:
+    step = earlier.step if earlier else grid.step_of(grid.times_of(order))
+    seasons = calendar_cycles(order.unit, step)
+    if not seasons or (earlier is None and order.periods.max() < 2 * seasons[0]):
         return None
-    phases = phases_of(order.times / step, seasons[0])
+
+    phases, count = phases_of(order.times / step, seasons[0]), phase_count(seasons[0])
     if order.axis == "columns":
         row_classes, column_classes, names = np.arange(data.shape[0]), phases, data.row_labels
-        series = row_classes[:, None] + np.zeros(phases.max() + 1, int)
+        series = np.repeat(row_classes[:, None], phases.max() + 1, axis=1)
     else:
-        members = order.groups if order.groups is not None else np.zeros(len(phases), int)
+        units = data.schema.units
+        members = np.zeros(len(phases), int) if order.groups is None else order.groups
         unit_names = units.names.values if units and units.axis == "rows" else [""] * (members.max() + 1)
-        count = phases_of(np.arange(seasons[0], dtype=float), seasons[0]).max() + 1
-        count = max(count, phases.max() + 1)
         row_classes, column_classes = members * count + phases, np.arange(data.shape[1])
         names = Labels(np.array([f"{identity(name)} {phase}" for name in unit_names for phase in range(count)], object))
         series = np.arange(len(names))[:, None] // count * data.shape[1] + column_classes
@@ -153,16 +153,19 @@ def _at_phases(data: Matrix, earlier: Constants | None) -> Constants | None:
     values, counts, conflicts = _tallies(data, row_classes, column_classes, len(names))
     exact = (counts > 2) & (conflicts == 0)
     if exact.any():
-        cells = pl.DataFrame(
-            {"series": series[row_classes[data.rows], column_classes[data.columns]], "value": data.values}
-        )
-        tally = cells.group_by("series", "value").len().with_columns(share=pl.col("len") / pl.sum("len").over("series"))
-        steady = pl.DataFrame({"series": series[exact], "value": values[exact]})
-        shares = steady.join(tally, ["series", "value"], "left", maintain_order="left")["share"].to_numpy()
-        exact[exact] = shares ** counts[exact] < _CHANCE / (phases.max() + 1)
-    found = Constants(row_classes, column_classes, names, values, exact, exact, float(seasons[0]))
+        by_cell = series[row_classes[data.rows], column_classes[data.columns]]
+        exact[exact] = _shares(by_cell, data.values, series[exact], values[exact]) ** counts[exact] < _CHANCE / count
+    found = Constants(row_classes, column_classes, names, values, exact, exact, step)
     found = _with_earlier(found, earlier, conflicts == 0)
     return found if found.exact.any() else None
+
+
+def _shares(series: Integers, values: Floats, asked_series: Integers, asked_values: Floats) -> Floats:
+    """For each asked pair, the share of that series' values which equal that value."""
+    tally = pl.DataFrame({"series": series, "value": values}).group_by("series", "value").len()
+    tally = tally.with_columns(share=pl.col("len") / pl.sum("len").over("series"))
+    asked = pl.DataFrame({"series": asked_series, "value": asked_values})
+    return asked.join(tally, ["series", "value"], "left", maintain_order="left")["share"].to_numpy()
 
 
 def _with_earlier(found: Constants, earlier: Constants | None, is_open: Booleans) -> Constants:

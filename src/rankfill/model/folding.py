@@ -255,7 +255,7 @@ def without_rows(model: Model) -> Model:
         scorer = replace(model.tidy, inner=without_rows(model.tidy.inner))
     model = replace(model, schema=schema, scorer=scorer, constants=())
     bare = fold_rows(model, replace(empty, schema=replace(schema, order=order)), None, np.arange(model.shape[1]), None)
-    bare = replace(bare, constants=tuple(each.nameless() for each in constants if not each.season))
+    bare = replace(bare, constants=tuple(each.nameless() for each in constants if not each.step))
     shared = model.ease and model.ease.without_rare(model.column_counts)
     return replace(bare, ease=shared, notes=("This model holds nothing about any one row. Fold rows into it.",))
 

@@ -81,7 +81,7 @@ def on_order(model: Model, data: Matrix) -> list[str]:
             "round the times to a coarser step, or give a table with a row for each record: --layout wide."
         )
     for constants in model.constants:
-        if constants.season:
+        if constants.step:
             notes.append("Some series never change at one time of the day, week or year, and keep that value there.")
         else:
             names = data.column_labels.take(np.flatnonzero(constants.column_classes >= 0)).tolist()

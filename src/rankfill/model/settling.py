@@ -16,7 +16,7 @@ def with_constants(model: Model, data: Matrix, earlier: tuple[Constants, ...] | 
         return model
     found = []
     for constants in find_constants(data, earlier):
-        if not constants.season:
+        if not constants.step:
             columns = np.flatnonzero(constants.column_classes >= 0)
             fills = model.predict(np.arange(data.shape[0])[:, None], columns)
             constants = with_shared_fills(constants, data, fills, model.encoding.has_levels[columns])

@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from rankfill.common.arrays import Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.data.censored import Censored
 from rankfill.data.dialect import Dialect
 from rankfill.data.labels import Labels, identity
@@ -79,11 +79,7 @@ def interpret(source: Table, declared: Declared) -> Interpreted:
     column_labels = column_labels_of(source, plan.names, places)
     keys: list[Any] = plan.names if source.header else list(range(len(plan.names)))
     order = plan.keying.order or order_in_labels(declared, row_labels, column_labels, source.notes)
-    is_level = np.array([kind.is_encoded or kind.has_levels for kind in values.kinds])
-    # A category that is seldom there is only a remark, such as a flag on an estimate.
-    is_usual = 2 * np.sum(~np.isnan(values.dense[:, is_level]), axis=0) > len(values.dense)
-    amounts = None if is_usual.any() else values.dense[:, ~is_level]
-    units = settled_units(plan.keying, source, declared, order, column_labels, amounts)
+    units = settled_units(plan.keying, source, declared, order, column_labels, _amounts(values))
     if units is not None and units.axis == "rows" and units.variable_key is not None:
         plan.roles[plan.names.index(units.variable_key) if source.header else int(units.variable_key) - 1] = "variable"
         places, values, censored = _without_levels(plan, places, values, censored)
@@ -156,12 +152,22 @@ def _fitted_values(source: Table, plan: _Plan, declared: Declared) -> tuple[list
     return np.compress(fitted, places).tolist(), values.keeping(fitted)
 
 
+def _are_amounts(values: Values) -> Booleans:
+    return np.array([not (kind.is_encoded or kind.has_levels) for kind in values.kinds])
+
+
+def _amounts(values: Values) -> Floats | None:
+    """None if the table has a category too. One that is seldom there is only a remark, as a flag on an estimate is."""
+    are_amounts = _are_amounts(values)
+    is_usual = 2 * np.sum(~np.isnan(values.dense[:, ~are_amounts]), axis=0) > len(values.dense)
+    return None if is_usual.any() else values.dense[:, are_amounts]
+
+
 def _without_levels(
     plan: _Plan, places: list[int], values: Values, censored: Censored | None
 ) -> tuple[list[int], Values, Censored | None]:
     """Where variables are stacked, a category or an empty column describes a record, and is no variable."""
-    kept = np.array([not (kind.is_encoded or kind.has_levels) for kind in values.kinds])
-    kept &= ~np.isnan(values.dense).all(axis=0)
+    kept = _are_amounts(values) & ~np.isnan(values.dense).all(axis=0)
     if kept.all() or not kept.any():
         return places, values, censored
     for place in np.compress(~kept, places).tolist():

@@ -24,9 +24,13 @@ def calendar_seasons(unit: str, step: float) -> list[int]:
     return [round(cycle) for cycle in calendar_cycles(unit, step) if cycle <= _LONGEST_SEASON]
 
 
+def phase_count(season: float) -> int:
+    """A phase is a period or, where those are many, an even bin of them."""
+    return min(round(season), _MOST_PHASES)
+
+
 def phases_of(times: Floats, season: float) -> Integers:
-    """Each time's place in its season: in periods or, where those are many, in even bins."""
-    count = min(round(season), _MOST_PHASES)
+    count = phase_count(season)
     return np.asarray(np.floor(times * count / season + 0.25).astype(np.int64) % count)
 
 

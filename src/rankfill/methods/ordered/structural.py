@@ -22,6 +22,7 @@ _MOST_GROUPS = 8  # of series that share their dynamics
 _CELLS_A_GROUP = 500  # at the least, unless each series is a variable of its own
 _FEWEST_CYCLES = 1.5
 _SEARCHED_SERIES = 64
+_NO_SEASONS = np.zeros(0)
 
 _Block = tuple[Integers, Dynamics, Floats, Floats]
 
@@ -102,10 +103,9 @@ def _seasons(values: Floats, times: Floats, unit: str, step: float) -> Floats:
     cycles = [cycle for cycle in calendar_cycles(unit, step) if _FEWEST_CYCLES * cycle <= span]
     if len(times) == 1 and span < 2 * times.shape[1]:
         some = values[:: 1 + len(values) // _SEARCHED_SERIES]
+        standardised = Standards.of(some, times, _NO_SEASONS).standardise(some, times, _NO_SEASONS)[0]
         even = np.full((int(span) + 2, len(some)), np.nan)
-        even[np.round(times[0] - times[0, 0]).astype(int)] = (
-            Standards.of(some, times, np.zeros(0)).standardise(some, times, np.zeros(0))[0].T
-        )
+        even[np.round(times[0] - times[0, 0]).astype(int)] = standardised.T
         found = find_seasons(even, [round(cycle) for cycle in cycles])[:1]
         cycles += [season for season in found if not np.any(np.abs(np.array(cycles) / season - 1) < 0.05)]
     return np.sort(np.array(cycles, float))
