@@ -14,6 +14,7 @@ from rankfill.methods.gaussian import MOST_COLUMNS, Gaussian, fit_gaussian
 from rankfill.transforms.transform import Transform
 
 _MOST_ROWS = 12_000  # more cost time, and gain little
+_MOST_WORK = 1e9  # for one step of EM, in which a row costs the cube of its gaps
 _MOST_INDICATORS = 16  # of one category in the Gaussian. Its rarer levels inform through their own effects
 
 
@@ -119,7 +120,10 @@ class Training:
 
 
 def fits_one_gaussian(problem: Problem) -> bool:
-    """Whether the table has few enough variables for a full covariance, and enough rows to learn it from."""
-    rows, columns = (int(np.count_nonzero(counts)) for counts in problem.layout.cells.counts)
+    """Whether the table has few enough variables and gaps for a full covariance, and enough rows to learn it."""
+    row_counts, column_counts = problem.layout.cells.counts
+    rows, columns = np.count_nonzero(row_counts), np.count_nonzero(column_counts)
     variables = columns - sum(len(slots) - 1 for slots in problem.nominal_slots)
-    return variables <= min(MOST_COLUMNS, 2 * rows)
+    gap_counts = variables * (1 - row_counts[row_counts > 0] / max(columns, 1))
+    work = np.sum(gap_counts**3) * min(_MOST_ROWS / max(rows, 1), 1)
+    return bool(variables <= min(MOST_COLUMNS, 2 * rows) and work <= _MOST_WORK)

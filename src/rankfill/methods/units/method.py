@@ -21,6 +21,7 @@ from rankfill.methods.units.multilevel import Effects, Multilevel
 _STEPS, _BOOTSTRAP_STEPS = 20, 10
 _LEAST_CORRELATION = 0.05  # within a unit, for it to matter to an analysis
 _VARIANCE_DRAWS = 10
+_MOST_WITH_INDICATORS = 24  # columns. More cost their cube, and say little of a unit
 _MOST_ROWS = 12_000  # to fit
 _WORK = 2e7  # for one step: units × cubed columns
 
@@ -158,11 +159,15 @@ class UnitEffectsScorer(TabulatedScorer):
 
 
 def modelled_slots(problem: Problem) -> Integers:
-    """Those of the table's Gaussian, without the keys themselves."""
+    """The numbers and, as far as there is room, the commonest levels' indicators. The keys are left out."""
     units, columns = problem.schema.units, problem.layout.columns
     assert units is not None
     is_key = np.isin(list(map(identity, columns.labels.values[: problem.encoding.width])), units.keys)
-    return np.setdiff1d(Training.of(problem).gaussian_slots, columns.slots[is_key[problem.encoding.owners]])
+    training, key_slots = Training.of(problem), columns.slots[is_key[problem.encoding.owners]]
+    numbers = np.setdiff1d(np.intersect1d(training.number_slots, training.gaussian_slots), key_slots)
+    indicators = np.setdiff1d(training.gaussian_slots, np.r_[numbers, key_slots])
+    by_count = indicators[np.argsort(-np.nansum(training.dense[:, indicators], axis=0), kind="stable")]
+    return np.union1d(numbers, by_count[: max(_MOST_WITH_INDICATORS - len(numbers), 0)])
 
 
 @dataclass(frozen=True)
