@@ -57,9 +57,12 @@ def find_seasons(values: Floats, calendar: list[int]) -> list[int]:
     values = values[:, :: 1 + values.shape[1] // _MOST_SERIES]
     changes = np.ma.masked_invalid(np.diff(values, axis=0))
     changes = (changes - changes.mean(axis=0)) / (changes.std(axis=0) + 1e-9)
-    of_changes = _autocorrelation(changes.filled(np.nan))
+    standard_changes = changes.filled(np.nan)
+    of_changes = _autocorrelation(standard_changes)
     of_changes[1:2] = np.maximum(of_changes[1:2], 0)  # noise alone makes it negative, and the next lag then a peak
-    return _seasons_in(values, _autocorrelation(values), calendar) or _seasons_in(values[1:], of_changes, calendar)
+    return _seasons_in(values, _autocorrelation(values), calendar) or _seasons_in(
+        standard_changes, of_changes, calendar
+    )
 
 
 def _seasons_in(values: Floats, correlations: Floats, calendar: list[int]) -> list[int]:

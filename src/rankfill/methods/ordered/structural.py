@@ -42,10 +42,25 @@ class Standards:
 
     @classmethod
     def of(cls, values: Floats, times: Floats, seasons: Floats) -> "Standards":
-        phases = phases_of(times, seasons[0] if len(seasons) else 1)
-        offsets, scales = _moments_by_phase(values, np.broadcast_to(phases, values.shape))
-        unmeasured = cls(offsets, scales, np.zeros(0), np.zeros((len(values), 0)))
-        return replace(unmeasured, roughness=_roughness(unmeasured.standardise(values, times, seasons)[0]))
+        """By phase only where a series is then smoother. Scales that followed chance would make waves of a trend."""
+        candidates, losses = [], []
+        for own_seasons in (_NO_SEASONS, seasons)[: 1 + bool(len(seasons))]:
+            phases = phases_of(times, own_seasons[0] if len(own_seasons) else 1)
+            offsets, scales = _moments_by_phase(values, np.broadcast_to(phases, values.shape))
+            unmeasured = cls(offsets, scales, np.zeros(0), np.zeros((len(values), 0)))
+            roughness = _roughness(unmeasured.standardise(values, times, own_seasons)[0])
+            candidates.append(replace(unmeasured, roughness=roughness))
+            # Minus twice a random walk's log-likelihood, for each value. A phase that never varies settles it.
+            losses.append(np.log(roughness) + 2 * np.log(scales + 1e-300).mean(axis=1))
+
+        plain, phased = candidates[0], candidates[-1]
+        is_phased = losses[-1] < losses[0]
+        return replace(
+            phased,
+            offsets=np.where(is_phased[:, None], phased.offsets, plain.offsets),
+            scales=np.where(is_phased[:, None], phased.scales, plain.scales),
+            roughness=np.where(is_phased, phased.roughness, plain.roughness),
+        )
 
     def standardise(self, values: Floats, times: Floats, seasons: Floats) -> tuple[Floats, Floats, Floats]:
         """The values in standard units, and each cell's offset and scale."""
