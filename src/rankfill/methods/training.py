@@ -122,7 +122,7 @@ class Training:
 def fits_one_gaussian(problem: Problem) -> bool:
     """Whether the table has few enough variables and gaps for a full covariance, and enough rows to learn it."""
     row_counts, column_counts = problem.layout.cells.counts
-    rows, columns = np.count_nonzero(row_counts), np.count_nonzero(column_counts)
+    rows, columns = int(np.count_nonzero(row_counts)), int(np.count_nonzero(column_counts))
     variables = columns - sum(len(slots) - 1 for slots in problem.nominal_slots)
     gap_counts = variables * (1 - row_counts[row_counts > 0] / max(columns, 1))
     work = np.sum(gap_counts**3) * min(_MOST_ROWS / max(rows, 1), 1)
