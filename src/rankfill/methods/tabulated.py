@@ -1,12 +1,15 @@
 """A scorer that keeps its answer for every cell, for methods whose predictions rest on a row's own cells."""
 
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from rankfill.common.arrays import Floats, Integers
+from rankfill.common.arrays import Booleans, Floats, Integers
 from rankfill.common.settings import require
 from rankfill.engine import tables
+from rankfill.engine.cells import Cells
 from rankfill.methods.scorer import Scorer
 
 BLOCK_ROWS = 8_192
@@ -42,3 +45,20 @@ class TabulatedScorer(Scorer):
     def verify(self, height: int, width: int, features: tuple[int, int]) -> None:
         super().verify(height, width, features)
         require(self.table.shape == (3, height, width) and self.table[1:].min() >= 0)
+
+
+class RedrawingScorer(TabulatedScorer):
+    """A scorer with `redraws` of its own. A draw is then a redraw of every slot, from an empty draft."""
+
+    @abstractmethod
+    def redraws(
+        self, cells: Cells, rows: Integers, drafts: Iterable[Floats], slots: Booleans, random: np.random.Generator
+    ) -> Iterator[Floats]:
+        """For each draft of the `rows`, their values with the gaps of the column `slots` drawn afresh."""
+
+    def draws(
+        self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
+    ) -> Iterator[Floats]:
+        drafts = (np.full((len(rows), self.table.shape[2]), np.nan) for _ in range(count))
+        for values in self.redraws(cells, rows, drafts, np.ones(self.table.shape[2], bool), random):
+            yield values[:, columns]

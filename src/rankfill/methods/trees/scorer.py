@@ -13,7 +13,7 @@ from rankfill.engine import threads
 from rankfill.engine.cells import Cells, as_dense
 from rankfill.engine.layout import Layout
 from rankfill.methods.gaussian import Conditional, Gaussian, fit_gaussian
-from rankfill.methods.tabulated import TabulatedScorer, bootstrap_sample, row_blocks
+from rankfill.methods.tabulated import RedrawingScorer, bootstrap_sample, row_blocks
 from rankfill.methods.training import Nominal
 from rankfill.methods.trees.variable import CategoryModel, Evidence, NumberModel
 from rankfill.transforms.transform import Transform
@@ -128,7 +128,7 @@ def tabulate(base: Base, models: tuple[VariableModel, ...], transform: Transform
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TreesScorer(TabulatedScorer):
+class TreesScorer(RedrawingScorer):
     """`folded` says that the rows are not those that were fitted."""
 
     base: Base
@@ -142,13 +142,6 @@ class TreesScorer(TabulatedScorer):
     def fold(self, layout: Layout, features: Floats, side: int) -> Self:
         table = tabulate(self.base, self.models, self.transform, layout.dense, layout.cells.shape[0] + 1)
         return replace(self, table=table, folded=True)
-
-    def draws(
-        self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
-    ) -> Iterator[Floats]:
-        drafts = (np.full((len(rows), self.table.shape[2]), np.nan) for _ in range(count))
-        for values in self.redraws(cells, rows, drafts, np.ones(self.table.shape[2], bool), random):
-            yield values[:, columns]
 
     def redraws(
         self, cells: Cells, rows: Integers, drafts: Iterable[Floats], slots: Booleans, random: np.random.Generator

@@ -14,7 +14,7 @@ from rankfill.engine.layout import Layout
 from rankfill.methods.base import Method, Problem
 from rankfill.methods.gaussian import Gaussian, Patterns, fit_gaussian
 from rankfill.methods.scorer import Scorer
-from rankfill.methods.tabulated import TabulatedScorer
+from rankfill.methods.tabulated import RedrawingScorer
 from rankfill.methods.training import Training
 from rankfill.methods.units.multilevel import Effects, Multilevel
 
@@ -48,7 +48,7 @@ def _some_units(scores: Floats, members: Integers, random: np.random.Generator) 
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class UnitEffectsScorer(TabulatedScorer):
+class UnitEffectsScorer(RedrawingScorer):
     """The `model` is of the column `slots`. `members` has each row slot's unit.
 
     `effects` (2, units, slots) has the means and variances of the effects of the units that have `names`. They are
@@ -107,13 +107,6 @@ class UnitEffectsScorer(TabulatedScorer):
 
     def forgetting_rows(self) -> Self:
         return replace(self, names=Labels.range(0), effects=self.effects[:, :0])
-
-    def draws(
-        self, cells: Cells, rows: Integers, columns: Integers, count: int, random: np.random.Generator
-    ) -> Iterator[Floats]:
-        drafts = (np.full((len(rows), self.table.shape[2]), np.nan) for _ in range(count))
-        for values in self.redraws(cells, rows, drafts, np.ones(self.table.shape[2], bool), random):
-            yield values[:, columns]
 
     def redraws(
         self, cells: Cells, rows: Integers, drafts: Iterable[Floats], slots: Booleans, random: np.random.Generator
